@@ -1,0 +1,50 @@
+//! The queue of connection events that a caller's own loop reads.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::abi::records::EventFacts;
+use crate::handle::{Resource, named};
+use crate::wait::Signal;
+
+#[derive(Default)]
+pub struct EventChannel {
+    events: Mutex<VecDeque<EventFacts>>,
+    signal: Signal,
+}
+
+named!(EventChannel, EventChannel, "event channel");
+
+impl Resource for EventChannel {
+    fn signal(&self) -> Option<&Signal> {
+        Some(&self.signal)
+    }
+}
+
+impl EventChannel {
+    pub fn next(&self) -> Option<EventFacts> {
+        self.events.lock().pop_front()
+    }
+}
+
+/// Where one listener or connection reports. The default reports nowhere.
+#[derive(Default)]
+pub struct Sink {
+    channel: Weak<EventChannel>,
+    token: u64,
+}
+
+impl Sink {
+    pub fn new(channel: &Arc<EventChannel>, token: u64) -> Self {
+        Self { channel: Arc::downgrade(channel), token }
+    }
+
+    pub(super) fn report(&self, state: u32) {
+        if let Some(channel) = self.channel.upgrade() {
+            channel.events.lock().push_back(EventFacts { token: self.token, state: state.into() });
+            channel.signal.raise();
+        }
+    }
+}

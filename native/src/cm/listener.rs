@@ -1,0 +1,98 @@
+//! A listener: one port on one or all devices, and the requests that wait to be taken.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::progress::Progress;
+use super::{Connection, Sink, route};
+use crate::abi::codes::connection_state::REQUESTED;
+use crate::error::Result;
+use crate::handle::{Resource, named};
+use crate::provider::connection::{Binding, Path, Reception};
+use crate::provider::{self, same_device};
+use crate::verbs::Device;
+use crate::wait::Signal;
+
+/// A request that finds this many waiting is refused.
+const BACKLOG: usize = 1024;
+
+pub struct Listener {
+    address: SocketAddr,
+    only_on: Option<Arc<dyn provider::Device>>,
+    sink: Sink,
+    signal: Signal,
+    bindings: Mutex<Vec<Box<dyn Binding>>>,
+    /// `None` once closed.
+    requests: Mutex<Option<VecDeque<Arc<Connection>>>>,
+}
+
+named!(Listener, Listener, "listener");
+
+impl Resource for Listener {
+    fn close(&self) {
+        self.bindings.lock().clear();
+        let waiting = self.requests.lock().take();
+        waiting.into_iter().flatten().for_each(|request| request.disconnect());
+    }
+
+    fn signal(&self) -> Option<&Signal> {
+        Some(&self.signal)
+    }
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, device: Option<&Device>, sink: Sink) -> Result<Arc<Self>> {
+        let listener = Arc::new(Self {
+            address,
+            only_on: device.map(|device| device.0.clone()),
+            sink,
+            signal: Signal::default(),
+            bindings: Mutex::default(),
+            requests: Mutex::new(Some(VecDeque::new())),
+        });
+        *listener.bindings.lock() =
+            route::listen(address, device, Arc::<Self>::downgrade(&listener))?;
+        Ok(listener)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        let mut address = self.address;
+        self.bindings.lock().first().inspect(|binding| address.set_port(binding.port()));
+        address
+    }
+
+    /// Takes the oldest request whose peer is still waiting. It will report to `sink`.
+    pub fn take(&self, mut sink: Sink) -> Option<Arc<Connection>> {
+        let mut requests = self.requests.lock();
+        let requests = requests.as_mut()?;
+        std::iter::from_fn(|| requests.pop_front()).find(|request| request.hand_over(&mut sink))
+    }
+
+    fn enqueue(&self, request: &Arc<Connection>) -> bool {
+        let Some(requests) = &mut *self.requests.lock() else { return false };
+        if requests.len() == BACKLOG {
+            requests.retain(|request| !request.inspect(Progress::has_ended));
+        }
+        let has_room = requests.len() < BACKLOG;
+        if has_room {
+            requests.push_back(request.clone());
+            self.sink.report(REQUESTED);
+            self.signal.raise();
+        }
+        has_room
+    }
+}
+
+impl Reception for Listener {
+    fn request(&self, path: Arc<dyn Path>, private_data: Vec<u8>) {
+        let welcome =
+            self.only_on.as_ref().is_none_or(|device| same_device(device, &path.device()));
+        let request = || Connection::start(path.clone(), Some(private_data), Sink::default());
+        if !(welcome && request().is_ok_and(|request| self.enqueue(&request))) {
+            path.end();
+        }
+    }
+}

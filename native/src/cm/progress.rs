@@ -1,0 +1,180 @@
+//! A connection's states, apart from any device, thread or clock.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::abi::codes::connection_state::*;
+use crate::error::{Error, Result, fail};
+use crate::provider::connection::Notice;
+
+pub struct Progress {
+    pub state: u32,
+    pub was_established: bool,
+    pub failure: Option<Error>,
+    /// The last that the peer sent.
+    pub private_data: Vec<u8>,
+    remote: SocketAddr,
+    device: String,
+    incoming: bool,
+}
+
+impl Progress {
+    /// `request` is the peer's private data, if it is the one that connects.
+    pub fn new(remote: SocketAddr, device: &str, request: Option<Vec<u8>>) -> Self {
+        Self {
+            state: if request.is_some() { REQUESTED } else { RESOLVING },
+            was_established: false,
+            failure: None,
+            incoming: request.is_some(),
+            private_data: request.unwrap_or_default(),
+            remote,
+            device: device.into(),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, DISCONNECTED | FAILED)
+    }
+
+    /// Returns whether the state changed.
+    pub fn apply(&mut self, notice: Notice) -> bool {
+        let (remote, device) = (self.remote, &self.device);
+        let failure = match (self.state, notice) {
+            (DISCONNECTED | FAILED, _) => return false,
+            (RESOLVING, Notice::Resolved) => return self.reach(RESOLVED),
+            (CONNECTING, Notice::Established(private_data)) => {
+                self.private_data = private_data.unwrap_or(std::mem::take(&mut self.private_data));
+                self.was_established = true;
+                return self.reach(ESTABLISHED);
+            }
+            (_, Notice::Resolved | Notice::Established(_)) => return false,
+            (_, Notice::Failed(error)) => error,
+            (ESTABLISHED, _) => return self.reach(DISCONNECTED),
+            _ if self.incoming => fail!(
+                REJECTED,
+                "Cannot accept {remote}: it gave up before the connection was made. Close this \
+                 connection and wait for the next request."
+            ),
+            (_, Notice::NobodyListening) => fail!(
+                NOBODY_LISTENING,
+                "Cannot connect to {remote}: nobody is listening on that port of {device}. Start \
+                 the server first and check its address; RDMA ports are separate from TCP's."
+            ),
+            (_, Notice::Rejected(private_data)) => {
+                self.private_data = private_data;
+                fail!(
+                    REJECTED,
+                    "Cannot connect to {remote}: the listener rejected the request. Its private data may say why."
+                )
+            }
+            (_, Notice::Ended) => fail!(
+                REJECTED,
+                "Cannot connect to {remote}: the listener closed the request without accepting it. \
+                 Check that the server is still running."
+            ),
+        };
+        self.failure = Some(failure);
+        self.reach(FAILED)
+    }
+
+    /// This side has ended the connection. Returns whether the state changed.
+    pub fn leave(&mut self) -> bool {
+        !self.has_ended() && self.reach(DISCONNECTED)
+    }
+
+    fn reach(&mut self, state: u32) -> bool {
+        self.state = state;
+        true
+    }
+
+    /// Fails unless the connection is in the state that `attempt` needs.
+    pub fn require(&self, needed: u32, attempt: &str) -> Result<()> {
+        let why = match self.state {
+            state if state == needed => return Ok(()),
+            FAILED if !self.was_established => return self.failure.clone().map_or(Ok(()), Err),
+            RESOLVING => "its route is not resolved yet. Wait for its RESOLVED event",
+            RESOLVED => "this side is the one that connects. Call connect",
+            REQUESTED => "it is a request from a peer. Call accept or reject",
+            CONNECTING | ESTABLISHED => "it is connected or being connected. Do that only once",
+            _ => "it has ended. Make a new connection",
+        };
+        Err(fail!(STATE, "Cannot {attempt} on the connection with {}: {why}.", self.remote))
+    }
+
+    /// The error for a step that has taken `limit`, if one is under way.
+    pub fn overdue(&self, limit: Duration) -> Option<Error> {
+        let (remote, device) = (self.remote, &self.device);
+        let advice = match (self.state, self.incoming) {
+            (RESOLVING, _) => "Check the address, and that the host is up",
+            (CONNECTING, false) => {
+                "Check that the server accepts its requests and has RDMA on that address"
+            }
+            (CONNECTING, true) => "The peer may have stopped; wait for the next request",
+            _ => return None,
+        };
+        Some(fail!(
+            TIMEOUT,
+            "Cannot connect with {remote} on {device}: no answer in {limit:?}. {advice}, or allow more time."
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::abi::codes::failure;
+
+    fn connecting(request: Option<Vec<u8>>) -> Progress {
+        Progress { state: CONNECTING, ..Progress::new(([127, 0, 0, 1], 1).into(), "test", request) }
+    }
+
+    fn notice(which: u8) -> Notice {
+        match which % 6 {
+            0 => Notice::Resolved,
+            1 => Notice::Established(None),
+            2 => Notice::Rejected(vec![1]),
+            3 => Notice::NobodyListening,
+            4 => Notice::Failed(fail!(DEVICE, "test")),
+            _ => Notice::Ended,
+        }
+    }
+
+    #[test]
+    fn a_hang_up_is_a_refusal_before_the_handshake_ends_and_a_disconnect_after() {
+        let mut early = connecting(None);
+        early.apply(Notice::Ended);
+        assert_eq!((early.state, early.failure.unwrap().kind()), (FAILED, failure::REJECTED));
+
+        let mut late = connecting(None);
+        late.apply(Notice::Established(None));
+        late.apply(Notice::Ended);
+        assert_eq!((late.state, late.was_established), (DISCONNECTED, true));
+    }
+
+    #[test]
+    fn the_acceptor_keeps_the_requests_private_data() {
+        let mut acceptor = connecting(Some(vec![7]));
+        acceptor.apply(Notice::Established(None));
+        assert_eq!(acceptor.private_data, [7]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_ended_connection_stays_ended_and_a_failed_one_has_a_cause(
+            incoming: bool, notices in prop::collection::vec(any::<u8>(), 0..8),
+        ) {
+            let mut progress = connecting(incoming.then(Vec::new));
+            for which in notices {
+                let (before, had_ended) = (progress.state, progress.has_ended());
+                let changed = progress.apply(notice(which));
+                prop_assert_eq!(changed, progress.state != before);
+                prop_assert!(!(had_ended && changed));
+                prop_assert_eq!(progress.failure.is_some(), progress.state == FAILED);
+            }
+        }
+    }
+}

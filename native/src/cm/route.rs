@@ -1,0 +1,172 @@
+//! Which device an address goes to.
+//!
+//! | address | goes to |
+//! | --- | --- |
+//! | one that an RDMA interface owns or routes to | that device |
+//! | loopback, or any other address of this host | embedded |
+//! | wildcard (listening) | every device |
+//! | anything else | an error that lists the addresses that would work |
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::{Arc, Weak};
+
+use crate::abi::codes::failure;
+use crate::error::{Error, Result, fail};
+use crate::provider::connection::{Binding, Path, Reception, ip_address};
+use crate::provider::{embedded, ibverbs};
+use crate::verbs::Device;
+
+/// How many free RDMA ports to try before concluding that the embedded device has none of them free.
+const PORT_TRIES: usize = 64;
+
+/// The devices that a call may use: all, or the one that the caller named.
+#[derive(Clone, Copy)]
+struct Choice<'a>(Option<&'a str>);
+
+impl<'a> Choice<'a> {
+    fn of(device: Option<&'a Device>) -> Self {
+        Self(device.map(|device| device.0.name()))
+    }
+
+    fn allows(self, device: &str) -> bool {
+        self.0.is_none_or(|named| named == device)
+    }
+
+    /// Loopback is left out because rdma_cm takes it, and fails only later.
+    fn tries_hardware(self, address: IpAddr) -> bool {
+        self.0 != Some(embedded::NAME) && !address.is_loopback() && ibverbs::devices().is_ok()
+    }
+
+    fn falls_to_embedded(self, address: IpAddr) -> bool {
+        self.allows(embedded::NAME)
+            && (address.is_loopback() || own_addresses().any(|(own, _)| own.ip() == address))
+    }
+}
+
+pub fn path_to(mut remote: SocketAddr, device: Option<&Device>) -> Result<Arc<dyn Path>> {
+    if remote.port() == 0 {
+        return Err(fail!(
+            ARGUMENT,
+            "Cannot connect to {remote}: port 0 is only for listening. Use the port that the listener reports."
+        ));
+    }
+    match remote.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => remote.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => remote.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    let choice = Choice::of(device);
+    if let Some(source) = choice.tries_hardware(remote.ip()).then(|| source_for(remote)).flatten() {
+        let path = ibverbs::path_between(source, remote)?;
+        if let Some(path) = path.filter(|path| choice.allows(path.device().name())) {
+            return Ok(path);
+        }
+    }
+    if choice.falls_to_embedded(remote.ip()) {
+        return embedded::path_to(remote);
+    }
+    Err(no_route("connect to", remote, choice))
+}
+
+pub fn listen(
+    address: SocketAddr,
+    device: Option<&Device>,
+    reception: Weak<dyn Reception>,
+) -> Result<Vec<Box<dyn Binding>>> {
+    let (choice, ip) = (Choice::of(device), address.ip());
+    if ip.is_unspecified() {
+        return listen_everywhere(address, choice, &reception);
+    }
+    let mut portless = address;
+    portless.set_port(0);
+    let owner = choice.tries_hardware(ip).then(|| ibverbs::device_at(portless)).flatten();
+    if owner.is_some_and(|owner| choice.allows(&owner)) {
+        if let Some(binding) = ibverbs::listen(address, reception.clone())? {
+            return Ok(vec![binding]);
+        }
+    }
+    if choice.falls_to_embedded(ip) {
+        return Ok(vec![embedded::listen(address, reception)?]);
+    }
+    Err(no_route("listen on", address, choice))
+}
+
+/// The two providers have separate port spaces, and a listener needs one number in both.
+fn listen_everywhere(
+    address: SocketAddr,
+    choice: Choice<'_>,
+    reception: &Weak<dyn Reception>,
+) -> Result<Vec<Box<dyn Binding>>> {
+    let mut tries_left = if address.port() == 0 { PORT_TRIES } else { 0 };
+    loop {
+        let mut bindings = Vec::new();
+        if choice.tries_hardware(address.ip()) {
+            bindings.extend(ibverbs::listen(address, reception.clone())?);
+        }
+        if choice.allows(embedded::NAME) {
+            let port = bindings.first().map_or(address.port(), |binding| binding.port());
+            match embedded::listen((address.ip(), port).into(), reception.clone()) {
+                Err(error) if error.kind() == failure::ADDRESS_IN_USE && tries_left > 0 => {
+                    tries_left -= 1;
+                    continue;
+                }
+                outcome => bindings.push(outcome?),
+            }
+        }
+        return if bindings.is_empty() {
+            Err(no_route("listen on", address, choice))
+        } else {
+            Ok(bindings)
+        };
+    }
+}
+
+/// The address that the kernel would send from. Connecting a UDP socket sends nothing.
+fn source_for(remote: SocketAddr) -> Option<SocketAddr> {
+    let any: IpAddr =
+        if remote.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect(remote).ok()?;
+    let mut source = socket.local_addr().ok()?;
+    source.set_port(0);
+    Some(source)
+}
+
+/// This host's addresses, each with its prefix length.
+fn own_addresses() -> impl Iterator<Item = (SocketAddr, u32)> {
+    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| {
+        let prefix = match interface.netmask.as_ref().and_then(ip_address)?.ip() {
+            IpAddr::V4(mask) => mask.to_bits().count_ones(),
+            IpAddr::V6(mask) => mask.to_bits().count_ones(),
+        };
+        Some((ip_address(interface.address.as_ref()?)?, prefix))
+    })
+}
+
+fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
+    let hardware = ibverbs::devices();
+    let mut usable = Vec::new();
+    for (own, prefix) in
+        own_addresses().filter(|(own, _)| !own.ip().is_loopback() && hardware.is_ok())
+    {
+        if let Some(device) = ibverbs::device_at(own).filter(|device| choice.allows(device)) {
+            usable.push(format!("{}/{prefix} on {device}", own.ip()));
+        }
+    }
+    if choice.allows(embedded::NAME) {
+        usable.push("localhost or another address of this host, on the embedded device".into());
+    }
+    let cause = match choice.0 {
+        Some(device) if device != embedded::NAME && address.ip().is_loopback() => {
+            format!("loopback addresses do not reach {device}")
+        }
+        Some(device) => format!("{device} has no route to it"),
+        None => "no RDMA device has a route to it, and it is not an address of this host".into(),
+    };
+    let remedy = match usable.is_empty() {
+        true => "Give the device's network interface an IP address".into(),
+        false => format!("These would work: {}", usable.join("; ")),
+    };
+    let why_none = hardware.err().map(|why| format!(" {}", why.message())).unwrap_or_default();
+    fail!(NO_ROUTE, "Cannot {attempt} {address}: {cause}. {remedy}.{why_none}")
+}

@@ -1,0 +1,102 @@
+//! The one error type: which exception to throw, and a message with the cause and the remedy.
+
+use std::any::Any;
+use std::{fmt, io};
+
+use rustix::process::{Resource, getrlimit};
+
+use crate::abi::codes::failure;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// One word wide, so that a data-path result travels in registers.
+#[derive(Clone, Debug)]
+pub struct Error(Option<Box<(u32, String)>>);
+
+/// Builds an [`Error`] from a name in [`failure`] and a format string.
+macro_rules! failure {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::abi::codes::failure::$kind, format_args!($($message)+))
+    };
+}
+pub(crate) use failure as fail;
+
+impl Error {
+    /// Not a fault: a call that must be brief met slow work, did nothing, and should be repeated
+    /// as an ordinary call.
+    pub const RETRY: Self = Self(None);
+
+    #[cold]
+    #[inline(never)]
+    pub fn new(kind: u32, message: fmt::Arguments<'_>) -> Self {
+        Self(Some(Box::new((kind, message.to_string()))))
+    }
+
+    /// A failed system call. `attempt` continues "Cannot ".
+    #[cold]
+    pub fn os(attempt: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
+        let cause = cause.into();
+        match cause.raw_os_error() {
+            Some(libc::EMFILE | libc::ENFILE) => fail!(
+                LIMIT,
+                "Cannot {attempt}: out of file descriptors (this process may open {}). Close \
+                 what is unused, or raise the limit (ulimit -n).",
+                getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+            ),
+            Some(libc::ENOMEM | libc::ENOSPC | libc::EAGAIN | libc::ENOBUFS) => fail!(
+                LIMIT,
+                "Cannot {attempt}: {cause}. Close what is unused, ask for less, or raise this \
+                 process's memory limits."
+            ),
+            Some(libc::EACCES | libc::EPERM) => fail!(
+                DEVICE,
+                "Cannot {attempt}: {cause}. Check this user's rights (the files under \
+                 /dev/infiniband, ports below 1024) and any sandbox around the process."
+            ),
+            _ => fail!(DEVICE, "Cannot {attempt}: {cause}. The kernel log (dmesg) may say more."),
+        }
+    }
+
+    #[cold]
+    pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        fail!(INTERNAL, "Verbena's native library failed: {text}. This is a bug; please report it.")
+    }
+
+    pub fn is_retry(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn kind(&self) -> u32 {
+        self.0.as_ref().map_or(failure::INTERNAL, |parts| parts.0)
+    }
+
+    pub fn message(&self) -> &str {
+        self.0.as_ref().map_or("The call must be repeated.", |parts| &parts.1)
+    }
+}
+
+/// Adds the attempt to a failed system call.
+pub trait Attempt<T> {
+    fn attempting(self, attempt: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Attempt<T> for std::result::Result<T, E> {
+    fn attempting(self, attempt: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::os(attempt, cause))
+    }
+}
+
+/// Shows a size in the largest unit that divides it.
+pub struct Bytes(pub u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+        match units.iter().find(|(shift, _)| self.0 != 0 && self.0.trailing_zeros() >= *shift) {
+            Some((shift, unit)) => write!(out, "{} {unit}", self.0 >> shift),
+            None => write!(out, "{} bytes", self.0),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Handles: what Java holds in place of pointers. One is a generation, a kind and a table index, so
+//! a closed, stale or invented handle finds nothing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use parking_lot::Mutex;
+
+use crate::error::{Error, Result, fail};
+use crate::sync::gate::{self, Guard};
+use crate::wait::Signal;
+
+pub type Handle = u64;
+
+const INDEX_BITS: u32 = 22;
+const CAPACITY: usize = 1 << INDEX_BITS;
+const GENERATION_SHIFT: u32 = 32;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Device = 1,
+    Domain,
+    Region,
+    Memory,
+    Channel,
+    Queue,
+    QueuePair,
+    SendCall,
+    ReceiveCall,
+    PollCall,
+    EventChannel,
+    Listener,
+    Connection,
+    Waker,
+}
+
+/// Something that a handle can name.
+pub trait Resource: Send + Sync + 'static {
+    /// Runs once, when the handle is closed and no data-path call can still see the object.
+    fn close(&self) {}
+
+    /// What threads that wait on this object sleep on.
+    fn signal(&self) -> Option<&Signal> {
+        None
+    }
+}
+
+/// Ties a type to its kind.
+///
+/// # Safety
+/// No two types may share a `KIND`: lookups cast by it.
+pub unsafe trait Named: Resource {
+    const KIND: Kind;
+    /// For messages, as in "the queue pair is closed".
+    const NOUN: &'static str;
+}
+
+/// Implements [`Named`] for the one type that has this kind.
+macro_rules! named {
+    ($type:ty, $kind:ident, $noun:literal) => {
+        // SAFETY: each kind is named once; a second use fails to compile on the impl below.
+        unsafe impl $crate::handle::Named for $type {
+            const KIND: $crate::handle::Kind = $crate::handle::Kind::$kind;
+            const NOUN: &'static str = $noun;
+        }
+        impl $crate::handle::Taken<{ $crate::handle::Kind::$kind as u8 }> for () {}
+    };
+}
+pub(crate) use named;
+
+#[allow(dead_code, reason = "it exists so that a kind named twice is a conflicting impl")]
+pub trait Taken<const KIND: u8> {}
+
+/// What the data path reads. Both fields change only under the `OWNERS` lock.
+struct Entry {
+    handle: AtomicU64,
+    object: AtomicPtr<()>,
+}
+
+struct Owner {
+    generation: u32,
+    object: Option<Arc<dyn Resource>>,
+}
+
+struct Owners {
+    all: Vec<Owner>,
+    free: VecDeque<usize>,
+}
+
+static ENTRIES: [Entry; CAPACITY] =
+    [const { Entry { handle: AtomicU64::new(0), object: AtomicPtr::new(std::ptr::null_mut()) } };
+        CAPACITY];
+static OWNERS: Mutex<Owners> = Mutex::new(Owners { all: Vec::new(), free: VecDeque::new() });
+
+#[inline(always)]
+fn index_of(handle: Handle) -> usize {
+    handle as usize % CAPACITY
+}
+
+/// The object's address, if the handle is open and of this type.
+#[inline(always)]
+fn find<T: Named>(handle: Handle) -> Option<*const T> {
+    let entry = &ENTRIES[index_of(handle)];
+    let matches =
+        handle as u32 >> INDEX_BITS == T::KIND as u32 && entry.handle.load(Acquire) == handle;
+    matches.then(|| entry.object.load(Relaxed).cast_const().cast())
+}
+
+pub fn insert<T: Named>(object: Arc<T>) -> Result<Handle> {
+    let mut owners = OWNERS.lock();
+    let index = owners.free.pop_front().unwrap_or(owners.all.len());
+    if index == CAPACITY {
+        drop(owners);
+        object.close();
+        return Err(fail!(
+            LIMIT,
+            "Cannot create a {}: {CAPACITY} objects are open, which is the limit. Close those \
+             that are no longer needed.",
+            T::NOUN
+        ));
+    }
+    if index == owners.all.len() {
+        owners.all.push(Owner { generation: 0, object: None });
+    }
+    let owner = &mut owners.all[index];
+    owner.generation += 1;
+    let handle = u64::from(owner.generation) << GENERATION_SHIFT
+        | (T::KIND as u64) << INDEX_BITS
+        | index as u64;
+    ENTRIES[index].object.store(Arc::as_ptr(&object).cast_mut().cast(), Relaxed);
+    ENTRIES[index].handle.store(handle, Release);
+    owner.object = Some(object);
+    Ok(handle)
+}
+
+/// Looks an object up for one data-path call. `attempt` continues "Cannot ".
+#[inline(always)]
+pub fn borrow<'a, T: Named>(handle: Handle, attempt: &str, _inside: &'a Guard) -> Result<&'a T> {
+    let object = find::<T>(handle).ok_or_else(|| closed(attempt, T::NOUN))?;
+    // SAFETY: the kind proves the type, and `close` waits for our guard before it drops the object
+    // or reuses the entry.
+    Ok(unsafe { &*object })
+}
+
+/// Looks an object up for a call that may take long.
+pub fn get<T: Named>(handle: Handle, attempt: &str) -> Result<Arc<T>> {
+    let _owners = OWNERS.lock();
+    let object = find::<T>(handle).ok_or_else(|| closed(attempt, T::NOUN))?;
+    // SAFETY: `object` came from an `Arc<T>` that the table holds for as long as we hold its lock.
+    unsafe {
+        Arc::increment_strong_count(object);
+        Ok(Arc::from_raw(object))
+    }
+}
+
+/// Looks up an object of any kind.
+pub fn get_any(handle: Handle) -> Option<Arc<dyn Resource>> {
+    let owners = OWNERS.lock();
+    let open = handle != 0 && ENTRIES[index_of(handle)].handle.load(Relaxed) == handle;
+    open.then(|| owners.all[index_of(handle)].object.clone())?
+}
+
+/// Closes a handle, if it is open, and wakes whoever waits on its object.
+pub fn close(handle: Handle) {
+    let index = index_of(handle);
+    let mut owners = OWNERS.lock();
+    if handle == 0 || ENTRIES[index].handle.load(Relaxed) != handle {
+        return;
+    }
+    ENTRIES[index].handle.store(0, Release);
+    let object = owners.all[index].object.take();
+    let reusable = owners.all[index].generation < u32::MAX;
+    drop(owners);
+
+    gate::synchronize();
+    if reusable {
+        OWNERS.lock().free.push_back(index);
+    }
+    if let Some(object) = object {
+        object.close();
+        object.signal().inspect(|signal| signal.raise());
+    }
+}
+
+#[cold]
+#[inline(never)]
+pub fn closed(attempt: &str, noun: &str) -> Error {
+    fail!(STATE, "Cannot {attempt}: the {noun} is closed. Keep it open while it is in use.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::verbs::Device;
+    use crate::wait::Waker;
+
+    #[test]
+    fn a_closed_handle_stays_closed_when_its_entry_is_reused() {
+        let first = insert(Waker::new().unwrap()).unwrap();
+        close(first);
+        let later: Vec<Handle> = (0..64).map(|_| insert(Waker::new().unwrap()).unwrap()).collect();
+
+        close(first);
+
+        assert!(get::<Waker>(first, "test").is_err());
+        for handle in later {
+            assert!(get::<Waker>(handle, "test").is_ok());
+            close(handle);
+        }
+    }
+
+    #[test]
+    fn a_handle_of_another_kind_or_an_invented_one_finds_nothing() {
+        let waker = insert(Waker::new().unwrap()).unwrap();
+        let kind_bits = (Kind::Waker as u64 ^ Kind::Device as u64) << INDEX_BITS;
+        for handle in [waker, waker ^ kind_bits, 0, u64::MAX] {
+            assert!(borrow::<Device>(handle, "test", &gate::enter()).is_err());
+        }
+        close(waker);
+    }
+}

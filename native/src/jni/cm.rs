@@ -1,0 +1,95 @@
+//! Natives for the connection manager.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::natives;
+use super::verbs::optional;
+use crate::cm::{Connection, EventChannel, Listener, Sink};
+use crate::error::Result;
+use crate::handle::{self, Handle, get};
+use crate::provider::connection::Parameters;
+use crate::verbs::Device;
+
+fn sink(channel: Handle, token: u64, attempt: &str) -> Result<Sink> {
+    Ok(optional(channel, attempt)?.map_or_else(Sink::default, |channel| Sink::new(&channel, token)))
+}
+
+fn connection(handle: Handle) -> Result<Arc<Connection>> {
+    get(handle, "use a connection")
+}
+
+natives! {
+    fn createEventChannel() -> Handle {
+        handle::insert(Arc::<EventChannel>::default())
+    }
+
+    fn nextEvent(channel: Handle) -> Vec<i64> {
+        Ok(get::<EventChannel>(channel, "wait for an event")?.next().map(Vec::from).unwrap_or_default())
+    }
+
+    fn listen(address: SocketAddr, device: Handle, channel: Handle, token: u64) -> Handle {
+        let (device, sink) = (optional(device, "listen")?, sink(channel, token, "listen")?);
+        handle::insert(Listener::bind(address, device.as_deref(), sink)?)
+    }
+
+    fn listenerAddress(listener: Handle) -> String {
+        Ok(get::<Listener>(listener, "listen")?.address().to_string())
+    }
+
+    fn takeRequest(listener: Handle, channel: Handle, token: u64) -> Handle {
+        // A listener outlives its event channel, and its requests then report nowhere.
+        let sink = sink(channel, token, "wait for a request").unwrap_or_default();
+        get::<Listener>(listener, "wait for a request")?.take(sink).map_or(Ok(0), handle::insert)
+    }
+
+    fn resolve(address: SocketAddr, device: Handle, limit: Duration, channel: Handle, token: u64) -> Handle {
+        let (device, sink) = (optional(device, "connect")?, sink(channel, token, "connect")?);
+        handle::insert(Connection::resolve(address, device.as_deref(), limit, sink)?)
+    }
+
+    fn openDeviceOf(handle: Handle) -> Handle {
+        handle::insert(Arc::new(Device(connection(handle)?.path.device())))
+    }
+
+    fn connectionAddress(handle: Handle, remote: bool) -> String {
+        let path = &connection(handle)?.path;
+        Ok(if remote { path.remote_address() } else { path.local_address() }.to_string())
+    }
+
+    fn connectionState(handle: Handle) -> u32 {
+        Ok(connection(handle)?.inspect(|progress| progress.state))
+    }
+
+    fn wasEstablished(handle: Handle) -> bool {
+        Ok(connection(handle)?.inspect(|progress| progress.was_established))
+    }
+
+    fn throwFailure(handle: Handle) -> () {
+        connection(handle)?.inspect(|progress| progress.failure.clone()).map_or(Ok(()), Err)
+    }
+
+    fn privateData(handle: Handle) -> Vec<u8> {
+        Ok(connection(handle)?.inspect(|progress| progress.private_data.clone()))
+    }
+
+    fn join(
+        handle: Handle, accepting: bool, queue_pair: Handle, private_data: Vec<u8>, retries: i32,
+        receiver_retries: i32, limit: Duration,
+    ) -> () {
+        let attempt = if accepting { "accept" } else { "connect" };
+        let with = Parameters { private_data, retries: retries as u8, receiver_retries: receiver_retries as u8 };
+        get::<Connection>(handle, attempt)?.join(accepting, &*get(queue_pair, attempt)?, &with, limit)
+    }
+
+    fn reject(handle: Handle, private_data: Vec<u8>) -> () {
+        get::<Connection>(handle, "reject")?.reject(&private_data)
+    }
+
+    fn disconnect(handle: Handle) -> () {
+        // A closed connection is disconnected already.
+        connection(handle).inspect(|connection| connection.disconnect()).ok();
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Natives for sleeping. On a closed object they return at once, and Java's next try throws.
+
+use std::time::Duration;
+
+use super::natives;
+use crate::handle::{self, Handle, get};
+use crate::wait::{Signal, Waker, poller};
+
+fn with_signal<T>(object: Handle, action: impl FnOnce(&Signal) -> T) -> Option<T> {
+    handle::get_any(object)?.signal().map(action)
+}
+
+natives! {
+    fn createWaker() -> Handle {
+        handle::insert(Waker::new()?)
+    }
+
+    fn wake(waker: Handle) -> () {
+        get::<Waker>(waker, "wake").inspect(|waker| waker.wake()).ok();
+        Ok(())
+    }
+
+    fn stamp(object: Handle) -> u64 {
+        Ok(with_signal(object, Signal::stamp).unwrap_or(0))
+    }
+
+    fn raise(object: Handle) -> () {
+        with_signal(object, Signal::raise);
+        Ok(())
+    }
+
+    fn sleep(object: Handle, stamp: u64, waker: Handle, limit: Duration) -> () {
+        let waker = get(waker, "wait")?;
+        with_signal(object, |signal| signal.sleep(stamp, &waker, limit)).unwrap_or(Ok(()))
+    }
+
+    fn watch(object: Handle, stamp: u64) -> bool {
+        with_signal(object, |signal| signal.watch(stamp, object)).unwrap_or(Ok(false))
+    }
+
+    fn nextReady(limit: Duration) -> Vec<i64> {
+        Ok(poller::next(limit)?.into_iter().map(|handle| handle as i64).collect())
+    }
+}

@@ -1,0 +1,77 @@
+//! What a provider does for the connection manager. Deadlines and states are not its concern.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+
+use nix::sys::socket::SockaddrStorage;
+
+use super::{Device, QueuePair};
+use crate::error::{Error, Result, fail};
+
+/// How this side connects or accepts.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    pub private_data: Vec<u8>,
+    /// How often this side repeats a request that gets no answer.
+    pub retries: u8,
+    /// How often this side repeats a send that finds no receive; 7 means for ever.
+    pub receiver_retries: u8,
+}
+
+/// What happened to a path.
+pub enum Notice {
+    Resolved,
+    /// Carries the acceptor's private data, on the side that connected.
+    Established(Option<Vec<u8>>),
+    Rejected(Vec<u8>),
+    NobodyListening,
+    Failed(Error),
+    /// The peer disconnected, gave up or died.
+    Ended,
+}
+
+/// Called with no provider lock held, usually on the progress thread.
+pub trait Observer: Send + Sync {
+    fn notice(&self, notice: Notice);
+}
+
+/// One side of a connection. No method blocks on the peer.
+pub trait Path: Send + Sync {
+    fn device(&self) -> Arc<dyn Device>;
+    fn local_address(&self) -> SocketAddr;
+    fn remote_address(&self) -> SocketAddr;
+
+    /// Starts reporting to `observer`. An outgoing path begins to resolve its route.
+    fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()>;
+
+    fn connect(self: Arc<Self>, queue_pair: Arc<dyn QueuePair>, with: &Parameters) -> Result<()>;
+    fn accept(self: Arc<Self>, queue_pair: Arc<dyn QueuePair>, with: &Parameters) -> Result<()>;
+    fn reject(&self, private_data: &[u8]) -> Result<()>;
+
+    /// Tells the peer, flushes the queue pair and frees the path. It may be called again.
+    fn end(&self);
+}
+
+/// Takes a listener's connection requests, on the progress thread.
+pub trait Reception: Send + Sync {
+    fn request(&self, path: Arc<dyn Path>, private_data: Vec<u8>);
+}
+
+/// Listens until it is dropped.
+pub trait Binding: Send + Sync {
+    fn port(&self) -> u16;
+}
+
+pub fn address_in_use(address: SocketAddr, device: &str) -> Error {
+    fail!(
+        ADDRESS_IN_USE,
+        "Cannot listen on {address}: that port is taken on {device}. Close its other user, or \
+         pass port 0 to get a free one."
+    )
+}
+
+/// `None` for a family other than IPv4 and IPv6.
+pub fn ip_address(address: &SockaddrStorage) -> Option<SocketAddr> {
+    let version_4 = address.as_sockaddr_in().map(|address| SocketAddr::from(*address));
+    version_4.or_else(|| address.as_sockaddr_in6().map(|address| SocketAddr::from(*address)))
+}

@@ -1,0 +1,82 @@
+//! Requests that were posted and could not finish at once, oldest first.
+
+use std::collections::VecDeque;
+
+use super::link::Request;
+use super::payload::{Payload, Span};
+use crate::abi::layout::Segment;
+use crate::provider::Sizes;
+
+/// Has room for a whole send queue from the start, so that it never allocates.
+pub struct Backlog {
+    entries: VecDeque<Entry>,
+    segments: VecDeque<Segment>,
+    inline_bytes: VecDeque<u8>,
+}
+
+struct Entry {
+    request: Request,
+    segments: usize,
+    inline_bytes: usize,
+}
+
+impl Backlog {
+    pub fn new(sizes: &Sizes) -> Self {
+        let depth = sizes.send_depth as usize;
+        Self {
+            entries: VecDeque::with_capacity(depth),
+            segments: VecDeque::with_capacity(depth * sizes.send_segments as usize),
+            inline_bytes: VecDeque::with_capacity(depth * sizes.inline_size.unwrap_or(0) as usize),
+        }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn push(&mut self, request: Request, segments: impl ExactSizeIterator<Item = Segment>) {
+        self.entries.push_back(Entry { request, segments: segments.len(), inline_bytes: 0 });
+        self.segments.extend(segments);
+    }
+
+    /// Keeps a copy of the bytes, since the program may reuse an inline buffer at once.
+    pub fn push_inline(&mut self, request: Request, payload: &Payload<'_>) {
+        let mut room = [0u8; super::MAX_INLINE_SIZE as usize];
+        let bytes = &mut room[..payload.length()];
+        // SAFETY: `bytes` outlives the span.
+        payload.gather(0, unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) });
+        self.entries.push_back(Entry { request, segments: 0, inline_bytes: bytes.len() });
+        self.inline_bytes.extend(&*bytes);
+    }
+
+    /// The oldest request and its segments. Its inline bytes go into `payload`.
+    pub fn front<'a>(
+        &'a self,
+        payload: &mut Payload<'a>,
+    ) -> Option<(Request, impl Iterator<Item = Segment> + use<'a>)> {
+        let entry = self.entries.front()?;
+        let mut wanted = entry.inline_bytes;
+        for bytes in <[&[u8]; 2]>::from(self.inline_bytes.as_slices()) {
+            let taken = wanted.min(bytes.len());
+            if taken > 0 {
+                // SAFETY: the bytes are borrowed for `'a`, and an inline request only reads them.
+                payload.push(unsafe { Span::new(bytes.as_ptr().cast_mut(), taken) });
+            }
+            wanted -= taken;
+        }
+        Some((entry.request, self.segments.iter().copied().take(entry.segments)))
+    }
+
+    pub fn pop(&mut self) -> Option<Request> {
+        let entry = self.entries.pop_front()?;
+        self.segments.drain(..entry.segments);
+        self.inline_bytes.drain(..entry.inline_bytes);
+        Some(entry.request)
+    }
+}

@@ -1,0 +1,299 @@
+//! A completion queue. Its own process pushes completions into it; messages from peers wait in
+//! their inboxes until a poll collects them.
+//!
+//! A peer announces a message through the bell's ready set. The few busiest inboxes are watched
+//! instead: every poll looks at them, and their peers skip the bell and its atomic instructions.
+
+use std::collections::VecDeque;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use slab::Slab;
+
+use super::board::{Bell, READY_BITS};
+use super::channel::Channel;
+use super::queue_pair::QueuePair;
+use crate::abi::codes::status;
+use crate::abi::layout::WorkCompletion;
+use crate::error::{Error, Result, fail};
+use crate::provider;
+use crate::sync::barrier;
+use crate::sync::biased_lock::BiasedLock;
+use crate::sync::gate::Guard;
+
+const MOST_WATCHED: usize = 8;
+/// How many times an inbox must ring, with no arming in between, to be watched.
+const RINGS_TO_WATCH: u32 = 16;
+/// How many polls a watched inbox may stay silent for, if others are watched too.
+const POLLS_PER_REVIEW: u32 = 1 << 16;
+
+pub struct CompletionQueue {
+    pub channel: Arc<Channel>,
+    pub bell_index: u32,
+    bell: &'static Bell,
+    capacity: u32,
+    state: BiasedLock<State, 1>,
+}
+
+struct State {
+    completions: Completions,
+    /// The queue pairs that receive into this queue.
+    members: Slab<Member>,
+    watched: Vec<Watched>,
+    /// Queue pairs that send into this queue, and whose backlog a poll should try again.
+    stalled: VecDeque<NonNull<QueuePair>>,
+    polls: u32,
+    armings: u32,
+}
+
+// SAFETY: the pointers name parts of queue pairs, which are `Sync`. `forget` removes them, and the
+// queue pair then outlives every thread that is inside the gate.
+unsafe impl Send for State {}
+
+struct Member {
+    queue_pair: Arc<QueuePair>,
+    rings: u32,
+    /// The value of `armings` for which `rings` counts.
+    arming: u32,
+}
+
+struct Watched {
+    queue_pair: Arc<QueuePair>,
+    landed_at_review: u32,
+}
+
+/// Completions that are ready to be handed out, oldest first.
+pub struct Completions {
+    entries: VecDeque<Entry>,
+    capacity: usize,
+    overrun: bool,
+}
+
+struct Entry {
+    completion: WorkCompletion,
+    /// As on hardware, a work queue's slots are freed only when a completion is polled. Then this
+    /// counter, unless null, is set to `frees_up_to`.
+    freed: *const AtomicU32,
+    frees_up_to: u32,
+}
+
+impl Completions {
+    /// `freed` must belong to a queue pair that calls [`CompletionQueue::forget`] before it goes.
+    #[inline(always)]
+    pub fn push(&mut self, completion: WorkCompletion, freed: &AtomicU32, frees_up_to: u32) {
+        if self.entries.len() == self.capacity || self.overrun {
+            self.overrun = true;
+        } else {
+            self.entries.push_back(Entry { completion, freed, frees_up_to });
+        }
+    }
+}
+
+impl CompletionQueue {
+    pub fn new(channel: Arc<Channel>, bell_index: u32, capacity: u32) -> Self {
+        let entries = VecDeque::with_capacity(capacity as usize);
+        let state = State {
+            completions: Completions { entries, capacity: capacity as usize, overrun: false },
+            members: Slab::new(),
+            watched: Vec::with_capacity(MOST_WATCHED),
+            stalled: VecDeque::with_capacity(MOST_WATCHED),
+            polls: 0,
+            armings: 0,
+        };
+        let bell = channel.device.board.contents.bell(bell_index);
+        Self { channel, bell_index, bell, capacity, state: BiasedLock::new(state) }
+    }
+
+    /// Returns the number by which the queue pair's peer rings the bell.
+    pub fn admit(&self, queue_pair: Arc<QueuePair>, guard: &Guard) -> u32 {
+        self.state.lock(guard).members.insert(Member { queue_pair, rings: 0, arming: 0 }) as u32
+    }
+
+    /// Drops every reference to a queue pair. Its completions stay.
+    pub fn forget(&self, queue_pair: &QueuePair, member: Option<u32>, guard: &Guard) {
+        let state = &mut *self.state.lock(guard);
+        member.and_then(|member| state.members.try_remove(member as usize));
+        state.watched.retain(|watched| !ptr::eq(&*watched.queue_pair, queue_pair));
+        state.stalled.retain(|stalled| !ptr::eq(stalled.as_ptr(), queue_pair));
+        let whole = std::slice::from_ref(queue_pair).as_ptr_range();
+        let entries = state.completions.entries.iter_mut();
+        entries
+            .filter(|entry| whole.contains(&entry.freed.cast()))
+            .for_each(|e| e.freed = ptr::null());
+    }
+
+    #[inline(always)]
+    pub fn is_owned_by(&self, guard: &Guard) -> bool {
+        self.state.is_owned_by(guard)
+    }
+
+    /// Adds a send's completion.
+    #[inline(always)]
+    pub fn push(&self, completion: WorkCompletion, freed: &AtomicU32, up_to: u32, guard: &Guard) {
+        self.state.lock(guard).completions.push(completion, freed, up_to);
+        self.bell.fire(completion.status != status::SUCCESS, &*self.channel);
+    }
+
+    /// Collects a queue pair's messages now, which puts their payloads in place.
+    pub fn collect(&self, queue_pair: &QueuePair, guard: &Guard) {
+        queue_pair.collect(&mut self.state.lock(guard).completions, guard);
+    }
+
+    /// Completes every receive of a queue pair that has failed.
+    pub fn flush(&self, queue_pair: &QueuePair, guard: &Guard) {
+        if queue_pair.flush_receives(&mut self.state.lock(guard).completions, guard) {
+            self.bell.fire(true, &*self.channel);
+        }
+    }
+
+    pub fn set_stalled(&self, queue_pair: &QueuePair, stalled: bool, guard: &Guard) {
+        let mut state = self.state.lock(guard);
+        if stalled {
+            state.stalled.push_back(queue_pair.into());
+        } else {
+            state.stalled.retain(|other| !ptr::eq(other.as_ptr(), queue_pair));
+        }
+    }
+
+    /// Gives one stalled queue pair a turn. Its lock comes before ours, so we hold none meanwhile.
+    #[cold]
+    fn resume_one(&self, guard: &Guard) {
+        let mut state = self.state.lock(guard);
+        let Some(&next) = state.stalled.front() else { return };
+        state.stalled.rotate_left(1);
+        drop(state);
+        // SAFETY: it was listed while we were inside the gate, and `destroy` waits for the gate.
+        unsafe { next.as_ref() }.resume_if_free(guard);
+    }
+}
+
+impl State {
+    #[inline(never)]
+    fn answer(&mut self, bell: &Bell, guard: &Guard) {
+        bell.take_ready(|bit| {
+            for number in (bit..self.members.capacity()).step_by(READY_BITS) {
+                let Some(member) = self.members.get_mut(number) else { continue };
+                member.queue_pair.collect(&mut self.completions, guard);
+                let earlier = if member.arming == self.armings { member.rings } else { 0 };
+                (member.rings, member.arming) = (earlier + 1, self.armings);
+                if member.rings == RINGS_TO_WATCH {
+                    member.rings = 0;
+                    // A watched inbox raises no event, so none is watched while the queue is armed.
+                    if !bell.is_armed() {
+                        watch(&mut self.watched, &member.queue_pair);
+                    }
+                }
+            }
+        });
+    }
+
+    /// Sends the peers of the inboxes that `picked` chooses back to the bell.
+    #[cold]
+    fn unwatch(&mut self, guard: &Guard, picked: impl Fn(&Watched) -> bool) {
+        let mut kept = self.watched.len();
+        for at in (0..kept).rev() {
+            if picked(&self.watched[at]) {
+                self.watched[at].queue_pair.inbox.header().flags.0.watched.store(0, Relaxed);
+                kept -= 1;
+                self.watched.swap(at, kept);
+            }
+        }
+        if kept < self.watched.len() {
+            // After this a peer either rings, or its message is visible to the last look below.
+            barrier::across_processes();
+        }
+        for watched in self.watched.drain(kept..) {
+            watched.queue_pair.collect(&mut self.completions, guard);
+        }
+    }
+
+    #[cold]
+    fn review(&mut self, guard: &Guard) {
+        self.unwatch(guard, |watched| watched.queue_pair.landed() == watched.landed_at_review);
+        for watched in &mut self.watched {
+            watched.landed_at_review = watched.queue_pair.landed();
+        }
+    }
+}
+
+fn watch(watched: &mut Vec<Watched>, queue_pair: &Arc<QueuePair>) {
+    let known = watched.iter().any(|other| Arc::ptr_eq(&other.queue_pair, queue_pair));
+    if !known && watched.len() < MOST_WATCHED && barrier::works_across_processes() {
+        queue_pair.inbox.header().flags.0.watched.store(1, Relaxed);
+        let landed_at_review = queue_pair.landed().wrapping_sub(1);
+        watched.push(Watched { queue_pair: Arc::clone(queue_pair), landed_at_review });
+    }
+}
+
+impl provider::CompletionQueue for CompletionQueue {
+    fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, guard: &Guard) -> Result<usize> {
+        let mut locked = self.state.lock_unless_slow(guard).ok_or(Error::RETRY)?;
+        if !locked.stalled.is_empty() {
+            if guard.is_brief() {
+                return Err(Error::RETRY);
+            }
+            drop(locked);
+            self.resume_one(guard);
+            locked = self.state.lock(guard);
+        }
+        let state = &mut *locked;
+        for watched in &state.watched {
+            watched.queue_pair.collect(&mut state.completions, guard);
+        }
+        if self.bell.any_ready() {
+            state.answer(self.bell, guard);
+        }
+        if state.watched.len() > 1 {
+            state.polls = (state.polls + 1) % POLLS_PER_REVIEW;
+            if state.polls == 0 {
+                state.review(guard);
+            }
+        }
+
+        let mut count = 0;
+        while count < limit {
+            let Some(entry) = state.completions.entries.pop_front() else { break };
+            // SAFETY: the caller gives room for `limit` completions.
+            unsafe { out.add(count).write(entry.completion) };
+            // SAFETY: `forget` clears this pointer, under our lock, before its counter goes.
+            if let Some(freed) = unsafe { entry.freed.as_ref() } {
+                freed.store(entry.frees_up_to, Release);
+            }
+            count += 1;
+        }
+        if count == 0 && state.completions.overrun {
+            return Err(overrun(state.completions.capacity));
+        }
+        Ok(count)
+    }
+
+    fn arm(&self, solicited_only: bool, guard: &Guard) -> Result<()> {
+        let mut state = self.state.lock(guard);
+        state.armings = state.armings.wrapping_add(1);
+        state.unwatch(guard, |_| true);
+        self.bell.arm(solicited_only);
+        Ok(())
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        self.channel.release(self.bell_index);
+    }
+}
+
+#[cold]
+fn overrun(capacity: usize) -> Error {
+    fail!(
+        STATE,
+        "Cannot poll: more than {capacity} completions were waiting, so the completion queue \
+         overran and lost some. Create it with room for every send and receive slot of every queue \
+         pair that uses it."
+    )
+}

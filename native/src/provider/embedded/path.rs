@@ -1,0 +1,257 @@
+//! One side of a connection on the embedded device: the handshake, then the peer's notes.
+//!
+//! The connecting side sends `Request`, gets `Accept` and answers `Ready`. Hanging up is the only
+//! way to disconnect, so a peer that dies looks the same as one that leaves.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use super::link::Link;
+use super::queue_pair::QueuePair;
+use super::wire::{Arrival, Note, ROOM, Wire};
+use super::{Device, shared};
+use crate::abi::codes::limit;
+use crate::error::{Attempt, Error, Result, fail};
+use crate::provider::connection::{self, Notice, Observer, Parameters};
+use crate::provider::{self, own};
+use crate::reactor::{self, Task, Watch};
+use crate::sync::gate;
+
+pub struct Path {
+    device: &'static Arc<Device>,
+    local: SocketAddr,
+    remote: SocketAddr,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` once the path has ended.
+    wire: Option<Arc<Wire>>,
+    watch: Option<Watch>,
+    observer: Option<Weak<dyn Observer>>,
+    queue_pair: Weak<QueuePair>,
+    handshake: Handshake,
+}
+
+#[derive(Default)]
+enum Handshake {
+    #[default]
+    Idle,
+    AwaitingAccept(Parameters),
+    Requested(Link),
+    AwaitingReady(Link),
+}
+
+pub fn path_to(remote: SocketAddr) -> Result<Arc<dyn connection::Path>> {
+    let (wire, port) = Wire::bind(0).attempting(format_args!("get a port to reach {remote}"))?;
+    let mut local = remote;
+    local.set_port(port);
+    Ok(Path::new(Arc::new(wire), local, remote, Handshake::Idle)?)
+}
+
+/// Hardware delivers private data padded to its limit, so programs must not rely on its length.
+pub fn padded(private_data: &[u8], limit: u32) -> Vec<u8> {
+    let mut padded = private_data.to_vec();
+    padded.resize(limit as usize, 0);
+    padded
+}
+
+impl Path {
+    pub fn incoming(link: Link, local: SocketAddr, remote: SocketAddr) -> Result<Arc<Self>> {
+        Self::new(link.wire.clone(), local, remote, Handshake::Requested(link))
+    }
+
+    fn new(
+        wire: Arc<Wire>,
+        local: SocketAddr,
+        remote: SocketAddr,
+        handshake: Handshake,
+    ) -> Result<Arc<Self>> {
+        let state = Mutex::new(State { wire: Some(wire), handshake, ..State::default() });
+        Ok(Arc::new(Self { device: shared()?, local, remote, state }))
+    }
+
+    fn watch(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        if let Some(wire) = &state.wire {
+            let task = Arc::downgrade(self);
+            state.watch = Some(reactor::get()?.watch(wire.clone(), task)?);
+        }
+        Ok(())
+    }
+
+    fn tell(&self, notice: Notice) {
+        let observer = self.state.lock().observer.as_ref().and_then(Weak::upgrade);
+        observer.inspect(|observer| observer.notice(notice));
+    }
+
+    fn read(
+        &self,
+        note: Note<'_>,
+        files: Vec<OwnedFd>,
+        wire: &Arc<Wire>,
+    ) -> Result<Option<Notice>> {
+        let mut state = self.state.lock();
+        let queue_pair = state.queue_pair.upgrade();
+        let handshake = std::mem::take(&mut state.handshake);
+        drop(state);
+        Ok(Some(match (note, handshake, queue_pair) {
+            (Note::Service(service), Handshake::Idle, Some(queue_pair)) => {
+                queue_pair.serve(service, &files, wire);
+                return Ok(None);
+            }
+            (
+                Note::Accept { card, private_data },
+                Handshake::AwaitingAccept(with),
+                Some(queue_pair),
+            ) => {
+                let link = Link::new(wire.clone(), card, files)?;
+                queue_pair.start_sending(&with, &gate::enter());
+                wire.send(Note::Ready, &[]);
+                queue_pair.attach(link);
+                Notice::Established(Some(padded(private_data, limit::ACCEPT_DATA)))
+            }
+            (Note::Ready, Handshake::AwaitingReady(link), Some(queue_pair)) => {
+                queue_pair.attach(link);
+                Notice::Established(None)
+            }
+            (Note::Reject { private_data }, Handshake::AwaitingAccept(_), _) => {
+                Notice::Rejected(padded(private_data, limit::REJECT_DATA))
+            }
+            (Note::WrongAddress, Handshake::AwaitingAccept(_), _) => Notice::NobodyListening,
+            (_, _, None) => Notice::Ended,
+            _ => return Err(self.garbled()),
+        }))
+    }
+
+    fn garbled(&self) -> Error {
+        fail!(
+            DEVICE,
+            "Cannot talk to {}: it speaks another version of the embedded device's protocol. Use \
+             the same version of Verbena in both programs.",
+            self.remote
+        )
+    }
+
+    fn close(&self, peer_is_gone: bool) {
+        let mut state = self.state.lock();
+        let observer = state.observer.clone();
+        let ended = std::mem::replace(&mut *state, State { observer, ..State::default() });
+        drop(state);
+        // Before hanging up, which tells the peer that we have stopped touching its memory.
+        ended.queue_pair.upgrade().inspect(|queue_pair| queue_pair.disconnect(peer_is_gone));
+        if let Some(wire) = ended.wire {
+            wire.hang_up();
+            // A request to sweep may have been waiting on this wire.
+            self.device.sweep();
+        }
+    }
+}
+
+impl Task for Path {
+    fn run(self: Arc<Self>) {
+        let Some(wire) = self.state.lock().wire.clone() else { return };
+        let mut room = ROOM;
+        let notice = match wire.receive(&mut room) {
+            Arrival::Nothing => None,
+            Arrival::Note(note, files) => {
+                self.read(note, files, &wire).unwrap_or_else(|error| Some(Notice::Failed(error)))
+            }
+            Arrival::Garbled => Some(Notice::Failed(self.garbled())),
+            Arrival::HungUp => {
+                self.close(true);
+                Some(Notice::Ended)
+            }
+        };
+        if let Some(notice) = notice {
+            self.tell(notice);
+        }
+    }
+}
+
+impl connection::Path for Path {
+    fn device(&self) -> Arc<dyn provider::Device> {
+        self.device.clone()
+    }
+
+    fn local_address(&self) -> SocketAddr {
+        self.local
+    }
+
+    fn remote_address(&self) -> SocketAddr {
+        self.remote
+    }
+
+    fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()> {
+        let mut state = self.state.lock();
+        state.observer = Some(observer);
+        if matches!(state.handshake, Handshake::Requested(_)) {
+            return self.watch(&mut state);
+        }
+        drop(state);
+        self.tell(Notice::Resolved);
+        Ok(())
+    }
+
+    fn connect(
+        self: Arc<Self>,
+        queue_pair: Arc<dyn provider::QueuePair>,
+        with: &Parameters,
+    ) -> Result<()> {
+        let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let mut state = self.state.lock();
+        let Some(wire) = state.wire.clone() else { return Ok(()) };
+        state.queue_pair = Arc::downgrade(&queue_pair);
+        match wire.connect(self.remote.port()) {
+            Ok(()) if wire.leads_to_our_user() => {}
+            Ok(()) | Err(Errno::CONNREFUSED) => {
+                drop(state);
+                self.tell(Notice::NobodyListening);
+                return Ok(());
+            }
+            Err(cause) => return Err(Error::os(format_args!("connect to {}", self.remote), cause)),
+        }
+        state.handshake = Handshake::AwaitingAccept(with.clone());
+        queue_pair.introduce(|card, files| {
+            let (from, to, private_data) = (self.local, self.remote, &with.private_data);
+            wire.send(Note::Request { card, from, to, private_data }, files);
+        })?;
+        self.watch(&mut state)
+    }
+
+    fn accept(
+        self: Arc<Self>,
+        queue_pair: Arc<dyn provider::QueuePair>,
+        with: &Parameters,
+    ) -> Result<()> {
+        let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let mut state = self.state.lock();
+        let Handshake::Requested(link) = std::mem::take(&mut state.handshake) else {
+            return Ok(());
+        };
+        let wire = link.wire.clone();
+        state.queue_pair = Arc::downgrade(&queue_pair);
+        state.handshake = Handshake::AwaitingReady(link);
+        queue_pair.start_sending(with, &gate::enter());
+        queue_pair.introduce(|card, files| {
+            wire.send(Note::Accept { card, private_data: &with.private_data }, files);
+        })
+    }
+
+    fn reject(&self, private_data: &[u8]) -> Result<()> {
+        self.state
+            .lock()
+            .wire
+            .as_ref()
+            .inspect(|wire| wire.send(Note::Reject { private_data }, &[]));
+        Ok(())
+    }
+
+    fn end(&self) {
+        self.close(false);
+    }
+}

@@ -1,0 +1,239 @@
+//! The Unix socket between two ends of a connection, and the notes that cross it.
+//!
+//! Sockets have abstract names, so a killed process leaves nothing behind. Each side has only a few
+//! notes outstanding at a time, so a send never needs to wait.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use rustix::process::geteuid;
+use rustix::rand::{GetRandomFlags, getrandom};
+use serde::{Deserialize, Serialize};
+
+use super::inbox::Shape;
+
+/// The first byte of every note. Raise it with any change to the notes or the shared layouts.
+const PROTOCOL_VERSION: u8 = 1;
+const LONGEST_NOTE: usize = 512;
+const MOST_FILES: usize = 3;
+const FREE_PORTS: std::ops::Range<u32> = 32_768..61_000;
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// What a queue pair tells its peer about itself. Three files go with it: its process's board, its
+/// inbox, and the eventfd of its completion channel.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub process: u128,
+    /// Whether the process issues and obeys `membarrier`.
+    pub heavy_barriers: bool,
+    pub domain: u64,
+    pub shape: Shape,
+    pub bell: u32,
+    pub member: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Note<'a> {
+    Request {
+        card: Card,
+        from: SocketAddr,
+        to: SocketAddr,
+        private_data: &'a [u8],
+    },
+    Accept {
+        card: Card,
+        private_data: &'a [u8],
+    },
+    Reject {
+        private_data: &'a [u8],
+    },
+    /// The listener on this port is bound to another address.
+    WrongAddress,
+    /// The connecting side has the acceptor's card.
+    Ready,
+    Service(Service),
+}
+
+/// Notes between connected queue pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Service {
+    /// Asks for a region's file. The answer is `Mapped`, with the file unless the key is dead.
+    Map {
+        key: u32,
+    },
+    Mapped {
+        key: u32,
+        file_serial: u64,
+    },
+    /// Asks for a copy between a region and the bounce area. `right` gives the direction.
+    Copy {
+        key: u32,
+        right: u32,
+        address: u64,
+        length: u32,
+    },
+    Copied {
+        allowed: bool,
+    },
+    /// Asks that carried payloads be put in place.
+    Land,
+    Landed,
+    /// The sender of this note has put the receiver's queue pair in its error state.
+    Fault,
+    /// A region that the receiver may have mapped is closed.
+    Sweep,
+}
+
+pub enum Arrival<'a> {
+    Note(Note<'a>, Vec<OwnedFd>),
+    Nothing,
+    HungUp,
+    /// Another version of the protocol, or not this protocol at all.
+    Garbled,
+}
+
+pub type Room = [u8; LONGEST_NOTE];
+pub const ROOM: Room = [0; LONGEST_NOTE];
+
+pub struct Wire(OwnedFd);
+
+impl Wire {
+    /// Takes a port, or any free one for 0. Each user has ports of their own.
+    pub fn bind(port: u16) -> Result<(Self, u16), Errno> {
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+        if port != 0 {
+            return net::bind(&socket, &name_of(port)?).map(|()| (Self(socket), port));
+        }
+        let mut random = [0u8; 2];
+        getrandom(&mut random, GetRandomFlags::empty())?;
+        let (first, count) = (u32::from(u16::from_ne_bytes(random)), FREE_PORTS.len() as u32);
+        for port in (0..count).map(|step| (FREE_PORTS.start + (first + step) % count) as u16) {
+            match net::bind(&socket, &name_of(port)?) {
+                Err(Errno::ADDRINUSE) => {}
+                outcome => return outcome.map(|()| (Self(socket), port)),
+            }
+        }
+        Err(Errno::ADDRINUSE)
+    }
+
+    pub fn listen(&self) -> Result<(), Errno> {
+        net::listen(&self.0, libc::SOMAXCONN)
+    }
+
+    pub fn accept(&self) -> Result<Self, Errno> {
+        net::accept_with(&self.0, FLAGS).map(Self)
+    }
+
+    pub fn connect(&self, port: u16) -> Result<(), Errno> {
+        net::connect(&self.0, &name_of(port)?)
+    }
+
+    /// Abstract names have no permissions, so each side checks who is at the other end.
+    pub fn leads_to_our_user(&self) -> bool {
+        net::sockopt::socket_peercred(&self.0).is_ok_and(|peer| peer.uid == geteuid())
+    }
+
+    /// A note that cannot be sent hangs up, which both progress threads then notice.
+    pub fn send(&self, note: Note<'_>, files: &[BorrowedFd<'_>]) {
+        let mut room = ROOM;
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let attached = files.is_empty() || control.push(SendAncillaryMessage::ScmRights(files));
+        let sent = postcard::to_slice(&(PROTOCOL_VERSION, note), &mut room).is_ok_and(|bytes| {
+            net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).is_ok()
+        });
+        if !(attached && sent) {
+            self.hang_up();
+        }
+    }
+
+    pub fn ask(&self, service: Service) {
+        self.send(Note::Service(service), &[]);
+    }
+
+    pub fn receive<'a>(&self, room: &'a mut Room) -> Arrival<'a> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let buffers = &mut [IoSliceMut::new(room)];
+        let length = match net::recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC) {
+            // A reset is reported ahead of notes that are still queued; the hang-up follows them.
+            Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET) => return Arrival::Nothing,
+            Ok(received) if received.bytes > 0 => received.bytes,
+            _ => return Arrival::HungUp,
+        };
+        let mut files = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(passed) = message {
+                files.extend(passed);
+            }
+        }
+        decode(&room[..length]).map_or(Arrival::Garbled, |note| Arrival::Note(note, files))
+    }
+
+    pub fn hang_up(&self) {
+        // This fails only on a socket that never connected.
+        let _ = net::shutdown(&self.0, net::Shutdown::Both);
+    }
+}
+
+impl AsFd for Wire {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn name_of(port: u16) -> Result<SocketAddrUnix, Errno> {
+    SocketAddrUnix::new_abstract_name(format!("verbena/{}/{port}", geteuid().as_raw()).as_bytes())
+}
+
+fn decode(bytes: &[u8]) -> Option<Note<'_>> {
+    let body = bytes.strip_prefix(&[PROTOCOL_VERSION])?;
+    postcard::from_bytes(body).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::abi::codes::limit;
+
+    fn connected() -> (Wire, Wire) {
+        let (listener, port) = Wire::bind(0).unwrap();
+        listener.listen().unwrap();
+        let (client, _) = Wire::bind(0).unwrap();
+        client.connect(port).unwrap();
+        (client, listener.accept().unwrap())
+    }
+
+    #[test]
+    fn the_largest_note_arrives_with_its_files_and_before_the_hang_up() {
+        let (client, server) = connected();
+        let shape = Shape { depth: u32::MAX, segments: u32::MAX };
+        let (process, domain, bell, member) = (u128::MAX, u64::MAX, u32::MAX, u32::MAX);
+        let card = Card { process, heavy_barriers: true, domain, shape, bell, member };
+        let sent = Note::Accept { card, private_data: &[0xff; limit::ACCEPT_DATA as usize] };
+
+        client.send(sent, &[client.as_fd(); MOST_FILES]);
+        client.hang_up();
+
+        let mut room = ROOM;
+        let Arrival::Note(note, files) = server.receive(&mut room) else { panic!("no note") };
+        assert_eq!((note, files.len()), (sent, MOST_FILES));
+        assert!(matches!(server.receive(&mut room), Arrival::HungUp));
+    }
+
+    #[test]
+    fn another_version_is_not_decoded() {
+        let mut room = ROOM;
+        let bytes = postcard::to_slice(&(PROTOCOL_VERSION, Note::Ready), &mut room).unwrap();
+        assert_eq!(decode(bytes), Some(Note::Ready));
+        bytes[0] += 1;
+        assert_eq!(decode(bytes), None);
+    }
+}

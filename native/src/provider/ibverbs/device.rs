@@ -1,0 +1,174 @@
+//! Devices. We use the contexts that librdmacm opens, which last as long as the process, so that
+//! any domain or queue can serve any connection on its device.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use parking_lot::Mutex;
+use rdma_sys::{ibv_context, ibv_device_attr, ibv_port_attr};
+use rustix::process::{Resource, getrlimit};
+
+use super::completion::Channel;
+use super::domain::Domain;
+use super::library::{self, Calls, Zeroed, object, status};
+use crate::abi::codes::{limit, link_layer, provider as provider_code};
+use crate::abi::records::{DeviceFacts, PortFacts};
+use crate::error::{Attempt, Bytes, Error, Result, fail};
+use crate::provider;
+
+pub struct Device {
+    pub calls: Calls,
+    pub context: *mut ibv_context,
+    pub name: String,
+    pub attributes: ibv_device_attr,
+    /// Whether posting enters the kernel, which may then copy for a long time.
+    pub is_software: bool,
+}
+
+// SAFETY: libibverbs is thread-safe, and the context is never closed.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+static KNOWN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
+
+/// The machine's devices, at least one; or why there are none.
+pub fn devices() -> Result<Vec<Arc<dyn provider::Device>>> {
+    let calls = library::get()?;
+    let (mut count, known_before) = (0, KNOWN.lock().len());
+    // SAFETY: `count` is writable.
+    let list = object(unsafe { (calls.rdma_get_devices)(&mut count) }).map_err(|_| no_devices())?;
+    // SAFETY: the list holds `count` contexts that librdmacm keeps open.
+    let found = (0..count as usize).map(|at| unsafe { Device::of(calls, *list.add(at)) });
+    let found: Result<Vec<_>> =
+        found.map(|device| Ok(device? as Arc<dyn provider::Device>)).collect();
+    // A list with a new device is kept for good, since freeing it lets librdmacm close the context.
+    if KNOWN.lock().len() == known_before {
+        // SAFETY: the list came from `rdma_get_devices` and is not used again.
+        unsafe { (calls.rdma_free_devices)(list) };
+    }
+    found.and_then(|found| if found.is_empty() { Err(no_devices()) } else { Ok(found) })
+}
+
+fn no_devices() -> Error {
+    let in_kernel = std::fs::read_dir("/sys/class/infiniband").map_or(0, Iterator::count);
+    if in_kernel == 0 {
+        return fail!(
+            UNAVAILABLE,
+            "This machine has no RDMA device. Use the embedded device, or set up Soft-RoCE (rdma \
+             link add rxe0 type rxe netdev INTERFACE)."
+        );
+    }
+    fail!(
+        UNAVAILABLE,
+        "The kernel has {in_kernel} RDMA device(s), but rdma-core can open none. Install its \
+         drivers (apt install ibverbs-providers), load the rdma_ucm module, and check that this \
+         user may open the files under /dev/infiniband."
+    )
+}
+
+impl Device {
+    /// # Safety
+    /// `context` must be one of librdmacm's, and stay open.
+    unsafe fn of(calls: Calls, context: *mut ibv_context) -> Result<Arc<Self>> {
+        let mut known = KNOWN.lock();
+        if let Some(device) = known.iter().find(|device| device.context == context) {
+            return Ok(device.clone());
+        }
+        // SAFETY: an open context has a device, whose name is a C string.
+        let name = unsafe { CStr::from_ptr((calls.ibv_get_device_name)((*context).device)) };
+        let name = name.to_string_lossy().into_owned();
+        let mut attributes = ibv_device_attr::zeroed();
+        // SAFETY: the context is open and `attributes` is writable.
+        status(unsafe { (calls.ibv_query_device)(context, &mut attributes) })
+            .attempting(format_args!("query {name}"))?;
+        if attributes.vendor_id == MELLANOX {
+            forbid_unchecked_copies();
+        }
+        let is_software = SOFTWARE_VENDORS.contains(&attributes.vendor_id);
+        known.push(Arc::new(Self { calls, context, name, attributes, is_software }));
+        Ok(known[known.len() - 1].clone())
+    }
+
+    /// The device behind a connection's context.
+    pub fn with_context(context: *mut ibv_context) -> Result<Arc<Self>> {
+        let find = || KNOWN.lock().iter().find(|device| device.context == context).cloned();
+        find().or_else(|| devices().ok().and_then(|_| find())).ok_or_else(no_devices)
+    }
+
+    /// A failure to create something that needs locked memory.
+    pub fn refusal(&self, attempt: impl fmt::Display, call: &str, cause: io::Error) -> Error {
+        let lockable = getrlimit(Resource::Memlock).current;
+        match (cause.raw_os_error(), lockable) {
+            (Some(libc::ENOMEM | libc::EPERM), Some(lockable)) => fail!(
+                LIMIT,
+                "Cannot {attempt} on {}: {call} failed ({cause}), and this process may lock only \
+                 {}. Raise the limit (ulimit -l, or LimitMEMLOCK= in a systemd unit) or ask for less.",
+                self.name,
+                Bytes(lockable)
+            ),
+            _ => Error::os(format_args!("{attempt} on {} ({call})", self.name), cause),
+        }
+    }
+}
+
+const MELLANOX: u32 = 0x02c9;
+/// Soft-RoCE (0 on older kernels), Soft-iWARP, and Omni-Path, whose verbs run in the kernel.
+const SOFTWARE_VENDORS: [u32; 4] = [0xff_ffff, 0, 0x62_6d74, 0x1175];
+
+/// The mlx5 driver copies small messages to their buffers inside `ibv_poll_cq`, by address alone.
+/// If the region was closed and unmapped since the post, that is a segfault. A user who never does
+/// this can set the variable to 1.
+fn forbid_unchecked_copies() {
+    const VARIABLE: &str = "MLX5_SCATTER_TO_CQE";
+    if std::env::var_os(VARIABLE).is_none() {
+        // SAFETY: this runs once, before any queue pair exists. The JVM reads a copy of the
+        // environment, and glibc's `getenv` has no other caller of ours at this point.
+        unsafe { std::env::set_var(VARIABLE, "0") };
+    }
+}
+
+impl provider::Device for Device {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn facts(&self) -> DeviceFacts {
+        let attributes = &self.attributes;
+        DeviceFacts {
+            provider: provider_code::IBVERBS.into(),
+            guid: u64::from_be(attributes.node_guid),
+            ports: attributes.phys_port_cnt.into(),
+            max_region_size: attributes.max_mr_size.min(i64::MAX as u64),
+            max_queue_depth: attributes.max_qp_wr as u64,
+            max_segments: (attributes.max_sge as u64).min(limit::SEGMENTS.into()),
+            max_completion_queue_capacity: attributes.max_cqe as u64,
+        }
+    }
+
+    fn port(&self, number: u8) -> Result<PortFacts> {
+        let mut port = ibv_port_attr::zeroed();
+        // SAFETY: the context is open, and `port` is at least as large as the struct this fills.
+        status(unsafe { (self.calls.ibv_query_port)(self.context, number, &mut port) })
+            .attempting(format_args!("query port {number} of {}", self.name))?;
+        let bytes = |mtu_code: u32| 128 << mtu_code.min(5);
+        Ok(PortFacts {
+            state: port.state.into(),
+            // Old InfiniBand drivers leave the link layer unspecified, which is 0.
+            link_layer: u32::from(port.link_layer).max(link_layer::INFINIBAND).into(),
+            lid: port.lid.into(),
+            active_mtu: bytes(port.active_mtu),
+            max_mtu: bytes(port.max_mtu),
+            max_message_size: port.max_msg_sz.into(),
+        })
+    }
+
+    fn create_domain(self: Arc<Self>) -> Result<Arc<dyn provider::Domain>> {
+        Ok(Arc::new(Domain::new(self)?))
+    }
+
+    fn create_channel(self: Arc<Self>) -> Result<Arc<dyn provider::Channel>> {
+        Ok(Arc::new(Channel::new(self)?))
+    }
+}

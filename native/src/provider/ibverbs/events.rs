@@ -1,0 +1,109 @@
+//! The one rdma_cm event channel, which the progress thread drains. Handshakes and disconnects
+//! therefore finish whether or not the program is looking.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr;
+use std::sync::{Arc, Weak};
+
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+use rdma_sys::rdma_cm_event_type::RDMA_CM_EVENT_CONNECT_REQUEST;
+use rdma_sys::{rdma_cm_event, rdma_event_channel};
+
+use super::id::Id;
+use super::library::{self, Calls, destroyed, object};
+use crate::error::{Attempt, Result};
+use crate::reactor::{self, Task, Watch};
+
+/// A copy of an event, which has been acknowledged.
+pub struct Event {
+    pub kind: u32,
+    pub status: i32,
+    pub private_data: Vec<u8>,
+    /// How many reads at a time the peer lets us serve and issue.
+    pub reads: Reads,
+    /// The new id of a connection request.
+    pub request: Option<Id>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reads {
+    pub served: u8,
+    pub issued: u8,
+}
+
+pub trait Recipient: Send + Sync {
+    fn receive(&self, event: Event);
+}
+
+pub struct Events {
+    pub calls: Calls,
+    pub raw: *mut rdma_event_channel,
+    /// By the address of their id.
+    pub recipients: Mutex<HashMap<usize, Weak<dyn Recipient>>>,
+}
+
+// SAFETY: librdmacm is thread-safe, and the channel is never destroyed.
+unsafe impl Send for Events {}
+// SAFETY: as above.
+unsafe impl Sync for Events {}
+
+pub fn get() -> Result<&'static Arc<Events>> {
+    static EVENTS: OnceCell<(Arc<Events>, Watch)> = OnceCell::new();
+    const ATTEMPT: &str = "open the RDMA connection manager (is the rdma_ucm module loaded?)";
+    let opened = EVENTS.get_or_try_init(|| {
+        let (calls, reactor) = (library::get()?, reactor::get()?);
+        // SAFETY: this call has no preconditions.
+        let raw = object(unsafe { (calls.rdma_create_event_channel)() }).attempting(ATTEMPT)?;
+        let events = Arc::new(Events { calls, raw, recipients: Mutex::default() });
+        rustix::io::ioctl_fionbio(&events, true).attempting(ATTEMPT)?;
+        let task = Arc::downgrade(&events);
+        reactor.watch(events.clone(), task).map(|watch| (events, watch))
+    });
+    opened.map(|(events, _)| events)
+}
+
+impl AsFd for Events {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel owns this descriptor for good.
+        unsafe { BorrowedFd::borrow_raw((*self.raw).fd) }
+    }
+}
+
+impl Task for Events {
+    fn run(self: Arc<Self>) {
+        let mut raw: *mut rdma_cm_event = ptr::null_mut();
+        // SAFETY: the channel is alive and `raw` is writable.
+        if unsafe { (self.calls.rdma_get_cm_event)(self.raw, &mut raw) } != 0 {
+            return;
+        }
+        // SAFETY: the event, and so the id that it counts against, is ours until we acknowledge it.
+        let fetched = unsafe { &*raw };
+        let is_request = fetched.event == RDMA_CM_EVENT_CONNECT_REQUEST;
+        let subject = if is_request { fetched.listen_id } else { fetched.id };
+        let recipient = self.recipients.lock().get(&subject.addr()).cloned();
+        // SAFETY: all our ids are for connections, so this is the member in use.
+        let details = unsafe { &fetched.param.conn };
+        let (data, length) = (details.private_data.cast::<u8>(), details.private_data_len.into());
+        let private_data = if data.is_null() {
+            Vec::new()
+        } else {
+            // SAFETY: the event holds that many bytes there.
+            unsafe { std::slice::from_raw_parts(data, length) }.to_vec()
+        };
+        let event = Event {
+            kind: fetched.event,
+            status: fetched.status,
+            private_data,
+            reads: Reads { served: details.responder_resources, issued: details.initiator_depth },
+            // SAFETY: a request's id is new, and is ours to destroy.
+            request: is_request.then(|| unsafe { Id::adopt(self.clone(), fetched.id) }),
+        };
+        // SAFETY: the event is not used again. Destroying its id would block until this is done.
+        destroyed("rdma_ack_cm_event", unsafe { (self.calls.rdma_ack_cm_event)(raw) });
+        if let Some(recipient) = recipient.and_then(|recipient| recipient.upgrade()) {
+            recipient.receive(event);
+        }
+    }
+}

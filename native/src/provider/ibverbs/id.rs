@@ -1,0 +1,180 @@
+//! An owned `rdma_cm_id`, with a safe method for each call on it.
+
+use std::ffi::c_int;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Weak};
+use std::{io, ptr};
+
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+use rdma_sys::rdma_port_space::RDMA_PS_TCP;
+use rdma_sys::{ibv_qp_attr, rdma_cm_id, rdma_conn_param};
+
+use super::device::Device;
+use super::events::{self, Events, Reads, Recipient};
+use super::library::{Zeroed, destroyed, status};
+use crate::abi::codes::limit;
+use crate::error::{Attempt, Result};
+use crate::provider::connection::Parameters;
+
+const OPTION_LEVEL_ID: c_int = 0;
+const OPTION_ONE_FAMILY_ONLY: c_int = 2;
+const BACKLOG: c_int = 1024;
+/// How long the kernel looks for a neighbour, and then for a route.
+const RESOLVE_MILLISECONDS: c_int = 5000;
+
+pub struct Id {
+    events: Arc<Events>,
+    raw: *mut rdma_cm_id,
+}
+
+// SAFETY: librdmacm is thread-safe, and only `Drop` destroys the id.
+unsafe impl Send for Id {}
+
+/// Calls librdmacm on this id.
+macro_rules! call {
+    ($id:ident . $function:ident ($($argument:expr),*)) => {
+        // SAFETY: the id is alive, and each pointer argument is null where that is allowed or
+        // borrows a value that outlives the call.
+        status(unsafe { ($id.events.calls.$function)($id.raw, $($argument),*) })
+    };
+}
+
+impl Id {
+    pub fn new() -> Result<Self> {
+        let (events, mut raw) = (events::get()?.clone(), ptr::null_mut());
+        // SAFETY: the channel is alive and `raw` is writable.
+        status(unsafe {
+            (events.calls.rdma_create_id)(events.raw, &mut raw, ptr::null_mut(), RDMA_PS_TCP)
+        })
+        .attempting("create an RDMA connection identifier")?;
+        Ok(Self { events, raw })
+    }
+
+    /// # Safety
+    /// `raw` must be a live id on this channel that nobody else destroys.
+    pub unsafe fn adopt(events: Arc<Events>, raw: *mut rdma_cm_id) -> Self {
+        Self { events, raw }
+    }
+
+    pub fn report_to(&self, recipient: Weak<dyn Recipient>) {
+        self.events.recipients.lock().insert(self.raw.addr(), recipient);
+    }
+
+    /// Returns false if no RDMA device has the address.
+    pub fn bind(&self, address: SocketAddr) -> io::Result<bool> {
+        match call!(self.rdma_bind_addr(SockaddrStorage::from(address).as_ptr())) {
+            Err(cause)
+                if matches!(
+                    cause.raw_os_error(),
+                    Some(libc::ENODEV | libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)
+                ) =>
+            {
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    pub fn take_both_families(&self) -> io::Result<()> {
+        let mut only: c_int = 0;
+        let value = (&raw mut only).cast();
+        call!(self.rdma_set_option(
+            OPTION_LEVEL_ID,
+            OPTION_ONE_FAMILY_ONLY,
+            value,
+            size_of::<c_int>()
+        ))
+    }
+
+    pub fn listen(&self) -> io::Result<()> {
+        call!(self.rdma_listen(BACKLOG))
+    }
+
+    pub fn resolve_address(&self, remote: SocketAddr) -> io::Result<()> {
+        let remote = SockaddrStorage::from(remote);
+        call!(self.rdma_resolve_addr(ptr::null(), remote.as_ptr(), RESOLVE_MILLISECONDS))
+    }
+
+    pub fn resolve_route(&self) -> io::Result<()> {
+        call!(self.rdma_resolve_route(RESOLVE_MILLISECONDS))
+    }
+
+    /// The attributes that take a queue pair to `state` on this connection, and their mask.
+    pub fn attributes_for(&self, state: u32) -> io::Result<(ibv_qp_attr, c_int)> {
+        let (mut attributes, mut mask) = (ibv_qp_attr { qp_state: state, ..Zeroed::zeroed() }, 0);
+        call!(self.rdma_init_qp_attr(&mut attributes, &mut mask))?;
+        Ok((attributes, mask))
+    }
+
+    pub fn connect(&self, queue_pair: u32, with: &Parameters, reads: Reads) -> io::Result<()> {
+        call!(self.rdma_connect(&mut offer(queue_pair, with, reads)))
+    }
+
+    pub fn accept(&self, queue_pair: u32, with: &Parameters, reads: Reads) -> io::Result<()> {
+        call!(self.rdma_accept(&mut offer(queue_pair, with, reads)))
+    }
+
+    pub fn establish(&self) -> io::Result<()> {
+        call!(self.rdma_establish())
+    }
+
+    pub fn reject(&self, private_data: &[u8]) -> io::Result<()> {
+        call!(self.rdma_reject(private_data.as_ptr().cast(), private_data.len() as u8))
+    }
+
+    pub fn disconnect(&self) -> io::Result<()> {
+        call!(self.rdma_disconnect())
+    }
+
+    /// `None` until the id is bound to an address that a device owns.
+    pub fn device(&self) -> Result<Option<Arc<Device>>> {
+        // SAFETY: the id is alive.
+        let context = unsafe { (*self.raw).verbs };
+        (!context.is_null()).then(|| Device::with_context(context)).transpose()
+    }
+
+    pub fn local_address(&self) -> SocketAddr {
+        // SAFETY: the id is alive, and this field is a `sockaddr_storage`.
+        unsafe { address_at((&raw const (*self.raw).route.addr.src_addr_union).cast()) }
+    }
+
+    pub fn remote_address(&self) -> SocketAddr {
+        // SAFETY: the id is alive, and this field is a `sockaddr_storage`.
+        unsafe { address_at((&raw const (*self.raw).route.addr.dst_addr_union).cast()) }
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        self.events.recipients.lock().remove(&self.raw.addr());
+        destroyed("rdma_destroy_id", {
+            // SAFETY: the id is alive and is not used again.
+            unsafe { (self.events.calls.rdma_destroy_id)(self.raw) }
+        });
+    }
+}
+
+/// The result points into `with`.
+fn offer(queue_pair: u32, with: &Parameters, reads: Reads) -> rdma_conn_param {
+    rdma_conn_param {
+        private_data: with.private_data.as_ptr().cast(),
+        private_data_len: with.private_data.len() as u8,
+        responder_resources: reads.served,
+        initiator_depth: reads.issued,
+        flow_control: 1,
+        retry_count: with.retries,
+        // This one is for the peer's queue pair, which should never give up on our receives.
+        rnr_retry_count: limit::RETRIES as u8,
+        qp_num: queue_pair,
+        srq: 0,
+    }
+}
+
+/// # Safety
+/// `raw` must point to a `sockaddr_storage`.
+unsafe fn address_at(raw: *const libc::sockaddr) -> SocketAddr {
+    // SAFETY: the storage is large enough for any family.
+    let address = unsafe { SockaddrStorage::from_raw(raw, None) };
+    let address = address.as_ref().and_then(crate::provider::connection::ip_address);
+    address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())
+}

@@ -1,0 +1,65 @@
+//! Listening through rdma_cm.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::events::{Event, Recipient};
+use super::id::Id;
+use super::path::Path;
+use crate::error::{Error, Result};
+use crate::provider::connection::{Binding, Reception, address_in_use};
+
+struct Listener {
+    port: u16,
+    _id: Mutex<Id>,
+    _requests: Arc<Requests>,
+}
+
+struct Requests(Weak<dyn Reception>);
+
+/// Returns `None` if no RDMA device has the address. A wildcard covers every device and both
+/// address families.
+pub fn listen(
+    address: SocketAddr,
+    reception: Weak<dyn Reception>,
+) -> Result<Option<Box<dyn Binding>>> {
+    let refusal = |cause: std::io::Error| match cause.raw_os_error() {
+        Some(libc::EADDRINUSE) => address_in_use(address, "the RDMA devices"),
+        _ => Error::os(format_args!("listen on {address}"), cause),
+    };
+    let id = Id::new()?;
+    let bound = if address.ip().is_unspecified() {
+        id.take_both_families().map_err(refusal)?;
+        id.bind((Ipv6Addr::UNSPECIFIED, address.port()).into()).map_err(refusal)?
+            || id.bind((Ipv4Addr::UNSPECIFIED, address.port()).into()).map_err(refusal)?
+    } else {
+        id.bind(address).map_err(refusal)? && id.device()?.is_some()
+    };
+    if !bound {
+        return Ok(None);
+    }
+    let requests = Arc::new(Requests(reception));
+    id.report_to(Arc::<Requests>::downgrade(&requests));
+    id.listen().map_err(refusal)?;
+    let port = id.local_address().port();
+    Ok(Some(Box::new(Listener { port, _id: Mutex::new(id), _requests: requests })))
+}
+
+impl Recipient for Requests {
+    fn receive(&self, event: Event) {
+        // An id that is dropped here rejects its request.
+        let (Some(id), Some(reception)) = (event.request, self.0.upgrade()) else { return };
+        let remote = id.remote_address();
+        if let Ok(Some(path)) = Path::over(id, remote, Some(event.reads)) {
+            reception.request(path, event.private_data);
+        }
+    }
+}
+
+impl Binding for Listener {
+    fn port(&self) -> u16 {
+        self.port
+    }
+}

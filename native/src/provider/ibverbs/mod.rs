@@ -1,0 +1,47 @@
+//! InfiniBand, RoCE, iWARP and Soft-RoCE, through rdma-core.
+
+mod completion;
+mod device;
+mod domain;
+mod events;
+mod id;
+mod library;
+mod listener;
+mod path;
+mod queue_pair;
+
+use std::mem::offset_of;
+
+use rdma_sys::{ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_wc};
+
+pub use self::device::devices;
+pub use self::listener::listen;
+pub use self::path::{device_at, path_between};
+use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
+
+/// Our descriptors go to the driver as they are, so a difference must stop the build.
+macro_rules! same_layout {
+    ($($ours:ty = $theirs:ty { $($field:ident = $($other:ident).+),* })*) => {
+        $(const _: () = {
+            assert!(size_of::<$ours>() == size_of::<$theirs>());
+            $(assert!(offset_of!($ours, $field) == offset_of!($theirs, $($other).+));)*
+        };)*
+    };
+}
+
+same_layout! {
+    Segment = ibv_sge { address = addr, length = length, local_key = lkey }
+    SendWorkRequest = ibv_send_wr {
+        id = wr_id, next = next, segments = sg_list, segment_count = num_sge, opcode = opcode,
+        flags = send_flags, immediate = imm_data_invalidated_rkey_union,
+        remote_address = wr.rdma.remote_addr, remote_key = wr.rdma.rkey
+    }
+    ReceiveWorkRequest = ibv_recv_wr {
+        id = wr_id, next = next, segments = sg_list, segment_count = num_sge
+    }
+    WorkCompletion = ibv_wc {
+        id = wr_id, status = status, opcode = opcode, vendor_error = vendor_err, length = byte_len,
+        immediate = imm_data_invalidated_rkey_union, queue_pair = qp_num,
+        source_queue_pair = src_qp, flags = wc_flags
+    }
+}

@@ -1,0 +1,147 @@
+//! The progress thread. It answers peers and runs timers whatever the program is doing, and sleeps
+//! when there is nothing to do. Its handlers must not block.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+
+use crate::error::{Attempt, Result};
+use crate::wait::{Readable, Waker};
+
+/// Something to run on the progress thread, when a descriptor is readable or a timer is due.
+pub trait Task: Send + Sync {
+    fn run(self: Arc<Self>);
+}
+
+pub struct Reactor {
+    epoll: OwnedFd,
+    waker: Arc<Waker>,
+    next_token: AtomicU64,
+    watchers: Mutex<HashMap<u64, Weak<dyn Task>>>,
+    timers: Mutex<BTreeMap<Timer, Weak<dyn Task>>>,
+}
+
+/// Names a pending timer, and orders timers by when they are due.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timer(Instant, u64);
+
+/// Keeps a descriptor watched until it is dropped.
+pub struct Watch {
+    reactor: &'static Reactor,
+    token: u64,
+    readable: Readable,
+}
+
+const WAKER_TOKEN: u64 = 0;
+/// `epoll_wait` takes its timeout as an `int` of milliseconds, and `Instant` has its limits too.
+const LONGEST_SLEEP: Duration = Duration::from_secs(86_400);
+const LONGEST_TIMER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Returns the reactor, and starts it on first use.
+pub fn get() -> Result<&'static Reactor> {
+    static REACTOR: OnceCell<Reactor> = OnceCell::new();
+    const ATTEMPT: &str = "start the progress thread";
+    REACTOR.get_or_try_init(|| {
+        let epoll = epoll::create(CreateFlags::CLOEXEC).attempting(ATTEMPT)?;
+        let waker = Waker::new()?;
+        epoll::add(&epoll, &waker, EventData::new_u64(WAKER_TOKEN), EventFlags::IN)
+            .attempting(ATTEMPT)?;
+        let thread = std::thread::Builder::new().name("verbena".into());
+        thread.spawn(|| REACTOR.wait().serve()).attempting(ATTEMPT)?;
+        Ok(Reactor {
+            epoll,
+            waker,
+            next_token: AtomicU64::new(WAKER_TOKEN + 1),
+            watchers: Mutex::default(),
+            timers: Mutex::default(),
+        })
+    })
+}
+
+impl Reactor {
+    /// Runs `task` whenever `readable` is.
+    pub fn watch(&'static self, readable: Readable, task: Weak<dyn Task>) -> Result<Watch> {
+        let token = self.next_token.fetch_add(1, Relaxed);
+        self.watchers.lock().insert(token, task);
+        let watch = Watch { reactor: self, token, readable };
+        epoll::add(&self.epoll, &watch.readable, EventData::new_u64(token), EventFlags::IN)
+            .attempting("watch a connection")?;
+        Ok(watch)
+    }
+
+    /// Runs `task` once, after `delay`, if it still exists then.
+    pub fn after(&self, delay: Duration, task: Weak<dyn Task>) -> Timer {
+        let due = Instant::now() + delay.min(LONGEST_TIMER);
+        let timer = Timer(due, self.next_token.fetch_add(1, Relaxed));
+        let mut timers = self.timers.lock();
+        timers.insert(timer, task);
+        let earliest = timers.keys().next() == Some(&timer);
+        drop(timers);
+        if earliest {
+            self.waker.wake();
+        }
+        timer
+    }
+
+    pub fn cancel(&self, timer: Timer) {
+        self.timers.lock().remove(&timer);
+    }
+
+    fn serve(&self) -> ! {
+        let mut room = [MaybeUninit::uninit(); 64];
+        loop {
+            let limit = self.run_due_timers().min(LONGEST_SLEEP);
+            let limit = Timespec::try_from(limit).ok();
+            // With a valid descriptor and buffer, only a signal makes this fail.
+            let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, limit.as_ref()) else {
+                continue;
+            };
+            for token in events.iter().map(|event| event.data.u64()) {
+                if token == WAKER_TOKEN {
+                    self.waker.reset();
+                }
+                let task = self.watchers.lock().get(&token).cloned();
+                task.inspect(run);
+            }
+        }
+    }
+
+    /// Returns how long it is until the next timer.
+    fn run_due_timers(&self) -> Duration {
+        let now = Instant::now();
+        loop {
+            let mut timers = self.timers.lock();
+            let Some(first) = timers.first_entry() else { return Duration::MAX };
+            if first.key().0 > now {
+                return first.key().0.saturating_duration_since(Instant::now());
+            }
+            let task = first.remove();
+            drop(timers);
+            run(&task);
+        }
+    }
+}
+
+fn run(task: &Weak<dyn Task>) {
+    if let Some(task) = task.upgrade() {
+        // The panic hook has reported it; the other connections must still be served.
+        let _ = catch_unwind(AssertUnwindSafe(|| task.run()));
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        // This fails only if the descriptor was never added.
+        let _ = epoll::delete(&self.reactor.epoll, &self.readable);
+        self.reactor.watchers.lock().remove(&self.token);
+    }
+}

@@ -1,0 +1,169 @@
+//! A mutex that its habitual user takes with plain stores.
+//!
+//! An atomic instruction waits for all earlier stores, and on the embedded device those are cache
+//! misses that we want overlapped. So a thread that takes the lock many times in a row becomes its
+//! owner, and the next stranger pays for taking that back.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::gate::{Guard, Slot};
+use super::{barrier, wait_until};
+
+/// Enough turns in a row to pay for one `membarrier`.
+const TURNS_TO_OWN: u32 = 256;
+
+/// A thread holds at most one lock of each `LEVEL` (0 or 1), and takes level 0 first.
+pub struct BiasedLock<T, const LEVEL: usize> {
+    owner: AtomicPtr<Slot>,
+    streak: Mutex<Streak>,
+    value: UnsafeCell<T>,
+}
+
+#[derive(Default)]
+struct Streak {
+    slot: usize,
+    turns: u32,
+}
+
+// SAFETY: `value` is reached only through a `Locked`, and at most one exists at a time.
+unsafe impl<T: Send, const LEVEL: usize> Sync for BiasedLock<T, LEVEL> {}
+
+pub struct Locked<'a, T, const LEVEL: usize> {
+    lock: &'a BiasedLock<T, LEVEL>,
+    /// The owner's mark to clear, or `None` when the mutex is held instead.
+    mark: Option<&'a AtomicUsize>,
+}
+
+impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
+    pub fn new(value: T) -> Self {
+        Self { owner: AtomicPtr::default(), streak: Mutex::default(), value: value.into() }
+    }
+
+    #[inline(always)]
+    pub fn lock<'a>(&'a self, guard: &'a Guard) -> Locked<'a, T, LEVEL> {
+        self.lock_as_owner(guard).unwrap_or_else(|| self.take(self.streak.lock(), guard.slot()))
+    }
+
+    /// As [`Self::lock`], but a brief caller gets the lock only if it owns it.
+    #[inline(always)]
+    pub fn lock_unless_slow<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
+        if guard.is_brief() { self.lock_as_owner(guard) } else { Some(self.lock(guard)) }
+    }
+
+    /// Takes the lock unless another thread holds or owns it.
+    pub fn try_lock<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
+        self.lock_as_owner(guard).or_else(|| {
+            let streak = self.streak.try_lock()?;
+            self.owner.load(Relaxed).is_null().then(|| self.take(streak, guard.slot()))
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_owned_by(&self, guard: &Guard) -> bool {
+        ptr::eq(self.owner.load(Relaxed), guard.slot())
+    }
+
+    #[inline(always)]
+    fn lock_as_owner<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
+        let mark = &guard.slot().held[LEVEL];
+        debug_assert!(mark.load(Relaxed) == 0, "two locks of one level");
+        mark.store(ptr::from_ref(self).addr(), Relaxed);
+        compiler_fence(SeqCst);
+        if self.is_owned_by(guard) {
+            return Some(Locked { lock: self, mark: Some(mark) });
+        }
+        mark.store(0, Release);
+        None
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take(&self, mut streak: MutexGuard<'_, Streak>, me: &'static Slot) -> Locked<'_, T, LEVEL> {
+        // SAFETY: `owner` is null or a slot, and slots are never freed.
+        if let Some(owner) = unsafe { self.owner.load(Relaxed).as_ref() } {
+            self.owner.store(ptr::null_mut(), Relaxed);
+            // After this the old owner either sees that it is one no more, or its mark is visible.
+            barrier::in_process();
+            wait_until(|| owner.held[LEVEL].load(Acquire) != ptr::from_ref(self).addr());
+        }
+        let slot = ptr::from_ref(me);
+        let turns = if streak.slot == slot.addr() { streak.turns.saturating_add(1) } else { 1 };
+        *streak = Streak { slot: slot.addr(), turns };
+        if turns >= TURNS_TO_OWN && barrier::works_in_process() {
+            self.owner.store(slot.cast_mut(), Relaxed);
+        }
+        std::mem::forget(streak);
+        Locked { lock: self, mark: None }
+    }
+}
+
+impl<T, const LEVEL: usize> Drop for Locked<'_, T, LEVEL> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        match self.mark {
+            Some(mark) => mark.store(0, Release),
+            // SAFETY: `take` locked the mutex on this thread and forgot its guard.
+            None => unsafe { self.lock.streak.force_unlock() },
+        }
+    }
+}
+
+impl<T, const LEVEL: usize> Deref for Locked<'_, T, LEVEL> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only `Locked` of the lock.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T, const LEVEL: usize> DerefMut for Locked<'_, T, LEVEL> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only `Locked` of the lock, and it is borrowed exclusively.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sync::gate;
+
+    #[test]
+    fn no_increment_is_lost_while_ownership_changes_hands() {
+        const TURNS: u64 = 200_000;
+        let counter = BiasedLock::<u64, 0>::new(0);
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    for turn in 0..TURNS {
+                        *counter.lock(&gate::enter()) += 1;
+                        if turn % 1000 == 0 {
+                            std::thread::yield_now();
+                        }
+                    }
+                });
+            }
+        });
+        assert_eq!(*counter.lock(&gate::enter()), 3 * TURNS);
+    }
+
+    #[test]
+    fn a_brief_caller_is_refused_until_it_owns_the_lock() {
+        let lock = BiasedLock::<(), 0>::new(());
+        assert!(lock.lock_unless_slow(&gate::enter_as(true)).is_none());
+        for _ in 0..TURNS_TO_OWN {
+            drop(lock.lock(&gate::enter()));
+        }
+        let granted = lock.lock_unless_slow(&gate::enter_as(true)).is_some();
+        assert_eq!(granted, barrier::works_in_process());
+    }
+}

@@ -1,0 +1,219 @@
+//! The close gate. A data-path call marks its thread's slot for as long as it runs; whoever frees
+//! something first unpublishes it, then waits in [`synchronize`] for the calls that may have seen
+//! it. Calls inside the gate never sleep on outside events, so that wait is short.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, compiler_fence, fence};
+
+use parking_lot::Mutex;
+
+use super::{barrier, wait_until};
+
+/// One thread's marks. Slots are never freed, so anyone may keep a reference to one.
+#[repr(C, align(128))]
+pub struct Slot {
+    /// The owning thread's pointer, or 0.
+    thread: AtomicUsize,
+    /// Odd while the thread is inside the gate.
+    crossings: AtomicU64,
+    /// The biased lock that the thread holds at each level, or 0.
+    pub(super) held: [AtomicUsize; 2],
+}
+
+impl Slot {
+    const fn new() -> Self {
+        Self {
+            thread: AtomicUsize::new(0),
+            crossings: AtomicU64::new(0),
+            held: [const { AtomicUsize::new(0) }; 2],
+        }
+    }
+
+    fn claim(&self, thread: usize) -> bool {
+        self.thread.compare_exchange(0, thread, Acquire, Relaxed).is_ok()
+    }
+}
+
+const HOME_BITS: u32 = 10;
+
+/// A thread finds its slot by hashing its thread pointer, because thread-local storage in a shared
+/// library costs a function call. One whose home is taken uses a spare, through thread-local storage.
+static HOMES: [Slot; 1 << HOME_BITS] = [const { Slot::new() }; 1 << HOME_BITS];
+static EVER_USED: Mutex<Vec<&'static Slot>> = Mutex::new(Vec::new());
+
+struct Claim(&'static Slot);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.thread.store(0, Release);
+    }
+}
+
+thread_local! {
+    static CLAIM: Claim = Claim(claim_slot());
+}
+
+/// Proof that this thread is inside the gate. What it was used to look up lives as long as it does.
+pub struct Guard {
+    slot: &'static Slot,
+    leaving: u64,
+    brief: bool,
+    stays_on_thread: PhantomData<*const ()>,
+}
+
+/// Enters the gate. Guards must not nest.
+#[inline(always)]
+pub fn enter() -> Guard {
+    enter_as(false)
+}
+
+/// Enters the gate. A `brief` caller holds up JVM safepoints, so it is refused any slow work.
+#[inline(always)]
+pub fn enter_as(brief: bool) -> Guard {
+    let thread = thread_pointer();
+    let home = home_of(thread);
+    if home.thread.load(Relaxed) == thread {
+        let guard = Guard::mark(home, brief);
+        compiler_fence(SeqCst);
+        guard
+    } else {
+        let guard = Guard::mark(claimed_slot(), brief);
+        fence(SeqCst);
+        guard
+    }
+}
+
+impl Guard {
+    #[inline(always)]
+    fn mark(slot: &'static Slot, brief: bool) -> Self {
+        let before = slot.crossings.load(Relaxed);
+        debug_assert!(before % 2 == 0, "gate guards must not nest");
+        slot.crossings.store(before + 1, Relaxed);
+        Self { slot, leaving: before + 2, brief, stays_on_thread: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn is_brief(&self) -> bool {
+        self.brief
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(&self) -> &'static Slot {
+        self.slot
+    }
+}
+
+impl Drop for Guard {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.slot.crossings.store(self.leaving, Release);
+    }
+}
+
+/// Returns once every thread that was inside the gate has left it. The caller must be outside the
+/// gate, and hold no lock that is taken inside.
+pub fn synchronize() {
+    barrier::in_process();
+    let inside: Vec<(&Slot, u64)> = (EVER_USED.lock().iter())
+        .map(|slot| (*slot, slot.crossings.load(Acquire)))
+        .filter(|(_, crossings)| crossings % 2 == 1)
+        .collect();
+    for (slot, crossings) in inside {
+        debug_assert!(slot.thread.load(Relaxed) != thread_pointer(), "waiting for oneself");
+        wait_until(|| slot.crossings.load(Acquire) != crossings);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn claimed_slot() -> &'static Slot {
+    // A thread whose thread-local storage is already destroyed keeps a slot for good.
+    CLAIM.try_with(|claim| claim.0).unwrap_or_else(|_| claim_slot())
+}
+
+fn claim_slot() -> &'static Slot {
+    let thread = thread_pointer();
+    let home = home_of(thread);
+    // Without membarrier nobody gets a home, so every entry takes the path with a real fence.
+    let at_home = barrier::works_in_process() && home.claim(thread);
+    let mut used = EVER_USED.lock();
+    let is_spare = |slot: &Slot| !HOMES.as_ptr_range().contains(&std::ptr::from_ref(slot));
+    let slot = if at_home {
+        home
+    } else if let Some(spare) = used.iter().find(|slot| is_spare(slot) && slot.claim(thread)) {
+        *spare
+    } else {
+        Box::leak(Box::new(Slot { thread: AtomicUsize::new(thread), ..Slot::new() }))
+    };
+    if !used.iter().any(|known| std::ptr::eq(*known, slot)) {
+        used.push(slot);
+    }
+    slot
+}
+
+#[inline(always)]
+fn home_of(thread: usize) -> &'static Slot {
+    let hash = ((thread >> 12) as u32).wrapping_mul(0x9e37_79b1);
+    &HOMES[(hash >> (u32::BITS - HOME_BITS)) as usize]
+}
+
+/// A number that no other live thread has, and that is never 0.
+#[inline(always)]
+fn thread_pointer() -> usize {
+    let pointer: usize;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ELF TLS ABI keeps the thread pointer at offset 0 of the fs segment.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, pure, nomem));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: user code may always read the thread pointer register.
+    unsafe {
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, pure, nomem));
+    }
+    pointer
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn synchronize_waits_for_a_thread_inside_the_gate() {
+        let finished = AtomicBool::new(false);
+        let (entered, inside) = mpsc::channel();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let _guard = enter();
+                entered.send(()).unwrap();
+                std::thread::sleep(Duration::from_millis(50));
+                finished.store(true, Relaxed);
+            });
+            inside.recv().unwrap();
+            synchronize();
+            assert!(finished.load(Relaxed));
+        });
+    }
+
+    #[test]
+    fn live_threads_never_share_a_slot() {
+        const THREADS: usize = 200;
+        let all_alive = std::sync::Barrier::new(THREADS);
+        let slots = Mutex::new(std::collections::HashSet::new());
+        std::thread::scope(|scope| {
+            for _ in 0..THREADS {
+                scope.spawn(|| {
+                    let slot = std::ptr::from_ref(enter().slot()).addr();
+                    slots.lock().insert(slot);
+                    all_alive.wait();
+                });
+            }
+        });
+        assert_eq!(slots.lock().len(), THREADS);
+    }
+}

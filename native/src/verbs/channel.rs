@@ -1,0 +1,45 @@
+//! Completion channels.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use super::Device;
+use crate::error::Result;
+use crate::handle::{Resource, named};
+use crate::provider;
+use crate::wait::Signal;
+
+pub struct Channel {
+    pub(super) device: Arc<dyn provider::Device>,
+    pub(super) backend: Arc<dyn provider::Channel>,
+    pub(super) signal: Signal,
+}
+
+named!(Channel, Channel, "completion channel");
+
+impl Resource for Channel {
+    fn signal(&self) -> Option<&Signal> {
+        Some(&self.signal)
+    }
+}
+
+struct Events(Arc<dyn provider::Channel>);
+
+impl AsFd for Events {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Channel {
+    pub fn new(device: &Device) -> Result<Self> {
+        let backend = device.0.clone().create_channel()?;
+        let signal = Signal::beside(Arc::new(Events(backend.clone())));
+        Ok(Self { device: device.0.clone(), backend, signal })
+    }
+
+    /// The token of a queue that has raised an event.
+    pub fn next_event(&self) -> Result<Option<u64>> {
+        self.backend.next_event()
+    }
+}

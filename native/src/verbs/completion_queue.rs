@@ -1,0 +1,93 @@
+//! Completion queues.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{Channel, Device, within};
+use crate::abi::layout::WorkCompletion;
+use crate::abi::records::QueueFacts;
+use crate::error::{Result, fail};
+use crate::handle::{self, Handle, Resource, named};
+use crate::provider::{self, same_device};
+use crate::sync::gate;
+use crate::wait::Signal;
+
+pub struct CompletionQueue {
+    pub(super) backend: Arc<dyn provider::CompletionQueue>,
+    pub(super) device: Arc<dyn provider::Device>,
+    /// A queue made without a channel gets one of its own, so that threads can sleep on it.
+    own_channel: Option<Channel>,
+}
+
+named!(CompletionQueue, Queue, "completion queue");
+
+impl Resource for CompletionQueue {
+    fn signal(&self) -> Option<&Signal> {
+        self.own_channel.as_ref().map(|channel| &channel.signal)
+    }
+}
+
+impl CompletionQueue {
+    pub fn create(device: &Device, capacity: i64, shared: Option<&Channel>) -> Result<QueueFacts> {
+        static TOKENS: AtomicU64 = AtomicU64::new(1);
+        const ATTEMPT: &str = "create a completion queue";
+        let (most, name) = (device.0.facts().max_completion_queue_capacity, device.0.name());
+        let capacity = within(capacity, most, ATTEMPT, "a capacity", name)? as u32;
+        let (channel, own_channel) = match shared {
+            Some(channel) if !same_device(&channel.device, &device.0) => {
+                return Err(fail!(
+                    ARGUMENT,
+                    "Cannot {ATTEMPT} on {name}: the channel belongs to {}. Create both on one device.",
+                    channel.device.name()
+                ));
+            }
+            Some(channel) => (channel.backend.clone(), None),
+            None => Channel::new(device).map(|channel| (channel.backend.clone(), Some(channel)))?,
+        };
+        let token = TOKENS.fetch_add(1, Relaxed);
+        let backend = channel.create_queue(capacity, token)?;
+        let capacity = backend.capacity().into();
+        let handle =
+            handle::insert(Arc::new(Self { backend, device: device.0.clone(), own_channel }))?;
+        Ok(QueueFacts { handle, capacity, token })
+    }
+
+    #[inline(always)]
+    pub fn arm(queue: Handle, solicited_only: bool) -> Result<()> {
+        let guard = gate::enter();
+        let queue: &Self = handle::borrow(queue, "arm", &guard)?;
+        if queue.own_channel.is_some() {
+            return Err(fail!(
+                STATE,
+                "Cannot arm: the completion queue has no channel to report to. Create it with a \
+                 CompletionChannel, or simply await its completions."
+            ));
+        }
+        queue.backend.arm(solicited_only, &guard)
+    }
+
+    /// Arms a queue that has its own channel. Returns the stamp to sleep on after one more poll.
+    pub fn prepare_to_sleep(&self) -> Result<u64> {
+        let Some(channel) = &self.own_channel else { return Ok(0) };
+        let mut took_any = false;
+        while channel.next_event()?.is_some() {
+            took_any = true;
+        }
+        if took_any {
+            // Other sleepers were counting on those events.
+            channel.signal.raise();
+        }
+        let stamp = channel.signal.stamp();
+        self.backend.arm(false, &gate::enter())?;
+        Ok(stamp)
+    }
+
+    pub fn poll_once(&self, limit: usize) -> Result<Vec<WorkCompletion>> {
+        let limit = limit.min(self.backend.capacity() as usize);
+        let mut completions = vec![WorkCompletion::default(); limit];
+        // SAFETY: the vector has room for `limit`, which a capacity keeps within an `i32`.
+        let count = unsafe { self.backend.poll(completions.as_mut_ptr(), limit, &gate::enter()) }?;
+        completions.truncate(count);
+        Ok(completions)
+    }
+}

@@ -1,0 +1,28 @@
+//! The off-heap block behind a prepared call.
+
+use std::cell::UnsafeCell;
+
+/// Zeroed memory that Java and Rust both write. It shares no cache line with anything else.
+pub struct Descriptor(Box<[Line]>);
+
+#[repr(C, align(64))]
+struct Line(UnsafeCell<[u8; 64]>);
+
+// SAFETY: the bytes are reached only through raw pointers, by code that expects racing writers.
+unsafe impl Sync for Descriptor {}
+
+impl Descriptor {
+    /// Makes room for arrays of these sizes in bytes, and returns where each starts.
+    pub fn of<const N: usize>(sizes: [usize; N]) -> (Self, [*mut u8; N]) {
+        let sizes = sizes.map(|size| size.next_multiple_of(size_of::<u64>()));
+        let lines = sizes.iter().sum::<usize>().div_ceil(size_of::<Line>());
+        let descriptor = Self((0..lines).map(|_| Line([0; 64].into())).collect());
+        let mut next = descriptor.0.as_ptr().cast_mut().cast::<u8>();
+        let starts = sizes.map(|size| {
+            let start = next;
+            next = next.wrapping_add(size);
+            start
+        });
+        (descriptor, starts)
+    }
+}

@@ -1,0 +1,52 @@
+//! The verbs objects: ownership, and every check that does not depend on the device.
+
+mod calls;
+mod channel;
+mod completion_queue;
+mod descriptor;
+mod device;
+mod domain;
+mod queue_pair;
+mod region;
+mod request;
+mod work_list;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub use self::calls::{PollCall, ReceiveCall, SendCall, post_once};
+pub use self::channel::Channel;
+pub use self::completion_queue::CompletionQueue;
+pub use self::device::Device;
+pub use self::domain::Domain;
+pub use self::queue_pair::QueuePair;
+pub use self::region::Region;
+use crate::error::{Result, fail};
+use crate::handle::{self, Handle, Resource, named};
+
+/// Keeps memory alive for as long as Java can reach it, whatever has been closed.
+struct Memory(#[allow(dead_code, reason = "it is held to be dropped")] Arc<dyn Any + Send + Sync>);
+
+named!(Memory, Memory, "memory");
+impl Resource for Memory {}
+
+/// Makes a handle for an object and one for its memory; both or neither.
+fn insert_with_memory<T: handle::Named>(
+    object: Arc<T>,
+    memory: Arc<dyn Any + Send + Sync>,
+) -> Result<(Handle, Handle)> {
+    let object = handle::insert(object)?;
+    let memory = handle::insert(Arc::new(Memory(memory))).inspect_err(|_| handle::close(object))?;
+    Ok((object, memory))
+}
+
+/// Checks a size that a user asked for against a device's limit.
+fn within(asked: i64, most: u64, attempt: &str, what: &str, device: &str) -> Result<u64> {
+    u64::try_from(asked).ok().filter(|asked| (1..=most).contains(asked)).ok_or_else(|| {
+        fail!(
+            ARGUMENT,
+            "Cannot {attempt} with {what} of {asked}: {device} allows 1 to {most}. Ask for a \
+             number in that range."
+        )
+    })
+}

@@ -1,0 +1,122 @@
+//! Sleeping until an object has news.
+//!
+//! Every wait is a loop in Java: read the object's [`Signal::stamp`], try the operation, then sleep
+//! unless the stamp has moved. A platform thread sleeps here; a virtual thread parks in Java and
+//! is found through the [`poller`].
+
+pub mod poller;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+
+use crate::error::{Attempt, Result};
+use crate::handle::{Handle, Resource, named};
+
+/// An eventfd that ends one thread's sleep. An interrupt hook writes it, and so does `close`.
+pub struct Waker(OwnedFd);
+
+named!(Waker, Waker, "waiter");
+impl Resource for Waker {}
+
+impl Waker {
+    pub fn new() -> Result<Arc<Self>> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        Ok(Arc::new(Self(rustix::event::eventfd(0, flags).attempting("prepare to wait")?)))
+    }
+
+    pub fn wake(&self) {
+        // This fails only when the counter is full, and then the sleeper is awake already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub fn reset(&self) {
+        // This fails only when there is nothing to reset.
+        let _ = rustix::io::read(&self.0, &mut [0u8; 8]);
+    }
+}
+
+impl AsFd for Waker {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A descriptor that is readable while an object has news.
+pub type Readable = Arc<dyn AsFd + Send + Sync>;
+
+/// An object's sleepers, and a stamp that moves whenever they should look again.
+#[derive(Default)]
+pub struct Signal {
+    stamp: AtomicU64,
+    readable: Option<Readable>,
+    sleepers: Mutex<Sleepers>,
+}
+
+#[derive(Default)]
+struct Sleepers {
+    threads: Vec<Arc<Waker>>,
+    /// The object's handle, while virtual threads are parked on it.
+    parked: Option<Handle>,
+}
+
+impl Signal {
+    /// A signal whose sleepers also wake when `readable` is.
+    pub fn beside(readable: Readable) -> Self {
+        Self { readable: Some(readable), ..Self::default() }
+    }
+
+    pub fn stamp(&self) -> u64 {
+        self.stamp.load(SeqCst)
+    }
+
+    pub fn raise(&self) {
+        let mut sleepers = self.sleepers.lock();
+        self.stamp.fetch_add(1, SeqCst);
+        sleepers.threads.iter().for_each(|waker| waker.wake());
+        if let Some(handle) = sleepers.parked.take() {
+            poller::announce(handle);
+        }
+    }
+
+    /// Sleeps until there may be news since `stamp`, `waker` is woken, or the time is up.
+    pub fn sleep(&self, stamp: u64, waker: &Arc<Waker>, limit: Duration) -> Result<()> {
+        let mut sleepers = self.sleepers.lock();
+        if self.stamp() != stamp {
+            return Ok(());
+        }
+        sleepers.threads.push(Arc::clone(waker));
+        drop(sleepers);
+
+        let news = self.readable.as_ref().map_or(waker.as_fd(), |readable| readable.as_fd());
+        let mut watched =
+            [waker.as_fd(), news].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let outcome = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
+        self.sleepers.lock().threads.retain(|other| !Arc::ptr_eq(other, waker));
+        if !watched[0].revents().is_empty() {
+            waker.reset();
+        }
+        match outcome {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(cause) => Err(cause).attempting("wait"),
+        }
+    }
+
+    /// Has the poller report `handle` once there may be news since `stamp`. Returns false if there
+    /// may be some already.
+    pub fn watch(&self, stamp: u64, handle: Handle) -> Result<bool> {
+        let mut sleepers = self.sleepers.lock();
+        if self.stamp() != stamp {
+            return Ok(false);
+        }
+        poller::watch(handle, self.readable.as_ref())?;
+        sleepers.parked = Some(handle);
+        Ok(true)
+    }
+}
