@@ -1,0 +1,33 @@
+plugins { base }
+
+subprojects {
+    apply(from = rootProject.file("gradle/java-conventions.gradle.kts"))
+}
+
+val shipped: Configuration by configurations.creating {
+    attributes.attribute(Usage.USAGE_ATTRIBUTE, objects.named(Usage.JAVA_RUNTIME))
+}
+
+dependencies {
+    shipped(project(":cli"))
+    shipped(project(":examples"))
+}
+
+tasks.register<Sync>("dist") {
+    description = "Puts the launchers, the jars, the C header and a Maven repository in build/dist."
+    dependsOn(":verbena:publish")
+    into(layout.buildDirectory.dir("dist"))
+    from("LICENSE")
+    from("native/include") { into("include") }
+    from(shipped) { into("lib") }
+    from(project(":verbena").layout.buildDirectory.dir("repo")) { into("repo") }
+    val programs = mapOf("verbena" to "io.verbena.cli.Main", "verbena-example" to "io.verbena.examples.Examples")
+    programs.forEach { (program, mainClass) ->
+        from("gradle/launcher.sh") {
+            into("bin")
+            rename { program }
+            filter { line: String -> line.replace("@MAIN_CLASS@", mainClass) }
+            filePermissions { unix("755") }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+plugins {
+    `java-library`
+    `maven-publish`
+}
+
+val rustSources = fileTree(rootDir) { include("Cargo.*", "native/**"); exclude("native/include/**") }
+val cargoTarget: File = rootDir.resolve(System.getenv("CARGO_TARGET_DIR") ?: "target")
+
+val buildNative by tasks.registering(Exec::class) {
+    description = "Builds the Rust library."
+    inputs.files(rustSources)
+    outputs.file(cargoTarget.resolve("release/libverbena.so"))
+    workingDir = rootDir
+    commandLine("cargo", "build", "--release", "--locked", "--package", "verbena")
+}
+
+val generateAbi by tasks.registering(Exec::class) {
+    description = "Writes Java's layout constants and the C header from the Rust types."
+    val sources = layout.buildDirectory.dir("generated/abi").get().asFile
+    val constants = sources.resolve("io/verbena/Abi.java")
+    inputs.files(rustSources)
+    outputs.dir(sources)
+    workingDir = rootDir
+    doFirst { constants.parentFile.mkdirs() }
+    commandLine("cargo", "run", "--locked", "--package", "verbena-codegen", "native/include/verbena.h", constants)
+}
+
+sourceSets.main { java.srcDir(generateAbi) }
+
+// The FFM classes need a JDK of 22 or later to compile. Without one the jar still works, through JNI.
+val newJdk: String? = System.getenv("VERBENA_NEW_JDK")?.ifEmpty { null }
+    ?: System.getProperty("java.home").takeIf { Runtime.version().feature() >= 22 }
+
+if (newJdk == null) {
+    logger.warn("No JDK 22 or later is known (set VERBENA_NEW_JDK), so the jar will lack the FFM path.")
+} else {
+    val java22 by sourceSets.creating {
+        java.setSrcDirs(listOf("src/main/java22"))
+        compileClasspath = sourceSets.main.get().output.classesDirs + sourceSets.main.get().compileClasspath
+    }
+    tasks.named<JavaCompile>(java22.compileJavaTaskName) {
+        options.release = 22
+        options.isFork = true
+        options.forkOptions.executable = "$newJdk/bin/javac"
+    }
+    tasks.jar { into("META-INF/versions/22") { from(java22.output) } }
+}
+
+tasks.processResources {
+    from(buildNative) {
+        into("io/verbena")
+        rename { "libverbena-Linux-${System.getProperty("os.arch")}.so" }
+    }
+    from(rootProject.file("LICENSE")) { into("META-INF") }
+}
+
+tasks.jar { manifest.attributes("Multi-Release" to true, "Implementation-Version" to version) }
+
+tasks.javadoc {
+    (options as StandardJavadocDocletOptions).apply {
+        addBooleanOption("Xdoclint:all,-missing", true)
+        addBooleanOption("Werror", true)
+        quiet()
+    }
+}
+
+java {
+    withSourcesJar()
+    withJavadocJar()
+}
+
+tasks.named<Jar>("sourcesJar") { exclude("**/*.so") }
+
+publishing {
+    publications.create<MavenPublication>("verbena") {
+        from(components["java"])
+        pom {
+            name = "Verbena"
+            description = "RDMA for the JVM, at the speed of C with the safety of Java"
+            licenses {
+                license {
+                    name = "Apache-2.0"
+                    url = "https://www.apache.org/licenses/LICENSE-2.0"
+                }
+            }
+        }
+    }
+    repositories.maven { url = uri(layout.buildDirectory.dir("repo")) }
+}

@@ -1,0 +1,71 @@
+package io.verbena;
+
+import java.net.Inet6Address;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.UnknownHostException;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.stream.Stream;
+
+/** Looks up host names, and converts addresses to and from the text that native code uses. */
+final class Addresses {
+    private Addresses() {}
+
+    /** Returns the address itself, or every address of its host name if it is unresolved. */
+    static List<InetSocketAddress> lookUp(InetSocketAddress address, Duration timeout)
+            throws RdmaException, InterruptedException {
+        if (!address.isUnresolved()) {
+            return List.of(address);
+        }
+        // The JDK's lookup can neither time out nor be interrupted, so it gets a thread that we can walk away from.
+        String host = address.getHostString();
+        var lookup = new FutureTask<>(() -> InetAddress.getAllByName(host));
+        Thread thread = new Thread(lookup, "verbena-lookup");
+        thread.setDaemon(true);
+        thread.start();
+        try {
+            return Stream.of(lookup.get(Waits.nanos(timeout), TimeUnit.NANOSECONDS))
+                    .map(found -> new InetSocketAddress(found, address.getPort()))
+                    .toList();
+        } catch (ExecutionException e) {
+            var unknown = unknownHost(address);
+            unknown.initCause(e.getCause());
+            throw unknown;
+        } catch (TimeoutException e) {
+            throw new RdmaTimeoutException("Cannot look up \"" + host + "\": no answer in " + Waits.describe(timeout)
+                    + ". Check the name service, or use an IP address.");
+        }
+    }
+
+    static String format(InetSocketAddress address) throws NoRdmaRouteException {
+        InetAddress host = address.getAddress();
+        if (host == null) {
+            throw unknownHost(address);
+        }
+        if (host instanceof Inet6Address six) {
+            String scope = six.isLinkLocalAddress() ? "%" + six.getScopeId() : "";
+            return "[" + six.getHostAddress().replaceFirst("%.*", "") + scope + "]:" + address.getPort();
+        }
+        return host.getHostAddress() + ":" + address.getPort();
+    }
+
+    static InetSocketAddress parse(String text) {
+        int colon = text.lastIndexOf(':');
+        try {
+            return new InetSocketAddress(
+                    InetAddress.getByName(text.substring(0, colon)), Integer.parseInt(text.substring(colon + 1)));
+        } catch (UnknownHostException e) {
+            throw new IllegalStateException("Native code gave " + text + " as an IP address.", e);
+        }
+    }
+
+    private static NoRdmaRouteException unknownHost(InetSocketAddress address) {
+        return new NoRdmaRouteException("Cannot use \"" + address.getHostString()
+                + "\": that host name has no address. Check its spelling, or use an IP address.");
+    }
+}

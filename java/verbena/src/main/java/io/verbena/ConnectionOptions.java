@@ -1,0 +1,69 @@
+package io.verbena;
+
+import java.time.Duration;
+import java.util.Objects;
+
+/**
+ * How one side connects or accepts ({@code rdma_conn_param}). Options are immutable: each method returns a changed copy.
+ */
+public final class ConnectionOptions {
+    /** The {@link #receiverRetries} that never gives up. */
+    public static final int RETRY_FOR_EVER = Abi.LIMIT_RETRIES;
+
+    static final Duration DEFAULT_TIMEOUT = Duration.ofSeconds(10);
+
+    /** One below the limit, which Soft-RoCE takes as for ever, so that a dead peer is noticed there too. */
+    private static final int DEFAULT_RETRIES = Abi.LIMIT_RETRIES - 1;
+
+    final Duration timeout;
+    final byte[] privateData;
+    final int retries;
+    final int receiverRetries;
+
+    private ConnectionOptions(Duration timeout, byte[] privateData, int retries, int receiverRetries) {
+        this.timeout = timeout;
+        this.privateData = privateData;
+        this.retries = retries;
+        this.receiverRetries = receiverRetries;
+    }
+
+    /** Returns a timeout of 10 seconds, no private data, 6 retries, and sends that wait for a receive for ever. */
+    public static ConnectionOptions defaults() {
+        return new ConnectionOptions(DEFAULT_TIMEOUT, new byte[0], DEFAULT_RETRIES, RETRY_FOR_EVER);
+    }
+
+    /** Sets how long the handshake may take before it fails with {@link RdmaTimeoutException}. */
+    public ConnectionOptions timeout(Duration value) {
+        return new ConnectionOptions(Objects.requireNonNull(value, "timeout"), privateData, retries, receiverRetries);
+    }
+
+    /** Sets bytes for the peer's {@link Connection#privateData()}: up to 56 when connecting, and 196 when accepting. */
+    public ConnectionOptions privateData(byte[] value) {
+        return new ConnectionOptions(timeout, value.clone(), retries, receiverRetries);
+    }
+
+    /**
+     * Sets how often, from 0 to 7, this side repeats a request that gets no answer before it fails with {@link
+     * CompletionStatus#RETRY_EXCEEDED} ({@code retry_cnt}).
+     */
+    public ConnectionOptions retries(int value) {
+        return new ConnectionOptions(timeout, privateData, checked(value, "retries"), receiverRetries);
+    }
+
+    /**
+     * Sets how often, from 0 to 6, this side repeats a send that finds no receive before it fails with {@link
+     * CompletionStatus#RECEIVER_NOT_READY} ({@code rnr_retry}); or {@link #RETRY_FOR_EVER}. A Verbena peer has the
+     * repeats come 0.64 ms apart.
+     */
+    public ConnectionOptions receiverRetries(int value) {
+        return new ConnectionOptions(timeout, privateData, retries, checked(value, "receiver retries"));
+    }
+
+    private static int checked(int value, String what) {
+        if (value < 0 || value > Abi.LIMIT_RETRIES) {
+            throw new IllegalArgumentException(
+                    "Cannot set the " + what + " to " + value + ". Use 0 to " + Abi.LIMIT_RETRIES + ".");
+        }
+        return value;
+    }
+}

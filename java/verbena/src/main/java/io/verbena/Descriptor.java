@@ -1,0 +1,71 @@
+package io.verbena;
+
+import static io.verbena.RawMemory.RAW;
+
+import java.lang.ref.Reference;
+import java.util.List;
+
+/** The native memory of a prepared list of sends or receives. */
+final class Descriptor {
+    final long call;
+    private final long[] facts;
+    private final long verdict;
+
+    @SuppressWarnings("unused") // Being reachable is its job.
+    private final NativeMemory memory;
+
+    private int segmentsMade;
+
+    Descriptor(long[] facts) {
+        this.facts = facts;
+        this.call = facts[Abi.CALL_HANDLE];
+        this.verdict = facts[Abi.CALL_VERDICT];
+        this.memory = new NativeMemory(facts[Abi.CALL_MEMORY], call);
+    }
+
+    long requestAddress(int index, int requestBytes) {
+        return facts[Abi.CALL_ENTRIES] + (long) index * requestBytes;
+    }
+
+    long inlineMarkAddress(int index) {
+        return facts[Abi.CALL_INLINE_MARKS] + (long) index * Integer.BYTES;
+    }
+
+    /** Makes the flyweights for the next request's segments. Call it once for each request, in order. */
+    Segment[] nextSegments(List<WorkRequest.Range> ranges) {
+        Segment[] segments = new Segment[ranges.size()];
+        for (int i = 0; i < segments.length; i++) {
+            long position = segmentsMade++;
+            long address = facts[Abi.CALL_SEGMENTS] + position * Abi.SEGMENT_BYTES;
+            segments[i] = new Segment(this, address, facts[Abi.CALL_REGIONS] + position * Long.BYTES, ranges.get(i));
+        }
+        return segments;
+    }
+
+    /** Has native code check the whole list again at the next post. */
+    void recheck() {
+        putLong(verdict, 0);
+    }
+
+    void putInt(long address, int value) {
+        RAW.putInt(address, value);
+        Reference.reachabilityFence(this);
+    }
+
+    void putLong(long address, long value) {
+        RAW.putLong(address, value);
+        Reference.reachabilityFence(this);
+    }
+
+    static <T> T element(T[] elements, int index, String noun) {
+        if (index < 0 || index >= elements.length) {
+            throw missing(index, elements.length, noun);
+        }
+        return elements[index];
+    }
+
+    private static IndexOutOfBoundsException missing(int index, int count, String noun) {
+        return new IndexOutOfBoundsException("Cannot change " + noun + " " + index + ": " + count
+                + " were prepared, counted from 0. Prepare the call with as many as you will need.");
+    }
+}

@@ -1,0 +1,139 @@
+package io.verbena;
+
+import java.util.List;
+import java.util.Objects;
+
+/**
+ * An RDMA adapter, or the embedded device ({@code ibv_context}).
+ *
+ * <p>Most programs take theirs from {@link Connection#device()}, since the address decides which device a connection
+ * uses. Two {@code Device} objects with the same name stand for one device, and their objects can be mixed. Threads may
+ * share a device.
+ */
+public final class Device implements AutoCloseable {
+    /** The name of the embedded device. */
+    public static final String EMBEDDED = "embedded";
+
+    final long handle;
+    private final String name;
+    private final long[] facts;
+
+    Device(long handle) {
+        this.handle = handle;
+        this.name = Native.deviceName(handle);
+        this.facts = Native.deviceFacts(handle);
+    }
+
+    /**
+     * Lists the RDMA devices that this process can open, then {@link #EMBEDDED}. If one that you expect is missing,
+     * {@link Provider#checkAvailable()} may say why.
+     */
+    public static List<String> names() throws RdmaException {
+        NativeLibrary.require();
+        return Native.deviceNames().lines().toList();
+    }
+
+    /**
+     * Opens a device by name, such as {@code mlx5_0} or {@link #EMBEDDED}.
+     *
+     * @throws RdmaUnavailableException if there is none of that name, or rdma-core is not installed
+     */
+    public static Device open(String name) throws RdmaException {
+        NativeLibrary.require();
+        return new Device(Native.openDevice(Objects.requireNonNull(name, "name")));
+    }
+
+    /** Opens the first RDMA device that has an active port, or the embedded device if there is none. */
+    public static Device openDefault() throws RdmaException {
+        NativeLibrary.require();
+        return new Device(Native.openDefaultDevice());
+    }
+
+    /** Returns the name that {@link #open} takes. */
+    public String name() {
+        return name;
+    }
+
+    /** Returns the provider that drives this device. */
+    public Provider provider() {
+        return facts[Abi.DEVICE_PROVIDER] == Abi.PROVIDER_EMBEDDED ? Provider.EMBEDDED : Provider.IBVERBS;
+    }
+
+    /** Returns the node GUID, which is 0 for the embedded device. */
+    public long guid() {
+        return facts[Abi.DEVICE_GUID];
+    }
+
+    /** Returns the number of ports. They are numbered from 1. */
+    public int portCount() {
+        return (int) facts[Abi.DEVICE_PORTS];
+    }
+
+    /** Returns the largest region in bytes ({@code max_mr_size}). The locked-memory limit is often lower. */
+    public long maxRegionSize() {
+        return facts[Abi.DEVICE_MAX_REGION_SIZE];
+    }
+
+    /** Returns the greatest depth of a send or receive queue ({@code max_qp_wr}). */
+    public int maxQueueDepth() {
+        return (int) facts[Abi.DEVICE_MAX_QUEUE_DEPTH];
+    }
+
+    /** Returns the most segments that a queue pair can allow in one request ({@code max_sge}, and at most 32). */
+    public int maxSegments() {
+        return (int) facts[Abi.DEVICE_MAX_SEGMENTS];
+    }
+
+    /** Returns the greatest capacity of a completion queue ({@code max_cqe}). */
+    public int maxCompletionQueueCapacity() {
+        return (int) facts[Abi.DEVICE_MAX_COMPLETION_QUEUE_CAPACITY];
+    }
+
+    /**
+     * Reads a port's attributes as they are now ({@code ibv_query_port}).
+     *
+     * @param number from 1 to {@link #portCount()}
+     */
+    public Port port(int number) throws RdmaException {
+        return new Port(number, Native.portFacts(handle, number));
+    }
+
+    /** Creates a protection domain ({@code ibv_alloc_pd}). */
+    public ProtectionDomain createProtectionDomain() throws RdmaException {
+        return new ProtectionDomain(this, Native.createDomain(handle));
+    }
+
+    /** Creates a channel, for one thread to sleep on several completion queues ({@code ibv_create_comp_channel}). */
+    public CompletionChannel createCompletionChannel() throws RdmaException {
+        return new CompletionChannel(Native.createChannel(handle));
+    }
+
+    /**
+     * Creates a completion queue ({@code ibv_create_cq}) that threads can poll or sleep on.
+     *
+     * @param capacity at least the sum of the send and receive depths of every queue pair that will use it, since a
+     *     queue that overflows loses completions; a default queue pair needs 256
+     */
+    public CompletionQueue createCompletionQueue(int capacity) throws RdmaException {
+        return new CompletionQueue(Native.createQueue(handle, capacity, Native.NONE), null);
+    }
+
+    /** As {@link #createCompletionQueue(int)}, for a queue that reports to a channel of this device once armed. */
+    public CompletionQueue createCompletionQueue(int capacity, CompletionChannel channel) throws RdmaException {
+        var queue = new CompletionQueue(Native.createQueue(handle, capacity, channel.handle), channel);
+        channel.add(queue);
+        return queue;
+    }
+
+    /** Closes this object. What was made from it keeps working. */
+    @Override
+    public void close() {
+        Native.close(handle);
+    }
+
+    /** Returns the name. */
+    @Override
+    public String toString() {
+        return name;
+    }
+}

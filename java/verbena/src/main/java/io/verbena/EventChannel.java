@@ -1,0 +1,100 @@
+package io.verbena;
+
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Reports what happens to its listeners and connections, for a loop of your own ({@code rdma_event_channel}).
+ *
+ * <p>Events need no acknowledging, and handshakes, deadlines and disconnects go ahead whether or not you take them.
+ * Threads may share a channel; each event goes to one of them.
+ */
+public final class EventChannel implements AutoCloseable {
+    private final long handle;
+    private final Membership membership;
+
+    private EventChannel(long handle) {
+        this.handle = handle;
+        this.membership = new Membership(handle);
+    }
+
+    /** Opens a channel, which serves every device. */
+    public static EventChannel open() throws RdmaException {
+        NativeLibrary.require();
+        return new EventChannel(Native.createEventChannel());
+    }
+
+    /** As {@link Listener#bind(InetSocketAddress)}. Each request comes here as {@link ConnectionEvent.Type#REQUESTED}. */
+    public Listener listen(InetSocketAddress address) throws RdmaException {
+        return Listener.open(address, Native.NONE, membership);
+    }
+
+    /** As {@link #listen(InetSocketAddress)}, on one device only. */
+    public Listener listen(InetSocketAddress address, Device device) throws RdmaException {
+        return Listener.open(address, device.handle, membership);
+    }
+
+    /**
+     * Starts {@link Connection#resolve(InetSocketAddress, Duration)}. The outcome comes here as {@link
+     * ConnectionEvent.Type#RESOLVED} or {@link ConnectionEvent.Type#FAILED}. It blocks only to look up an unresolved
+     * address.
+     *
+     * @throws NoRdmaRouteException if it is plain at once that no device leads there
+     */
+    public Connection resolve(InetSocketAddress address, Duration timeout) throws RdmaException, InterruptedException {
+        return Connection.open(address, Native.NONE, timeout, membership);
+    }
+
+    /** As {@link #resolve(InetSocketAddress, Duration)}, through one device only. */
+    public Connection resolve(InetSocketAddress address, Device device, Duration timeout)
+            throws RdmaException, InterruptedException {
+        return Connection.open(address, device.handle, timeout, membership);
+    }
+
+    /** Takes the oldest event without blocking, or returns null if there is none. */
+    public @Nullable ConnectionEvent poll() throws RdmaException {
+        for (long[] facts; (facts = Native.nextEvent(handle)).length > 0; ) {
+            ConnectionEvent event = eventFor(facts);
+            if (event != null) {
+                return event;
+            }
+        }
+        return null;
+    }
+
+    /** Waits for an event, and returns null if the time runs out. */
+    public @Nullable ConnectionEvent poll(Duration timeout) throws RdmaException, InterruptedException {
+        return Waits.until(handle, timeout, this::poll);
+    }
+
+    /** Closes the channel and ends every wait on it. Its listeners and connections go on, with no more events. */
+    @Override
+    public void close() {
+        Native.close(handle);
+    }
+
+    /** Returns null if the event's subject has been closed, or its request withdrawn. */
+    private @Nullable ConnectionEvent eventFor(long[] facts) throws RdmaException {
+        // Holding the lock keeps a listener from closing between the lookup and its use.
+        synchronized (membership) {
+            Object member = membership.get(facts[Abi.EVENT_TOKEN]);
+            if (member instanceof Listener listener) {
+                Connection request = listener.takeRequest();
+                return request == null ? null : new ConnectionEvent(ConnectionEvent.Type.REQUESTED, request, listener);
+            }
+            return member instanceof Connection connection
+                    ? new ConnectionEvent(typeOf((int) facts[Abi.EVENT_STATE]), connection, null)
+                    : null;
+        }
+    }
+
+    private static ConnectionEvent.Type typeOf(int state) {
+        return switch (state) {
+            case Abi.CONNECTION_STATE_RESOLVED -> ConnectionEvent.Type.RESOLVED;
+            case Abi.CONNECTION_STATE_ESTABLISHED -> ConnectionEvent.Type.ESTABLISHED;
+            case Abi.CONNECTION_STATE_DISCONNECTED -> ConnectionEvent.Type.DISCONNECTED;
+            default -> ConnectionEvent.Type.FAILED;
+        };
+    }
+}

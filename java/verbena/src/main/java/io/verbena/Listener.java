@@ -1,0 +1,110 @@
+package io.verbena;
+
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Takes connection requests on a port ({@code rdma_listen}). Threads may share one.
+ *
+ * <p>The wildcard address listens on every device, the embedded one included, for IPv4 and IPv6. An address that an RDMA
+ * interface owns listens on that device, and any other address of this host on the embedded one. Up to 1,024 requests
+ * wait to be taken; more are rejected.
+ */
+public final class Listener implements AutoCloseable {
+    private final long handle;
+    private final Membership membership;
+    private final long token;
+    private final InetSocketAddress address;
+
+    private Listener(long handle, Membership membership, long token) {
+        this.handle = handle;
+        this.membership = membership;
+        this.token = token;
+        this.address = Addresses.parse(Native.listenerAddress(handle));
+    }
+
+    /**
+     * Listens on every device.
+     *
+     * @param port 0 to take a free one, which {@link #port()} then gives
+     * @throws AddressInUseException if the port is taken
+     */
+    public static Listener bind(int port) throws RdmaException {
+        return bind(new InetSocketAddress(port));
+    }
+
+    /**
+     * Listens on the devices that an address leads to.
+     *
+     * @throws AddressInUseException if the port is taken
+     * @throws NoRdmaRouteException if the address is not this host's
+     */
+    public static Listener bind(InetSocketAddress address) throws RdmaException {
+        return open(address, Native.NONE, Membership.NONE);
+    }
+
+    /** As {@link #bind(InetSocketAddress)}, on one device only. */
+    public static Listener bind(InetSocketAddress address, Device device) throws RdmaException {
+        return open(address, device.handle, Membership.NONE);
+    }
+
+    static Listener open(InetSocketAddress address, long device, Membership membership) throws RdmaException {
+        NativeLibrary.require();
+        String text = Addresses.format(address);
+        return membership.add(
+                (channel, token) -> new Listener(Native.listen(text, device, channel, token), membership, token));
+    }
+
+    /** Returns the address that it listens on, with the real port. */
+    public InetSocketAddress address() {
+        return address;
+    }
+
+    /** Returns the port that it listens on. */
+    public int port() {
+        return address.getPort();
+    }
+
+    /**
+     * Waits for a request. Make a queue pair on its {@link Connection#device()}, post receives, and {@linkplain
+     * Connection#accept accept} it; or {@linkplain Connection#reject() reject} it. Either way, close it in the end.
+     *
+     * @return a connection in the state {@link Connection.State#REQUESTED}
+     * @throws RdmaTimeoutException if the time runs out; the listener goes on listening
+     */
+    public Connection awaitRequest(Duration timeout) throws RdmaException, InterruptedException {
+        Connection request = pollRequest(timeout);
+        if (request == null) {
+            throw new RdmaTimeoutException("No connection request came to port " + port() + " in "
+                    + Waits.describe(timeout) + ". Check the client's address and port, or allow more time.");
+        }
+        return request;
+    }
+
+    /** As {@link #awaitRequest}, but returns null if the time runs out. */
+    public @Nullable Connection pollRequest(Duration timeout) throws RdmaException, InterruptedException {
+        return Waits.until(handle, timeout, this::takeRequest);
+    }
+
+    @Nullable
+    Connection takeRequest() throws RdmaException {
+        return membership.<@Nullable Connection>add((channel, newToken) -> {
+            long request = Native.takeRequest(handle, channel, newToken);
+            return request == Native.NONE ? null : Connection.adopt(request, membership, newToken);
+        });
+    }
+
+    /** Stops listening, rejects the requests that nobody took, and ends every wait. Connections are not affected. */
+    @Override
+    public void close() {
+        // First, so that an event loop never picks up a listener that is closed.
+        membership.remove(token);
+        Native.close(handle);
+    }
+
+    @Override
+    public String toString() {
+        return "Listener[" + address + "]";
+    }
+}

@@ -1,0 +1,46 @@
+package io.verbena;
+
+import java.util.HashMap;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/** The listeners and connections of one event channel, by the token that their events carry. */
+final class Membership {
+    /** For objects that report to no channel. */
+    static final Membership NONE = new Membership(Native.NONE);
+
+    /** Makes an object whose events will carry {@code token}, or returns null. */
+    interface Maker<T extends @Nullable Object> {
+        T make(long channel, long token) throws RdmaException;
+    }
+
+    private final long channel;
+    private final Map<Long, Object> members = new HashMap<>();
+    private long lastToken;
+
+    Membership(long channel) {
+        this.channel = channel;
+    }
+
+    <T extends @Nullable Object> T add(Maker<T> maker) throws RdmaException {
+        if (channel == Native.NONE) {
+            return maker.make(Native.NONE, 0);
+        }
+        // The first event can come before the maker returns; the lock makes its reader wait.
+        synchronized (this) {
+            T member = maker.make(channel, ++lastToken);
+            if (member != null) {
+                members.put(lastToken, member);
+            }
+            return member;
+        }
+    }
+
+    synchronized @Nullable Object get(long token) {
+        return members.get(token);
+    }
+
+    synchronized void remove(long token) {
+        members.remove(token);
+    }
+}

@@ -1,0 +1,207 @@
+package io.verbena;
+
+import static io.verbena.RawMemory.RAW;
+
+import java.lang.invoke.VarHandle;
+import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.Objects;
+
+/**
+ * Memory that a device may use ({@code ibv_mr}).
+ *
+ * <p>Made by {@link ProtectionDomain#allocate} or {@link ProtectionDomain#register}, and shared freely between threads.
+ * A peer reaches it with {@link #address()} and {@link #remoteKey()}, which you send to it.
+ *
+ * <p>The accessors and the buffers are little-endian. An accessor throws {@link IndexOutOfBoundsException} for a range
+ * outside the region, and {@link IllegalStateException} once the region is closed.
+ */
+public final class MemoryRegion implements AutoCloseable {
+    final long handle;
+    private final long address;
+    private final long length;
+    private final int localKey;
+    private final int remoteKey;
+    private final boolean readOnly;
+    private final NativeMemory memory;
+    /** Only for good messages: the memory stays mapped, and native code checks for itself. */
+    private boolean closed;
+
+    MemoryRegion(long[] facts, long length, boolean readOnly) {
+        this.handle = facts[Abi.REGION_HANDLE];
+        this.address = facts[Abi.REGION_ADDRESS];
+        this.length = length;
+        this.localKey = (int) facts[Abi.REGION_LOCAL_KEY];
+        this.remoteKey = (int) facts[Abi.REGION_REMOTE_KEY];
+        this.readOnly = readOnly;
+        this.memory = new NativeMemory(facts[Abi.REGION_MEMORY], Native.NONE);
+    }
+
+    /** Returns the address by which a peer names the first byte. */
+    public long address() {
+        return address;
+    }
+
+    /** Returns the size in bytes. */
+    public long length() {
+        return length;
+    }
+
+    /** Returns the key that local requests carry ({@code lkey}). Verbena fills it in for you. */
+    public int localKey() {
+        return localKey;
+    }
+
+    /** Returns the key that a peer's reads and writes must carry ({@code rkey}). */
+    public int remoteKey() {
+        return remoteKey;
+    }
+
+    /**
+     * Returns a new buffer over part of the region, with no copy.
+     *
+     * <p>The buffer stays safe to use after {@link #close()}. If Verbena allocated the region, its contents are gone by
+     * then. Making a buffer allocates, so keep it for as long as you need it.
+     */
+    public ByteBuffer buffer(long offset, int size) {
+        ByteBuffer view = Native.view(readable(offset, size), size);
+        memory.keepFor(view);
+        return (readOnly ? view.asReadOnlyBuffer() : view).order(ByteOrder.nativeOrder());
+    }
+
+    /** Reads the {@code byte} at an offset. */
+    public byte getByte(long offset) {
+        byte value = RAW.getByte(readable(offset, Byte.BYTES));
+        Reference.reachabilityFence(this);
+        return value;
+    }
+
+    /** Writes a {@code byte} at an offset. */
+    public void putByte(long offset, byte value) {
+        RAW.putByte(writable(offset, Byte.BYTES), value);
+        Reference.reachabilityFence(this);
+    }
+
+    /** Reads the {@code short} at an offset. */
+    public short getShort(long offset) {
+        short value = RAW.getShort(readable(offset, Short.BYTES));
+        Reference.reachabilityFence(this);
+        return value;
+    }
+
+    /** Writes a {@code short} at an offset. */
+    public void putShort(long offset, short value) {
+        RAW.putShort(writable(offset, Short.BYTES), value);
+        Reference.reachabilityFence(this);
+    }
+
+    /** Reads the {@code int} at an offset. */
+    public int getInt(long offset) {
+        int value = RAW.getInt(readable(offset, Integer.BYTES));
+        Reference.reachabilityFence(this);
+        return value;
+    }
+
+    /** Writes an {@code int} at an offset. */
+    public void putInt(long offset, int value) {
+        RAW.putInt(writable(offset, Integer.BYTES), value);
+        Reference.reachabilityFence(this);
+    }
+
+    /** Reads the {@code long} at an offset. */
+    public long getLong(long offset) {
+        long value = RAW.getLong(readable(offset, Long.BYTES));
+        Reference.reachabilityFence(this);
+        return value;
+    }
+
+    /** Writes a {@code long} at an offset. */
+    public void putLong(long offset, long value) {
+        RAW.putLong(writable(offset, Long.BYTES), value);
+        Reference.reachabilityFence(this);
+    }
+
+    /**
+     * Reads a {@code long} that a peer or another thread writes, before any later read. Use it to wait for an RDMA
+     * write, since the JVM may move a plain read out of a loop. The offset should be a multiple of 8.
+     */
+    public long getLongAcquire(long offset) {
+        long value = getLong(offset);
+        VarHandle.acquireFence();
+        return value;
+    }
+
+    /** Writes a {@code long} after all earlier reads and writes. The offset should be a multiple of 8. */
+    public void putLongRelease(long offset, long value) {
+        VarHandle.releaseFence();
+        putLong(offset, value);
+    }
+
+    /** Fills an array with the bytes from an offset on. */
+    public void get(long offset, byte[] target) {
+        get(offset, target, 0, target.length);
+    }
+
+    /** Copies {@code size} bytes from an offset into an array, from index {@code start}. */
+    public void get(long offset, byte[] target, int start, int size) {
+        RAW.get(readable(offset, size), target, Objects.checkFromIndexSize(start, size, target.length), size);
+        Reference.reachabilityFence(this);
+    }
+
+    /** Writes an array's bytes at an offset. */
+    public void put(long offset, byte[] source) {
+        put(offset, source, 0, source.length);
+    }
+
+    /** Writes {@code size} bytes of an array, from index {@code start}, at an offset. */
+    public void put(long offset, byte[] source, int start, int size) {
+        RAW.put(writable(offset, size), source, Objects.checkFromIndexSize(start, size, source.length), size);
+        Reference.reachabilityFence(this);
+    }
+
+    /**
+     * Deregisters the region ({@code ibv_dereg_mr}), and frees its memory if Verbena allocated it.
+     *
+     * <p>Once this returns, no new remote access starts. Posted requests that still need the region fail.
+     */
+    @Override
+    public void close() {
+        synchronized (memory) {
+            if (!closed) {
+                closed = true;
+                Native.close(handle);
+                memory.linger();
+            }
+        }
+    }
+
+    @Override
+    public String toString() {
+        return "MemoryRegion[" + length + " bytes at 0x" + Long.toHexString(address) + "]";
+    }
+
+    /** Returns the address of a range that lies inside the open region. */
+    long readable(long offset, int size) {
+        if (closed || (offset | size) < 0 || offset > length - size) {
+            throw refusal(offset, size);
+        }
+        return address + offset;
+    }
+
+    private long writable(long offset, int size) {
+        if (readOnly) {
+            throw new IllegalStateException(
+                    "Cannot write to the region: it is a read-only buffer. Register a writable one.");
+        }
+        return readable(offset, size);
+    }
+
+    private RuntimeException refusal(long offset, int size) {
+        String attempt = "Cannot use " + size + " bytes at offset " + offset;
+        return closed
+                ? new IllegalStateException(attempt + ": the memory region is closed. Keep it open while it is in use.")
+                : new IndexOutOfBoundsException(
+                        attempt + ": the region has " + length + " bytes. Keep the range inside the region.");
+    }
+}

@@ -1,0 +1,185 @@
+package io.verbena;
+
+import java.io.UncheckedIOException;
+import java.lang.reflect.Field;
+import java.nio.ByteBuffer;
+import org.jspecify.annotations.Nullable;
+
+/** Every native method. Call {@link NativeLibrary#require} first; having a handle proves that someone has. */
+final class Native {
+    /** Stands for an optional handle that is left out, and for nothing found. */
+    static final long NONE = 0;
+
+    private Native() {}
+
+    /** Native code calls this to make what it throws. */
+    static Throwable exception(int kind, String message) {
+        return switch (kind) {
+            case Abi.FAILURE_ARGUMENT -> new IllegalArgumentException(message);
+            case Abi.FAILURE_RANGE -> new IndexOutOfBoundsException(message);
+            case Abi.FAILURE_UNAVAILABLE -> new RdmaUnavailableException(message);
+            case Abi.FAILURE_NO_ROUTE -> new NoRdmaRouteException(message);
+            case Abi.FAILURE_ADDRESS_IN_USE -> new AddressInUseException(message);
+            case Abi.FAILURE_NOBODY_LISTENING -> new NobodyListeningException(message);
+            case Abi.FAILURE_REJECTED -> new ConnectionRejectedException(message, new byte[0]);
+            case Abi.FAILURE_TIMEOUT -> new RdmaTimeoutException(message);
+            case Abi.FAILURE_LIMIT -> new ResourceLimitException(message);
+            case Abi.FAILURE_DEVICE -> new RdmaException(message);
+            default -> new IllegalStateException(message);
+        };
+    }
+
+    /** Passes on a data-path call's count, or throws why it failed. */
+    static int counted(int result) {
+        if (result < 0) {
+            throw lastError();
+        }
+        return result;
+    }
+
+    private static RuntimeException lastError() {
+        try {
+            throwLastError();
+            return new IllegalStateException("A native call failed and left no reason.");
+        } catch (RdmaException e) {
+            return unchecked(e);
+        }
+    }
+
+    static UncheckedIOException unchecked(RdmaException cause) {
+        return new UncheckedIOException(cause.getMessage(), cause);
+    }
+
+    static native long fingerprint();
+
+    static native void close(long handle);
+
+    // The data path: these return a negative number on failure.
+
+    static native int postSend(long call, int first, int count);
+
+    static native int postReceive(long call, int first, int count);
+
+    static native int poll(long call);
+
+    static native long postSendAndPoll(long send, int count, long poll);
+
+    static native int arm(long queue, boolean solicitedOnly);
+
+    private static native void throwLastError() throws RdmaException;
+
+    // Verbs. A long[] result is one of the records in Abi.
+
+    static native String deviceNames();
+
+    static native void checkHardware() throws RdmaUnavailableException;
+
+    static native long openDevice(String name) throws RdmaException;
+
+    static native long openDefaultDevice() throws RdmaException;
+
+    static native String deviceName(long device);
+
+    static native long[] deviceFacts(long device);
+
+    static native long[] portFacts(long device, int number) throws RdmaException;
+
+    static native long createDomain(long device) throws RdmaException;
+
+    static native long[] allocate(long domain, long length, int access) throws RdmaException;
+
+    static native long[] register(long domain, ByteBuffer buffer, int access) throws RdmaException;
+
+    static native ByteBuffer view(long address, int length);
+
+    static native @Nullable Object readField(Object object, Field field);
+
+    static native long createChannel(long device) throws RdmaException;
+
+    static native long nextChannelEvent(long channel) throws RdmaException;
+
+    static native long[] createQueue(long device, int capacity, long channel) throws RdmaException;
+
+    static native long prepareToSleep(long queue) throws RdmaException;
+
+    static native byte[] pollOnce(long queue, int limit) throws RdmaException;
+
+    static native long[] createQueuePair(
+            long domain,
+            long sendQueue,
+            long receiveQueue,
+            int sendDepth,
+            int receiveDepth,
+            int sendSegments,
+            int receiveSegments,
+            int inlineSize)
+            throws RdmaException;
+
+    static native int queuePairState(long queuePair) throws RdmaException;
+
+    static native long[] prepareSend(long queuePair, long[] requests) throws RdmaException;
+
+    static native long[] prepareReceive(long queuePair, long[] requests) throws RdmaException;
+
+    static native long[] preparePoll(long queue, int limit) throws RdmaException;
+
+    static native int postSendOnce(long queuePair, long[] requests) throws RdmaException;
+
+    static native int postReceiveOnce(long queuePair, long[] requests) throws RdmaException;
+
+    // The connection manager. A token comes back in the events of the object that was given it.
+
+    static native long createEventChannel() throws RdmaException;
+
+    static native long[] nextEvent(long channel);
+
+    static native long listen(String address, long device, long channel, long token) throws RdmaException;
+
+    static native String listenerAddress(long listener);
+
+    static native long takeRequest(long listener, long channel, long token) throws RdmaException;
+
+    static native long resolve(String address, long device, long nanos, long channel, long token) throws RdmaException;
+
+    static native long openDeviceOf(long connection) throws RdmaException;
+
+    static native String connectionAddress(long connection, boolean remote);
+
+    static native int connectionState(long connection);
+
+    static native boolean wasEstablished(long connection);
+
+    static native void throwFailure(long connection) throws RdmaException;
+
+    static native byte[] privateData(long connection);
+
+    static native void join(
+            long connection,
+            boolean accepting,
+            long queuePair,
+            byte[] privateData,
+            int retries,
+            int receiverRetries,
+            long nanos)
+            throws RdmaException;
+
+    static native void reject(long connection, byte[] privateData) throws RdmaException;
+
+    static native void disconnect(long connection);
+
+    // Sleeping.
+
+    static native long createWaker() throws RdmaException;
+
+    static native void wake(long waker);
+
+    static native long stamp(long object);
+
+    static native void raise(long object);
+
+    static native void sleep(long object, long stamp, long waker, long nanos) throws RdmaException;
+
+    static native boolean watch(long object, long stamp) throws RdmaException;
+
+    static native long[] nextReady(long nanos) throws RdmaException;
+}

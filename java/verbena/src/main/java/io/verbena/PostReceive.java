@@ -1,0 +1,115 @@
+package io.verbena;
+
+import java.lang.ref.Reference;
+import java.util.Arrays;
+import java.util.List;
+
+/**
+ * A list of receives, written to native memory once and posted as often as needed.
+ *
+ * <p>Made by {@link QueuePair#prepareReceive}. One thread uses it at a time; any thread may close it. Changing it and
+ * running it allocate nothing.
+ */
+public final class PostReceive implements AutoCloseable {
+    private final long call;
+    private final Request[] requests;
+
+    PostReceive(long[] facts, List<ReceiveRequest> prepared) {
+        var descriptor = new Descriptor(facts);
+        call = descriptor.call;
+        requests = new Request[prepared.size()];
+        Arrays.setAll(requests, index -> new Request(descriptor, index, prepared.get(index)));
+    }
+
+    /** Returns the number of requests in the list. */
+    public int size() {
+        return requests.length;
+    }
+
+    /** Returns one of the requests, counted from 0, to change it in place. It is the same object every time. */
+    public Request request(int index) {
+        return Descriptor.element(requests, index, "request");
+    }
+
+    /**
+     * Posts the list as it now stands ({@code ibv_post_recv}), without blocking. It works before the queue pair is
+     * connected, which is the time to post the first receives.
+     *
+     * <p>The list may be changed as soon as this returns. The memory that a request names belongs to the device until
+     * the request's completion is polled. Messages use up receives in the order in which they were posted.
+     *
+     * @return how many requests were accepted, counted from the first; fewer than {@link #size()} means that the receive
+     *     queue is full
+     * @throws IllegalStateException if this call, its queue pair or one of its regions is closed
+     * @throws IllegalArgumentException if a change has made a request one that {@link QueuePair} refuses
+     */
+    public int execute() {
+        return execute(0, requests.length);
+    }
+
+    /** As {@link #execute()}, for {@code count} requests from index {@code first}. */
+    public int execute(int first, int count) {
+        int accepted = DataPath.CALLS.postReceive(call, first, count);
+        Reference.reachabilityFence(this);
+        return Native.counted(accepted);
+    }
+
+    /** Frees the call. Requests that it has posted are not affected. A call that becomes unreachable is freed too. */
+    @Override
+    public void close() {
+        Native.close(call);
+    }
+
+    /** One request of the list. Each setter is a store into the descriptor, and takes effect at the next post. */
+    public static final class Request {
+        private final Descriptor descriptor;
+        private final long address;
+        private final Segment[] segments;
+
+        private Request(Descriptor descriptor, int index, ReceiveRequest prepared) {
+            this.descriptor = descriptor;
+            this.address = descriptor.requestAddress(index, Abi.RECEIVE_BYTES);
+            this.segments = descriptor.nextSegments(prepared.ranges);
+        }
+
+        /** Sets the number that comes back as {@link Completion#id()}. */
+        public Request id(long value) {
+            descriptor.putLong(address + Abi.RECEIVE_ID, value);
+            return this;
+        }
+
+        /** Returns how many segments the request was prepared with. */
+        public int segmentCount() {
+            return segments.length;
+        }
+
+        /** Returns one of the request's segments, counted from 0. */
+        public Segment segment(int index) {
+            return Descriptor.element(segments, index, "segment");
+        }
+
+        /** Calls {@link Segment#offset(long)} on the first segment. */
+        public Request offset(long value) {
+            segment(0).offset(value);
+            return this;
+        }
+
+        /** Calls {@link Segment#length(int)} on the first segment. */
+        public Request length(int value) {
+            segment(0).length(value);
+            return this;
+        }
+
+        /** Calls {@link Segment#range(long, int)} on the first segment. */
+        public Request range(long offset, int length) {
+            segment(0).range(offset, length);
+            return this;
+        }
+
+        /** Calls {@link Segment#range(MemoryRegion, long, int)} on the first segment. */
+        public Request range(MemoryRegion region, long offset, int length) {
+            segment(0).range(region, offset, length);
+            return this;
+        }
+    }
+}

@@ -1,0 +1,197 @@
+package io.verbena;
+
+import java.lang.ref.Reference;
+import java.util.Arrays;
+import java.util.List;
+
+/**
+ * A list of sends, writes and reads, written to native memory once and posted as often as needed.
+ *
+ * <p>Made by {@link QueuePair#prepareSend}. One thread uses it at a time; any thread may close it. Changing it and
+ * running it allocate nothing.
+ */
+public final class PostSend implements AutoCloseable {
+    private final long call;
+    private final Request[] requests;
+
+    PostSend(long[] facts, List<SendRequest> prepared) {
+        var descriptor = new Descriptor(facts);
+        call = descriptor.call;
+        requests = new Request[prepared.size()];
+        Arrays.setAll(requests, index -> new Request(descriptor, index, prepared.get(index)));
+    }
+
+    /** Returns the number of requests in the list. */
+    public int size() {
+        return requests.length;
+    }
+
+    /** Returns one of the requests, counted from 0, to change it in place. It is the same object every time. */
+    public Request request(int index) {
+        return Descriptor.element(requests, index, "request");
+    }
+
+    /**
+     * Posts the list as it now stands ({@code ibv_post_send}), without blocking.
+     *
+     * <p>The list may be changed as soon as this returns. Unless sent inline, the bytes that a request names must stay
+     * unchanged until it, or a later request, has completed.
+     *
+     * @return how many requests were accepted, counted from the first; fewer than {@link #size()} means that the send
+     *     queue is full, so poll its {@link CompletionQueue} and post the rest with {@link #execute(int, int)}
+     * @throws IllegalStateException if this call, its queue pair or one of its regions is closed, or the queue pair is
+     *     not connected yet
+     * @throws IllegalArgumentException if a change has made a request one that {@link QueuePair} refuses
+     */
+    public int execute() {
+        return execute(0, requests.length);
+    }
+
+    /** As {@link #execute()}, for {@code count} requests from index {@code first}. */
+    public int execute(int first, int count) {
+        int accepted = DataPath.CALLS.postSend(call, first, count);
+        Reference.reachabilityFence(this);
+        return Native.counted(accepted);
+    }
+
+    /**
+     * Runs {@link #execute()} and then {@link PollCompletions#execute()} in one crossing into native code. Afterwards
+     * {@link PollCompletions#count()} says how many completions came.
+     *
+     * @return how many requests were accepted
+     */
+    public int executeAndPoll(PollCompletions poll) {
+        long results = DataPath.CALLS.postSendAndPoll(call, requests.length, poll.call);
+        Reference.reachabilityFence(this);
+        poll.finish((int) results);
+        return Native.counted((int) (results >> Integer.SIZE));
+    }
+
+    /** Frees the call. Requests that it has posted are not affected. A call that becomes unreachable is freed too. */
+    @Override
+    public void close() {
+        Native.close(call);
+    }
+
+    /** One request of the list. Each setter is a store into the descriptor, and takes effect at the next post. */
+    public static final class Request {
+        private final Descriptor descriptor;
+        private final long address;
+        private final long inlineMark;
+        private final Segment[] segments;
+        private Opcode opcode;
+        /** Never holds the inline flag, which a driver would act on with no check of the range. */
+        private int flags;
+
+        private Request(Descriptor descriptor, int index, SendRequest prepared) {
+            this.descriptor = descriptor;
+            this.address = descriptor.requestAddress(index, Abi.SEND_BYTES);
+            this.inlineMark = descriptor.inlineMarkAddress(index);
+            this.segments = descriptor.nextSegments(prepared.ranges);
+            this.opcode = prepared.opcode;
+            this.flags = prepared.flags & ~Abi.SEND_FLAG_INLINE;
+        }
+
+        /** Sets the number that comes back as {@link Completion#id()}. */
+        public Request id(long value) {
+            descriptor.putLong(address + Abi.SEND_ID, value);
+            return this;
+        }
+
+        /** Sets what the request does. */
+        public Request opcode(Opcode value) {
+            descriptor.putInt(address + Abi.SEND_OPCODE, value.code);
+            // Only a read asks more of its region and flags than the others do.
+            if (value == Opcode.READ && opcode != Opcode.READ) {
+                descriptor.recheck();
+            }
+            opcode = value;
+            return this;
+        }
+
+        /** Sets the immediate data, and makes a plain send or write carry it. {@link #opcode} can undo the latter. */
+        public Request immediate(int value) {
+            if (opcode != Opcode.SEND_WITH_IMMEDIATE && opcode != Opcode.WRITE_WITH_IMMEDIATE) {
+                opcode(opcode.withImmediate());
+            }
+            descriptor.putInt(address + Abi.SEND_IMMEDIATE, Integer.reverseBytes(value));
+            return this;
+        }
+
+        /** Sets where in the peer's memory a write or read starts. */
+        public Request remoteAddress(long value) {
+            descriptor.putLong(address + Abi.SEND_REMOTE_ADDRESS, value);
+            return this;
+        }
+
+        /** Sets the key of the peer's region for a write or read. */
+        public Request remoteKey(int value) {
+            descriptor.putInt(address + Abi.SEND_REMOTE_KEY, value);
+            return this;
+        }
+
+        /** Sets whether the request makes a completion. See {@link SendRequest#signaled()}. */
+        public Request signaled(boolean value) {
+            return flag(Abi.SEND_FLAG_SIGNALED, value);
+        }
+
+        /** Sets whether the peer's completion is solicited. See {@link SendRequest#solicited()}. */
+        public Request solicited(boolean value) {
+            return flag(Abi.SEND_FLAG_SOLICITED, value);
+        }
+
+        /** Sets whether the request waits for earlier reads. See {@link SendRequest#fenced()}. */
+        public Request fenced(boolean value) {
+            return flag(Abi.SEND_FLAG_FENCE, value);
+        }
+
+        /** Sets whether the bytes are copied during the post. See {@link SendRequest#inline()}. */
+        public Request inline(boolean value) {
+            descriptor.putInt(inlineMark, value ? 1 : 0);
+            if (value) {
+                descriptor.recheck();
+            }
+            return this;
+        }
+
+        /** Returns how many segments the request was prepared with. */
+        public int segmentCount() {
+            return segments.length;
+        }
+
+        /** Returns one of the request's segments, counted from 0. */
+        public Segment segment(int index) {
+            return Descriptor.element(segments, index, "segment");
+        }
+
+        /** Calls {@link Segment#offset(long)} on the first segment. */
+        public Request offset(long value) {
+            segment(0).offset(value);
+            return this;
+        }
+
+        /** Calls {@link Segment#length(int)} on the first segment. */
+        public Request length(int value) {
+            segment(0).length(value);
+            return this;
+        }
+
+        /** Calls {@link Segment#range(long, int)} on the first segment. */
+        public Request range(long offset, int length) {
+            segment(0).range(offset, length);
+            return this;
+        }
+
+        /** Calls {@link Segment#range(MemoryRegion, long, int)} on the first segment. */
+        public Request range(MemoryRegion region, long offset, int length) {
+            segment(0).range(region, offset, length);
+            return this;
+        }
+
+        private Request flag(int flag, boolean value) {
+            flags = value ? flags | flag : flags & ~flag;
+            descriptor.putInt(address + Abi.SEND_FLAGS, flags);
+            return this;
+        }
+    }
+}

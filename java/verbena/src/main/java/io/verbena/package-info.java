@@ -1,0 +1,27 @@
+/**
+ * RDMA verbs, stateful verbs calls and a connection manager, on RDMA devices or on the embedded one.
+ *
+ * <p>A server starts at {@link io.verbena.Listener} and a client at {@link io.verbena.Connection}. Each then makes a
+ * {@link io.verbena.ProtectionDomain}, a {@link io.verbena.CompletionQueue} and a {@link io.verbena.QueuePair} on the
+ * connection's {@link io.verbena.Device}, posts its first receives, and connects or accepts. The data path is {@link
+ * io.verbena.PostSend}, {@link io.verbena.PostReceive} and {@link io.verbena.PollCompletions}.
+ *
+ * <h2>Rules that hold everywhere</h2>
+ *
+ * <ul>
+ *   <li>Objects may be closed in any order, from any thread, and more than once. What was made from a closed object
+ *       keeps working. The closed object itself, and a call prepared on it, throw {@link
+ *       java.lang.IllegalStateException}.
+ *   <li>A prepared call belongs to one thread at a time. Everything else may be shared.
+ *   <li>Every wait takes a timeout, throws {@link java.lang.InterruptedException} when interrupted, and throws {@link
+ *       java.lang.IllegalStateException} when the object it waits on is closed. When the time is up, a method named
+ *       {@code await} throws {@link io.verbena.RdmaTimeoutException} and the others return nothing.
+ *   <li>A mistake in the program is an unchecked exception; a failure of the device, the network or the peer is an
+ *       {@link io.verbena.RdmaException}. Methods of the data path wrap that in {@link java.io.UncheckedIOException}.
+ *   <li>Later releases may add constants to the enums.
+ * </ul>
+ */
+@NullMarked
+package io.verbena;
+
+import org.jspecify.annotations.NullMarked;
