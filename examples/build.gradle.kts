@@ -1,0 +1,3 @@
+plugins { `java-library` }
+
+dependencies { implementation(project(":verbena")) }

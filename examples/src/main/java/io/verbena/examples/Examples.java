@@ -1,0 +1,53 @@
+package io.verbena.examples;
+
+import java.io.IOException;
+import java.io.PrintStream;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/** Runs an example by name; this is {@code verbena-example}. */
+public final class Examples {
+    private interface Program {
+        void main(String[] args) throws Exception;
+    }
+
+    private record Example(String name, Program program, String summary) {}
+
+    private static final List<Example> ALL = List.of(
+            new Example("hello", Hello::main, "sends one message"),
+            new Example("ping-pong", PingPong::main, "stateful calls in a loop"),
+            new Example("one-sided", OneSided::main, "reads and writes a peer's memory"),
+            new Example("rdma-server", RdmaServer::main, "answers rdma_client, ours or rdma-core's"),
+            new Example("rdma-client", RdmaClient::main, "calls rdma_server, ours or rdma-core's"),
+            new Example("demo", Demo::main, "times messages, reads and writes between two JVMs"));
+
+    public static void main(String[] args) throws Exception {
+        String name = args.length > 0 ? args[0] : "";
+        Optional<Example> chosen = ALL.stream()
+                .filter(example -> example.name().equals(name.replace('_', '-')))
+                .findFirst();
+        if (chosen.isEmpty()) {
+            boolean wantsHelp = name.equals("-h") || name.equals("--help");
+            PrintStream out = wantsHelp ? System.out : System.err;
+            out.println("Usage: verbena-example NAME [ARGUMENTS]");
+            ALL.forEach(example -> out.printf("  %-12s %s%n", example.name(), example.summary()));
+            System.exit(wantsHelp ? 0 : 2);
+        }
+        try {
+            chosen.get().program().main(Arrays.copyOfRange(args, 1, args.length));
+        } catch (NumberFormatException e) {
+            fail(2, name + ": a number was expected. " + e.getMessage());
+        } catch (IllegalArgumentException e) {
+            fail(2, e.getMessage());
+        } catch (IOException e) {
+            fail(1, name + ": " + e.getMessage());
+        }
+    }
+
+    private static void fail(int status, @Nullable String message) {
+        System.err.println(message);
+        System.exit(status);
+    }
+}

@@ -1,0 +1,47 @@
+package io.verbena.cli;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.ParameterException;
+
+/** The {@code verbena} command. It exits with 1 on a failure, and with 2 on a wrong command line. */
+@Command(
+        name = "verbena",
+        description = "Tools for RDMA on the JVM.",
+        mixinStandardHelpOptions = true,
+        versionProvider = Main.Version.class,
+        subcommands = {PingCommand.class})
+public final class Main {
+    private Main() {}
+
+    public static void main(String[] args) {
+        var commandLine = new CommandLine(new Main()).setExecutionExceptionHandler((failure, command, parsed) -> {
+            if (!(failure instanceof IOException
+                    || failure instanceof UncheckedIOException
+                    || failure instanceof IllegalArgumentException)) {
+                throw failure;
+            }
+            command.getErr().println(command.getCommandSpec().qualifiedName() + ": " + failure.getMessage());
+            return 1;
+        });
+        System.exit(commandLine.execute(args));
+    }
+
+    /** Refuses the command line unless an option's value is in range. */
+    static void requireRange(CommandSpec command, String option, long value, long least, long most) {
+        if (value < least || value > most) {
+            throw new ParameterException(
+                    command.commandLine(), option + " must be from " + least + " to " + most + ", not " + value + ".");
+        }
+    }
+
+    static final class Version implements CommandLine.IVersionProvider {
+        @Override
+        public String[] getVersion() {
+            return new String[] {"verbena " + Main.class.getPackage().getImplementationVersion()};
+        }
+    }
+}

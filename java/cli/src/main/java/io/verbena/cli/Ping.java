@@ -1,0 +1,203 @@
+package io.verbena.cli;
+
+import io.verbena.Access;
+import io.verbena.Completion;
+import io.verbena.CompletionQueue;
+import io.verbena.CompletionStatus;
+import io.verbena.Connection;
+import io.verbena.ConnectionOptions;
+import io.verbena.MemoryRegion;
+import io.verbena.Opcode;
+import io.verbena.PollCompletions;
+import io.verbena.PostReceive;
+import io.verbena.PostSend;
+import io.verbena.ProtectionDomain;
+import io.verbena.QueuePair;
+import io.verbena.QueuePairOptions;
+import io.verbena.ReceiveRequest;
+import io.verbena.SendRequest;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.stream.IntStream;
+
+/**
+ * One side of rping's protocol.
+ *
+ * <p>In each round the client describes a source buffer, which the server reads, and then a sink, to which the server
+ * writes the text back. The server answers each description with a go-ahead. Every send is 16 bytes.
+ * The process ends with its one connection, which frees the rest.
+ */
+final class Ping {
+    static final int LEAST_SIZE = 23;
+    static final int MOST_SIZE = 65_535;
+
+    private static final Duration TIMEOUT = Duration.ofSeconds(30);
+    private static final int NOTE_SIZE = 16;
+    private static final int FIRST_LETTER = 65;
+    private static final int LETTERS = 58;
+
+    /**
+     * Starts the private data in which our client says how many rounds it means to run. rping has no goodbye, so our
+     * server could not otherwise tell a client that died between rounds from one that finished. rping ignores it.
+     */
+    private static final int PLAN_MARK = 0x56524250;
+
+    private final Connection connection;
+    private final boolean verbose;
+    private final QueuePair queuePair;
+    private final MemoryRegion source;
+    private final MemoryRegion sink;
+    private final ByteBuffer incoming;
+    private final ByteBuffer outgoing;
+    private final PostReceive receive;
+    private final PostSend sendNote;
+    private final PostSend transfer;
+    private final PollCompletions sent;
+    private final PollCompletions received;
+    private long round;
+
+    Ping(Connection connection, boolean verbose) throws IOException {
+        this.connection = connection;
+        this.verbose = verbose;
+        ProtectionDomain domain = connection.device().createProtectionDomain();
+        CompletionQueue sends = connection.device().createCompletionQueue(4);
+        CompletionQueue receives = connection.device().createCompletionQueue(4);
+        source = domain.allocate(MOST_SIZE, Access.LOCAL_WRITE, Access.REMOTE_READ);
+        sink = domain.allocate(MOST_SIZE, Access.LOCAL_WRITE, Access.REMOTE_WRITE);
+        MemoryRegion notes = domain.allocate(2 * NOTE_SIZE, Access.LOCAL_WRITE);
+        incoming = notes.buffer(0, NOTE_SIZE).order(ByteOrder.BIG_ENDIAN);
+        outgoing = notes.buffer(NOTE_SIZE, NOTE_SIZE).order(ByteOrder.BIG_ENDIAN);
+        queuePair = domain.createQueuePair(
+                sends, receives, QueuePairOptions.defaults().sendDepth(4).receiveDepth(4));
+        receive = queuePair.prepareReceive(ReceiveRequest.into(notes, 0, NOTE_SIZE));
+        sendNote = queuePair.prepareSend(
+                SendRequest.send(notes, NOTE_SIZE, NOTE_SIZE).signaled());
+        transfer = queuePair.prepareSend(SendRequest.read(source, 0, 0, 0, 0).signaled());
+        sent = sends.preparePoll(1);
+        received = receives.preparePoll(1);
+        receive.execute();
+    }
+
+    /** Runs as the client; 0 rounds means for ever. */
+    void call(long rounds, int size, boolean validate) throws IOException, InterruptedException {
+        byte[] plan = ByteBuffer.allocate(12)
+                .putInt(PLAN_MARK)
+                .putLong(rounds == 0 ? Long.MAX_VALUE : rounds)
+                .array();
+        connection.connect(queuePair, ConnectionOptions.defaults().privateData(plan));
+        byte[] echo = new byte[size];
+        for (; rounds == 0 || round < rounds; round++) {
+            byte[] text = text(round, size);
+            source.put(0, text);
+            describe(source, size);
+            describe(sink, size);
+            sink.get(0, echo);
+            if (validate && !Arrays.equals(text, echo)) {
+                throw new IOException("data mismatch in round " + round + " at byte " + Arrays.mismatch(text, echo));
+            }
+            print("ping data: ", echo);
+        }
+    }
+
+    /** Runs as the server until the client leaves, and returns the number of rounds. */
+    long serve(long leastRounds) throws IOException, InterruptedException {
+        ByteBuffer plan = ByteBuffer.wrap(Arrays.copyOf(connection.privateData(), 12));
+        long expected = Math.max(Math.max(1, leastRounds), plan.getInt() == PLAN_MARK ? plan.getLong() : 0);
+        connection.accept(queuePair);
+        for (; ; round++) {
+            Completion description = next(received);
+            if (description.status() == CompletionStatus.FLUSHED && round >= expected) {
+                return round;
+            }
+            byte[] text = new byte[aim(description)];
+            run(Opcode.READ, text.length);
+            source.get(0, text);
+            print("server ping data: ", text);
+            sendNote.execute();
+            require(next(sent));
+
+            int room = aim(next(received));
+            run(Opcode.WRITE, Math.min(room, Math.min(text.length, textLength(text) + 1)));
+            sendNote.execute();
+            // A client that has finished may leave before this is acknowledged; the next receive tells.
+            Completion goAhead = next(sent);
+            if (goAhead.status() != CompletionStatus.FLUSHED) {
+                require(goAhead);
+            }
+        }
+    }
+
+    private static byte[] text(long round, int size) {
+        byte[] prefix = ("rdma-ping-" + round + ": ").getBytes(StandardCharsets.US_ASCII);
+        byte[] text = Arrays.copyOf(prefix, size);
+        for (int at = prefix.length; at < size; at++) {
+            text[at] = (byte) (FIRST_LETTER + (round + at - prefix.length) % LETTERS);
+        }
+        text[size - 1] = 0;
+        return text;
+    }
+
+    private static int textLength(byte[] text) {
+        return IntStream.range(0, text.length)
+                .filter(at -> text[at] == 0)
+                .findFirst()
+                .orElse(text.length);
+    }
+
+    private void print(String label, byte[] text) {
+        if (verbose) {
+            System.out.println(label + new String(text, 0, textLength(text), StandardCharsets.US_ASCII));
+        }
+    }
+
+    /** Tells the server about a buffer, and waits for its go-ahead. */
+    private void describe(MemoryRegion buffer, int size) throws IOException, InterruptedException {
+        outgoing.clear().putLong(buffer.address()).putInt(buffer.remoteKey()).putInt(size);
+        sendNote.execute();
+        require(next(sent));
+        takeNote(next(received));
+    }
+
+    /** Points the transfer at the buffer that a note describes, and returns that buffer's size. */
+    private int aim(Completion note) throws IOException {
+        takeNote(note);
+        transfer.request(0).remoteAddress(incoming.clear().getLong()).remoteKey(incoming.getInt());
+        int size = incoming.getInt();
+        if (size < 1 || size > MOST_SIZE) {
+            throw new IOException("the client describes " + Integer.toUnsignedString(size)
+                    + " bytes, and rping allows 1 to " + MOST_SIZE);
+        }
+        return size;
+    }
+
+    private void takeNote(Completion note) throws IOException {
+        if (require(note).length() != NOTE_SIZE) {
+            throw new IOException("the peer sent " + note.length() + " bytes, not " + NOTE_SIZE + ". Is it an rping?");
+        }
+        receive.execute();
+    }
+
+    private void run(Opcode opcode, int length) throws IOException, InterruptedException {
+        transfer.request(0).opcode(opcode).length(length);
+        transfer.execute();
+        require(next(sent));
+    }
+
+    private Completion next(PollCompletions poll) throws IOException, InterruptedException {
+        if (poll.execute(TIMEOUT) == 0) {
+            throw new IOException("the peer has been silent for " + TIMEOUT.toSeconds() + " s in round " + round);
+        }
+        return poll.completion(0);
+    }
+
+    private Completion require(Completion completion) throws IOException {
+        if (completion.status() == CompletionStatus.FLUSHED) {
+            throw new IOException("lost the peer in round " + round + ": it disconnected, failed or died");
+        }
+        return completion.check();
+    }
+}
