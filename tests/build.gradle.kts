@@ -1,0 +1,85 @@
+import org.gradle.api.tasks.testing.logging.TestExceptionFormat
+
+// Every test uses the public API of the real jar. A class's name says where it runs:
+//   *ContractTest   on the embedded device, on each JDK and data path, and in the lab
+//   *LabTest        in the lab
+//   *ProgramTest    once, since it starts JVMs of its own
+//   NewJdkTest      on the new JDK
+//   the others      on the embedded device, on each JDK and data path
+
+plugins { `java-library` }
+
+dependencies {
+    testImplementation(project(":verbena"))
+    testImplementation(platform(libs.junit.bom))
+    testImplementation(libs.junit.jupiter)
+    testImplementation(libs.assertj)
+    testImplementation(libs.jqwik)
+    testRuntimeOnly(libs.junit.console)
+}
+
+val defaultDataPath = if (Runtime.version().feature() >= 22) "FFM" else "JNI"
+
+tasks.withType<Test>().configureEach {
+    useJUnitPlatform()
+    testClassesDirs = sourceSets.test.get().output.classesDirs
+    classpath = sourceSets.test.get().runtimeClasspath
+    outputs.upToDateWhen { false }
+    exclude("**/*LabTest*")
+    systemProperty("verbena.test.root", rootDir)
+    jvmArgs("--enable-native-access=ALL-UNNAMED")
+    testLogging.exceptionFormat = TestExceptionFormat.FULL
+    addTestListener(object : TestListener {
+        override fun beforeSuite(suite: TestDescriptor) {}
+        override fun beforeTest(test: TestDescriptor) {}
+        override fun afterTest(test: TestDescriptor, result: TestResult) {}
+        override fun afterSuite(suite: TestDescriptor, result: TestResult) {
+            if (suite.parent == null) {
+                logger.quiet("$name: ${result.successfulTestCount} passed, ${result.failedTestCount} failed, ${result.skippedTestCount} skipped")
+            }
+        }
+    })
+}
+
+tasks.test {
+    dependsOn(":dist")
+    exclude("**/NewJdkTest*")
+    systemProperty("verbena.test.dataPath", defaultDataPath)
+    jvmArgs("-Xcheck:jni")
+}
+
+val testWithoutMembarrier by tasks.registering(Test::class) {
+    include("**/*ContractTest*")
+    systemProperty("verbena.test.dataPath", defaultDataPath)
+    environment("VERBENA_NO_MEMBARRIER", "1")
+}
+
+val newJdkTests = listOf("FFM", "JNI").map { dataPath ->
+    tasks.register<Test>("testNewJdk$dataPath") {
+        executable = "${System.getenv("VERBENA_NEW_JDK") ?: error("Run ./dev test, or set VERBENA_NEW_JDK.")}/bin/java"
+        exclude("**/*ProgramTest*")
+        systemProperty("verbena.test.dataPath", dataPath)
+        if (dataPath == "JNI") systemProperty("verbena.dataPath", "jni")
+    }
+}
+
+val testInLab by tasks.registering(Exec::class) {
+    description = "Runs the contract suite and the lab tests on Soft-RoCE. -Ponly=REGEX picks classes."
+    val classpath = sourceSets.test.get().runtimeClasspath
+    dependsOn(":dist", classpath)
+    workingDir = rootDir
+    executable = "tests/lab/run"
+    argumentProviders.add(CommandLineArgumentProvider {
+        val command = listOf(
+            "${System.getProperty("java.home")}/bin/java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
+            "--enable-native-access=ALL-UNNAMED", "-Dverbena.test.lab=true", "-Dverbena.test.root=$rootDir",
+            "-Dverbena.test.dataPath=$defaultDataPath", "-cp", classpath.asPath,
+            "org.junit.platform.console.ConsoleLauncher", "execute", "--select-package=io.verbena.tests",
+            "--include-classname=${findProperty("only") ?: ".*(Contract|Lab)Test"}", "--include-engine=junit-jupiter",
+            "--fail-if-no-tests", "--disable-banner", "--disable-ansi-colors", "--details=summary",
+        )
+        listOf(command.joinToString(" ") { "'" + it.replace("'", "'\\''") + "'" })
+    })
+}
+
+tasks.check { dependsOn(testWithoutMembarrier, newJdkTests, testInLab) }

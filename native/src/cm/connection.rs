@@ -124,9 +124,9 @@ impl Connection {
             return Ok(());
         }
         self.inspect(|progress| progress.require(REQUESTED, "reject"))?;
-        let outcome = self.path.reject(private_data);
+        self.path.reject(private_data);
         self.disconnect();
-        outcome
+        Ok(())
     }
 
     /// Ends the connection at once, without waiting for the peer.

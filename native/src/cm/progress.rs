@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::abi::codes::connection_state::*;
 use crate::error::{Error, Result, fail};
-use crate::provider::connection::Notice;
+use crate::provider::connection::{Notice, withdrawn};
 
 pub struct Progress {
     pub state: u32,
@@ -50,11 +50,7 @@ impl Progress {
             (_, Notice::Resolved | Notice::Established(_)) => return false,
             (_, Notice::Failed(error)) => error,
             (ESTABLISHED, _) => return self.reach(DISCONNECTED),
-            _ if self.incoming => fail!(
-                REJECTED,
-                "Cannot accept {remote}: it gave up before the connection was made. Close this \
-                 connection and wait for the next request."
-            ),
+            _ if self.incoming => withdrawn(remote),
             (_, Notice::NobodyListening) => fail!(
                 NOBODY_LISTENING,
                 "Cannot connect to {remote}: nobody is listening on that port of {device}. Start \
@@ -64,7 +60,8 @@ impl Progress {
                 self.private_data = private_data;
                 fail!(
                     REJECTED,
-                    "Cannot connect to {remote}: the listener rejected the request. Its private data may say why."
+                    "Cannot connect to {remote}: the listener rejected the request, or is bound to \
+                     another address of that host. The rejection's private data may say more."
                 )
             }
             (_, Notice::Ended) => fail!(

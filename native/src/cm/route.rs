@@ -81,9 +81,7 @@ pub fn listen(
     portless.set_port(0);
     let owner = choice.tries_hardware(ip).then(|| ibverbs::device_at(portless)).flatten();
     if owner.is_some_and(|owner| choice.allows(&owner)) {
-        if let Some(binding) = ibverbs::listen(address, reception.clone())? {
-            return Ok(vec![binding]);
-        }
+        return Ok(vec![ibverbs::listen(address, reception)?]);
     }
     if choice.falls_to_embedded(ip) {
         return Ok(vec![embedded::listen(address, reception)?]);
@@ -101,7 +99,7 @@ fn listen_everywhere(
     loop {
         let mut bindings = Vec::new();
         if choice.tries_hardware(address.ip()) {
-            bindings.extend(ibverbs::listen(address, reception.clone())?);
+            bindings.push(ibverbs::listen(address, reception.clone())?);
         }
         if choice.allows(embedded::NAME) {
             let port = bindings.first().map_or(address.port(), |binding| binding.port());

@@ -46,7 +46,7 @@ pub trait Path: Send + Sync {
 
     fn connect(self: Arc<Self>, queue_pair: Arc<dyn QueuePair>, with: &Parameters) -> Result<()>;
     fn accept(self: Arc<Self>, queue_pair: Arc<dyn QueuePair>, with: &Parameters) -> Result<()>;
-    fn reject(&self, private_data: &[u8]) -> Result<()>;
+    fn reject(&self, private_data: &[u8]);
 
     /// Tells the peer, flushes the queue pair and frees the path. It may be called again.
     fn end(&self);
@@ -74,4 +74,12 @@ pub fn address_in_use(address: SocketAddr, device: &str) -> Error {
 pub fn ip_address(address: &SockaddrStorage) -> Option<SocketAddr> {
     let version_4 = address.as_sockaddr_in().map(|address| SocketAddr::from(*address));
     version_4.or_else(|| address.as_sockaddr_in6().map(|address| SocketAddr::from(*address)))
+}
+
+pub fn withdrawn(remote: SocketAddr) -> Error {
+    fail!(
+        REJECTED,
+        "Cannot accept {remote}: it gave up before the connection was made. Close this connection \
+         and wait for the next request."
+    )
 }

@@ -242,13 +242,8 @@ impl connection::Path for Path {
         })
     }
 
-    fn reject(&self, private_data: &[u8]) -> Result<()> {
-        self.state
-            .lock()
-            .wire
-            .as_ref()
-            .inspect(|wire| wire.send(Note::Reject { private_data }, &[]));
-        Ok(())
+    fn reject(&self, private_data: &[u8]) {
+        self.state.lock().wire.as_ref().inspect(|wire| wire.send(Note::Reject { private_data }, &[]));
     }
 
     fn end(&self) {

@@ -60,19 +60,8 @@ impl Id {
         self.events.recipients.lock().insert(self.raw.addr(), recipient);
     }
 
-    /// Returns false if no RDMA device has the address.
-    pub fn bind(&self, address: SocketAddr) -> io::Result<bool> {
-        match call!(self.rdma_bind_addr(SockaddrStorage::from(address).as_ptr())) {
-            Err(cause)
-                if matches!(
-                    cause.raw_os_error(),
-                    Some(libc::ENODEV | libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)
-                ) =>
-            {
-                Ok(false)
-            }
-            outcome => outcome.map(|()| true),
-        }
+    pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
+        call!(self.rdma_bind_addr(SockaddrStorage::from(address).as_ptr()))
     }
 
     pub fn take_both_families(&self) -> io::Result<()> {

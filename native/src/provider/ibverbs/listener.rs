@@ -1,6 +1,6 @@
 //! Listening through rdma_cm.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -19,32 +19,30 @@ struct Listener {
 
 struct Requests(Weak<dyn Reception>);
 
-/// Returns `None` if no RDMA device has the address. A wildcard covers every device and both
-/// address families.
-pub fn listen(
-    address: SocketAddr,
-    reception: Weak<dyn Reception>,
-) -> Result<Option<Box<dyn Binding>>> {
+/// `address` must be a device's. A wildcard covers every device and both address families.
+pub fn listen(address: SocketAddr, reception: Weak<dyn Reception>) -> Result<Box<dyn Binding>> {
     let refusal = |cause: std::io::Error| match cause.raw_os_error() {
-        Some(libc::EADDRINUSE) => address_in_use(address, "the RDMA devices"),
+        // The second is for a clash between a wildcard and a single address.
+        Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL) => address_in_use(address, "the RDMA devices"),
         _ => Error::os(format_args!("listen on {address}"), cause),
     };
     let id = Id::new()?;
-    let bound = if address.ip().is_unspecified() {
+    if address.ip().is_unspecified() {
         id.take_both_families().map_err(refusal)?;
-        id.bind((Ipv6Addr::UNSPECIFIED, address.port()).into()).map_err(refusal)?
-            || id.bind((Ipv4Addr::UNSPECIFIED, address.port()).into()).map_err(refusal)?
+        let everywhere = |any: IpAddr| id.bind((any, address.port()).into());
+        everywhere(Ipv6Addr::UNSPECIFIED.into()).or_else(|cause| match cause.raw_os_error() {
+            Some(libc::EAFNOSUPPORT) => everywhere(Ipv4Addr::UNSPECIFIED.into()),
+            _ => Err(cause),
+        })
     } else {
-        id.bind(address).map_err(refusal)? && id.device()?.is_some()
-    };
-    if !bound {
-        return Ok(None);
+        id.bind(address)
     }
+    .map_err(refusal)?;
     let requests = Arc::new(Requests(reception));
     id.report_to(Arc::<Requests>::downgrade(&requests));
     id.listen().map_err(refusal)?;
     let port = id.local_address().port();
-    Ok(Some(Box::new(Listener { port, _id: Mutex::new(id), _requests: requests })))
+    Ok(Box::new(Listener { port, _id: Mutex::new(id), _requests: requests }))
 }
 
 impl Recipient for Requests {

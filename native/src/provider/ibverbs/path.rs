@@ -45,8 +45,9 @@ pub fn path_between(
     remote: SocketAddr,
 ) -> Result<Option<Arc<dyn connection::Path>>> {
     let id = Id::new()?;
-    if !id.bind(local).attempting(format_args!("get a port to reach {remote}"))? {
-        return Ok(None);
+    match id.bind(local) {
+        Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL)) => return Ok(None),
+        outcome => outcome.attempting(format_args!("get a port to reach {remote}"))?,
     }
     Ok(Path::over(id, remote, None)?.map(|path| path as _))
 }
@@ -77,6 +78,11 @@ impl Path {
     }
 
     fn step<T>(&self, outcome: io::Result<T>) -> Result<T> {
+        // No event says that the peer has withdrawn its request; the calls on it just fail.
+        let invalid = outcome.as_ref().is_err_and(|cause| cause.raw_os_error() == Some(libc::EINVAL));
+        if invalid && self.requested.is_some() {
+            return Err(connection::withdrawn(self.remote));
+        }
         outcome.attempting(format_args!("connect with {} on {}", self.remote, self.device.name))
     }
 
@@ -226,8 +232,9 @@ impl connection::Path for Path {
         })
     }
 
-    fn reject(&self, private_data: &[u8]) -> Result<()> {
-        self.open.lock().as_ref().map_or(Ok(()), |open| self.step(open.id.reject(private_data)))
+    fn reject(&self, private_data: &[u8]) {
+        // This fails when the peer has given up, and ending the path rejects it in any case.
+        self.open.lock().as_ref().map(|open| open.id.reject(private_data));
     }
 
     fn end(&self) {

@@ -1,5 +1,6 @@
 package io.verbena.cli;
 
+import io.verbena.cli.perf.PerfCommand;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import picocli.CommandLine;
@@ -13,7 +14,7 @@ import picocli.CommandLine.ParameterException;
         description = "Tools for RDMA on the JVM.",
         mixinStandardHelpOptions = true,
         versionProvider = Main.Version.class,
-        subcommands = {PingCommand.class})
+        subcommands = {PingCommand.class, PerfCommand.class})
 public final class Main {
     private Main() {}
 
@@ -31,7 +32,7 @@ public final class Main {
     }
 
     /** Refuses the command line unless an option's value is in range. */
-    static void requireRange(CommandSpec command, String option, long value, long least, long most) {
+    public static void requireRange(CommandSpec command, String option, long value, long least, long most) {
         if (value < least || value > most) {
             throw new ParameterException(
                     command.commandLine(), option + " must be from " + least + " to " + most + ", not " + value + ".");

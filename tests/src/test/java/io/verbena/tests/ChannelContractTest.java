@@ -1,0 +1,109 @@
+package io.verbena.tests;
+
+import io.verbena.ArmQueue;
+import io.verbena.CompletionChannel;
+import io.verbena.Device;
+import io.verbena.QueuePairOptions;
+import io.verbena.SendRequest;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+class ChannelContractTest {
+    @RegisterExtension
+    final Rig rig = new Rig();
+
+    private CompletionChannel channel;
+    private Side client;
+    private Side server;
+
+    @BeforeEach
+    void connect() throws Exception {
+        Device device = rig.device();
+        channel = rig.own(device.createCompletionChannel());
+        server = new Side(rig, device, QueuePairOptions.defaults(), channel);
+        client = rig.join(rig.side(), server).client();
+    }
+
+    private void deliver(SendRequest request) throws Exception {
+        server.receive(0, 0, 64);
+        client.perform(request);
+    }
+
+    @Test
+    void armingGivesOneEventForLaterCompletionsOnly() throws Exception {
+        ArmQueue arm = server.receives.prepareArm(false);
+        deliver(client.send(8));
+        Thread.sleep(Rig.MOMENT.toMillis());
+
+        arm.execute();
+        assertThat(channel.poll(Rig.MOMENT)).isNull();
+
+        deliver(client.send(8));
+        deliver(client.send(8));
+        assertThat(channel.poll(Rig.PATIENCE)).isSameAs(server.receives);
+        assertThat(channel.poll(Rig.MOMENT)).isNull();
+        assertThat(server.receives.poll(8)).hasSize(3);
+    }
+
+    @Test
+    void aQueueThatWasBusyStillRaisesItsEvent() throws Exception {
+        for (int round = 0; round < 3; round++) {
+            for (int i = 0; i < 50; i++) {
+                deliver(client.send(8));
+                server.received();
+            }
+
+            server.receives.arm();
+            deliver(client.send(8));
+
+            assertThat(channel.poll(Rig.PATIENCE)).isSameAs(server.receives);
+            server.received();
+        }
+    }
+
+    @Test
+    void anEventNamesTheQueueThatRaisedIt() throws Exception {
+        server.sends.arm();
+        server.receives.arm();
+
+        server.queuePair.postSend(server.write(client.region, 0, 8).signaled());
+
+        assertThat(channel.poll(Rig.PATIENCE)).isSameAs(server.sends);
+        assertThat(channel.poll()).isNull();
+    }
+
+    @Test
+    void armingForSolicitedIgnoresOtherMessagesButNotFailures() throws Exception {
+        server.receives.armForSolicited();
+        deliver(client.send(8));
+        assertThat(channel.poll(Rig.MOMENT)).isNull();
+        deliver(client.send(8).solicited());
+        assertThat(channel.poll(Rig.PATIENCE)).isSameAs(server.receives);
+
+        server.receives.armForSolicited();
+        server.receive(0, 0, 8);
+        client.connection.disconnect();
+        server.connection.awaitDisconnect(Rig.PATIENCE);
+        // Soft-RoCE departs from hardware: it does not count a flush as solicited.
+        assertThat(channel.poll(Rig.MOMENT)).isSameAs(Rig.IN_LAB ? null : server.receives);
+    }
+
+    @Test
+    void aQueueClosesWithAnEventThatNobodyTook() throws Exception {
+        server.receives.arm();
+        deliver(client.send(8));
+
+        server.queuePair.close();
+        server.receives.close();
+
+        assertThat(channel.poll(Rig.MOMENT)).isNull();
+    }
+
+    @Test
+    void aQueueWithNoChannelCannotBeArmed() {
+        assertThatThrownBy(client.sends::arm).isInstanceOf(IllegalStateException.class).hasMessageContaining("CompletionChannel");
+    }
+}

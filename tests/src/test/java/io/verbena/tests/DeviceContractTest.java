@@ -1,0 +1,84 @@
+package io.verbena.tests;
+
+import io.verbena.Device;
+import io.verbena.Port;
+import io.verbena.Provider;
+import io.verbena.QueuePair;
+import io.verbena.QueuePairOptions;
+import io.verbena.RdmaUnavailableException;
+import io.verbena.Verbena;
+import java.io.IOException;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+class DeviceContractTest {
+    @RegisterExtension
+    final Rig rig = new Rig();
+
+    @Test
+    void theDeviceIsListedAndIsTheDefault() throws IOException {
+        assertThat(Device.names()).startsWith(Rig.DEVICE).endsWith(Device.EMBEDDED);
+        assertThat(rig.device().provider()).isEqualTo(Rig.IN_LAB ? Provider.IBVERBS : Provider.EMBEDDED);
+        assertThat(rig.own(Device.openDefault()).name()).isEqualTo(Rig.DEVICE);
+    }
+
+    @Test
+    void theDataPathIsTheOneThatThisRunMeansToTest() throws IOException {
+        assertThat(Verbena.dataPath()).isEqualTo(System.getProperty("verbena.test.dataPath"));
+    }
+
+    @Test
+    void itsPortIsActive() throws IOException {
+        Port port = rig.device().port(1);
+
+        assertThat(port.state()).isEqualTo(Port.State.ACTIVE);
+        assertThat(port.linkLayer()).isEqualTo(Rig.IN_LAB ? Port.LinkLayer.ETHERNET : Port.LinkLayer.SHARED_MEMORY);
+        assertThat(port.activeMtu()).isEqualTo(Rig.IN_LAB ? 1024 : 4096);
+        assertThat(port.maxMessageSize()).isEqualTo(1L << 31);
+    }
+
+    @ParameterizedTest
+    @ValueSource(ints = {-1, 0, 2, 257})
+    void aPortThatItLacksIsRefused(int number) throws IOException {
+        Device device = rig.device();
+
+        assertThatThrownBy(() -> device.port(number)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("allows 1 to 1");
+    }
+
+    @Test
+    void anUnknownNameGetsTheNamesThatWork() {
+        assertThatThrownBy(() -> Device.open("mlx9_9")).isInstanceOf(RdmaUnavailableException.class).hasMessageContainingAll("mlx9_9", Rig.DEVICE);
+    }
+
+    @Test
+    void aQueuePairGetsAtLeastWhatItAsksFor() throws IOException {
+        var options = QueuePairOptions.defaults().sendDepth(10).receiveDepth(20).sendSegments(3).receiveSegments(2).inlineSize(100);
+        QueuePair queuePair = rig.side(options).queuePair;
+
+        assertThat(queuePair.sendDepth()).isGreaterThanOrEqualTo(10);
+        assertThat(queuePair.receiveDepth()).isGreaterThanOrEqualTo(20);
+        assertThat(queuePair.sendSegments()).isGreaterThanOrEqualTo(3);
+        assertThat(queuePair.receiveSegments()).isGreaterThanOrEqualTo(2);
+        assertThat(queuePair.inlineSize()).isGreaterThanOrEqualTo(100);
+        assertThat(queuePair.state()).isEqualTo(QueuePair.State.INITIALIZED);
+    }
+
+    @Test
+    void sizesPastTheLimitsAreRefused() throws IOException {
+        Device device = rig.device();
+        var defaults = QueuePairOptions.defaults();
+        for (var options : List.of(defaults.sendDepth(device.maxQueueDepth() + 1), defaults.receiveDepth(Integer.MAX_VALUE),
+                defaults.sendSegments(device.maxSegments() + 1), defaults.receiveSegments(1000), defaults.inlineSize(1 << 20))) {
+            assertThatThrownBy(() -> rig.side(options)).isInstanceOf(IllegalArgumentException.class).hasMessageStartingWith("Cannot create a queue pair");
+        }
+        for (int capacity : new int[] {-1, 0, device.maxCompletionQueueCapacity() + 1}) {
+            assertThatThrownBy(() -> device.createCompletionQueue(capacity)).isInstanceOf(IllegalArgumentException.class)
+                    .hasMessageContaining("allows 1 to " + device.maxCompletionQueueCapacity());
+        }
+    }
+}

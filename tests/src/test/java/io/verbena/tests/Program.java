@@ -1,0 +1,86 @@
+package io.verbena.tests;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.concurrent.TimeUnit;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import static org.assertj.core.api.Assertions.assertThat;
+
+/** A child process whose output a test reads. Closing it kills it. */
+final class Program implements AutoCloseable {
+    static final Path ROOT = Path.of(System.getProperty("verbena.test.root"));
+    static final Path DIST = ROOT.resolve("build/dist");
+
+    private static final Duration PATIENCE = Duration.ofMinutes(3);
+
+    private final Process process;
+    private final Path output;
+
+    private Program(ProcessBuilder builder) throws IOException {
+        output = Files.createTempFile("verbena-test", ".log");
+        process = builder.redirectErrorStream(true).redirectOutput(output.toFile()).start();
+    }
+
+    /** Runs a shell command with the launchers on its PATH, on this test's JDK. The last command replaces the shell. */
+    static Program start(String format, Object... arguments) throws IOException {
+        var builder = new ProcessBuilder("bash", "-c", format.formatted(arguments).replaceFirst("(.*; )?", "$1exec "));
+        String javaHome = System.getProperty("java.home");
+        builder.environment().put("JAVA_HOME", javaHome);
+        builder.environment().put("PATH", DIST.resolve("bin") + ":" + javaHome + "/bin:" + System.getenv("PATH"));
+        if (Rig.IN_LAB) {
+            builder.environment().put("JAVA_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
+        }
+        return new Program(builder);
+    }
+
+    /** Runs a command that must end with this status, and returns its output. */
+    static String run(int status, String format, Object... arguments) throws Exception {
+        try (Program program = start(format, arguments)) {
+            return program.finish(status);
+        }
+    }
+
+    String finish(int status) throws Exception {
+        boolean ended = process.waitFor(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+        String text = Files.readString(output);
+        assertThat(ended).as("ended, with the output:%n%s", text).isTrue();
+        assertThat(process.exitValue()).as("status, with the output:%n%s", text).isEqualTo(status);
+        return text;
+    }
+
+    /** Waits for output that matches, and returns the pattern's first group. */
+    String await(String regex) throws Exception {
+        long deadline = System.nanoTime() + PATIENCE.toNanos();
+        while (true) {
+            boolean alive = process.isAlive();
+            String text = Files.readString(output);
+            Matcher found = Pattern.compile(regex).matcher(text);
+            if (found.find()) {
+                return found.group(1);
+            }
+            assertThat(alive && System.nanoTime() < deadline).as("waiting for %s in:%n%s", regex, text).isTrue();
+            Thread.sleep(50);
+        }
+    }
+
+    String awaitPort() throws Exception {
+        return await("on port (\\d+)\\n");
+    }
+
+    long id() {
+        return process.pid();
+    }
+
+    void kill() {
+        process.destroyForcibly();
+    }
+
+    @Override
+    public void close() throws IOException {
+        kill();
+        Files.deleteIfExists(output);
+    }
+}
