@@ -31,14 +31,6 @@ public final class Main {
         System.exit(commandLine.execute(args));
     }
 
-    /** Refuses the command line unless an option's value is in range. */
-    public static void requireRange(CommandSpec command, String option, long value, long least, long most) {
-        if (value < least || value > most) {
-            throw new ParameterException(
-                    command.commandLine(), option + " must be from " + least + " to " + most + ", not " + value + ".");
-        }
-    }
-
     static final class Version implements CommandLine.IVersionProvider {
         @Override
         public String[] getVersion() {

@@ -1,5 +1,6 @@
 package io.verbena.cli;
 
+import io.verbena.cli.support.Ranges;
 import io.verbena.Connection;
 import io.verbena.Listener;
 import java.io.IOException;
@@ -70,9 +71,9 @@ final class PingCommand implements Callable<Integer> {
         if (server == client) {
             throw new ParameterException(spec.commandLine(), "Give one of -s (server) and -c (client).");
         }
-        Main.requireRange(spec, "-p", port, server ? 0 : 1, 65_535);
-        Main.requireRange(spec, "-C", rounds, 0, Long.MAX_VALUE);
-        Main.requireRange(spec, "-S", size, Ping.LEAST_SIZE, Ping.MOST_SIZE);
+        Ranges.require(spec, "-p", port, server ? 0 : 1, 65_535);
+        Ranges.require(spec, "-C", rounds, 0, Long.MAX_VALUE);
+        Ranges.require(spec, "-S", size, Ping.LEAST_SIZE, Ping.MOST_SIZE);
         if (server) {
             serve();
         } else {

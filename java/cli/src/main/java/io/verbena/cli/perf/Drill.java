@@ -1,0 +1,31 @@
+package io.verbena.cli.perf;
+
+import io.verbena.Opcode;
+import java.util.Locale;
+
+/** What {@code verbena perf} can measure. The order is part of the wire format. */
+public enum Drill {
+    SEND_LAT(Opcode.SEND),
+    WRITE_LAT(Opcode.WRITE),
+    READ_LAT(Opcode.READ),
+    SEND_BW(Opcode.SEND),
+    WRITE_BW(Opcode.WRITE),
+    READ_BW(Opcode.READ);
+
+    final Opcode opcode;
+
+    Drill(Opcode opcode) {
+        this.opcode = opcode;
+    }
+
+    /** Returns whether it times round trips, and not a stream. */
+    public boolean isLatency() {
+        return name().endsWith("_LAT");
+    }
+
+    /** Returns its name on the command line. */
+    @Override
+    public String toString() {
+        return name().toLowerCase(Locale.ROOT).replace('_', '-');
+    }
+}

@@ -1,0 +1,48 @@
+package io.verbena.cli.perf;
+
+import io.verbena.PostSend;
+import java.io.IOException;
+import java.util.stream.IntStream;
+
+/** The stream of a bandwidth drill: lists of requests, each signaled at its end, keeping the send queue full. */
+final class Flow {
+    private final Link link;
+    private final PostSend[] lists = new PostSend[Link.DEPTH / Link.LIST];
+    private final PostSend[] singles = new PostSend[lists.length];
+    private int next;
+
+    Flow(Link link) throws IOException {
+        this.link = link;
+        for (int list = 0; list < lists.length; list++) {
+            IntStream slots = IntStream.range(list * Link.LIST, (list + 1) * Link.LIST);
+            lists[list] = link.queuePair.prepareSend(slots.mapToObj(link::request).toList());
+            lists[list].request(Link.LIST - 1).signaled(true);
+            singles[list] = link.queuePair.prepareSend(link.request(list * Link.LIST).signaled());
+        }
+    }
+
+    /** Returns once all have completed. */
+    void send(long first, int count) throws IOException, InterruptedException {
+        for (int done = 0; done < count; ) {
+            done += postNext(first + done, count - done);
+        }
+        link.drainTo(0);
+    }
+
+    private int postNext(long first, int left) throws IOException, InterruptedException {
+        link.drainTo(lists.length - 1);
+        PostSend list = left >= Link.LIST ? lists[next] : singles[next];
+        for (int i = 0; link.hasSlots && i < list.size(); i++) {
+            link.stamp(link.outbox(next * Link.LIST + i), first + i);
+        }
+        link.post(list);
+        next = (next + 1) % lists.length;
+        return list.size();
+    }
+
+    void receive(long first, int count) throws IOException, InterruptedException {
+        for (int i = 0; i < count; i++) {
+            link.receive(first + i, link.hasSlots);
+        }
+    }
+}
