@@ -108,6 +108,21 @@ fn find<T: Named>(handle: Handle) -> Option<*const T> {
     matches.then(|| entry.object.load(Relaxed).cast_const().cast())
 }
 
+/// The object, for as long as the caller is inside the gate.
+#[inline(always)]
+pub fn peek<T: Named>(handle: Handle, _inside: &Guard) -> Option<&T> {
+    // SAFETY: the kind proves the type, and `close` waits for our guard before it drops the object
+    // or reuses the entry.
+    find::<T>(handle).map(|object| unsafe { &*object })
+}
+
+/// Whether a handle, known to be of the right kind, is open. If so, its object lasts while the
+/// caller is inside the gate.
+#[inline(always)]
+pub fn is_open(handle: Handle, _inside: &Guard) -> bool {
+    ENTRIES[index_of(handle)].handle.load(Acquire) == handle
+}
+
 pub fn insert<T: Named>(object: Arc<T>) -> Result<Handle> {
     let mut owners = OWNERS.lock();
     let index = owners.free.pop_front().unwrap_or(owners.all.len());
@@ -137,11 +152,8 @@ pub fn insert<T: Named>(object: Arc<T>) -> Result<Handle> {
 
 /// Looks an object up for one data-path call. `attempt` continues "Cannot ".
 #[inline(always)]
-pub fn borrow<'a, T: Named>(handle: Handle, attempt: &str, _inside: &'a Guard) -> Result<&'a T> {
-    let object = find::<T>(handle).ok_or_else(|| closed(attempt, T::NOUN))?;
-    // SAFETY: the kind proves the type, and `close` waits for our guard before it drops the object
-    // or reuses the entry.
-    Ok(unsafe { &*object })
+pub fn borrow<'a, T: Named>(handle: Handle, attempt: &str, inside: &'a Guard) -> Result<&'a T> {
+    peek(handle, inside).ok_or_else(|| closed(attempt, T::NOUN))
 }
 
 /// Looks an object up for a call that may take long.

@@ -4,6 +4,9 @@
 mod exports;
 mod jni;
 
+// What they share.
+mod crossing;
+
 // Objects, ownership and validation.
 mod cm;
 mod verbs;

@@ -5,10 +5,11 @@ use std::ffi::c_void;
 use jni::sys::{JNIEnv, jclass};
 
 use super::{Method, buffer};
-use crate::exports;
+use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
+use crate::crossing;
 
 extern "system" fn post_send(_: *mut JNIEnv, _: jclass, call: u64, first: u32, count: u32) -> i32 {
-    exports::post_send(call, first, count, false)
+    crossing::post::<SendWorkRequest>(call, first, count, false)
 }
 
 extern "system" fn post_receive(
@@ -18,11 +19,11 @@ extern "system" fn post_receive(
     first: u32,
     count: u32,
 ) -> i32 {
-    exports::post_receive(call, first, count, false)
+    crossing::post::<ReceiveWorkRequest>(call, first, count, false)
 }
 
 extern "system" fn poll(_: *mut JNIEnv, _: jclass, call: u64) -> i32 {
-    exports::poll(call, false)
+    crossing::poll(call, false)
 }
 
 extern "system" fn post_send_and_poll(
@@ -32,11 +33,11 @@ extern "system" fn post_send_and_poll(
     count: u32,
     poll: u64,
 ) -> i64 {
-    exports::post_send_and_poll(send, count, poll, false)
+    crossing::post_and_poll(send, count, poll, false)
 }
 
 extern "system" fn arm(_: *mut JNIEnv, _: jclass, queue: u64, solicited_only: bool) -> i32 {
-    exports::verbena_arm(queue, solicited_only)
+    crossing::arm(queue, solicited_only)
 }
 
 pub(super) fn methods() -> Vec<Method> {

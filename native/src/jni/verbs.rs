@@ -11,7 +11,7 @@ use crate::verbs::{
     Channel, CompletionQueue, Device, Domain, PollCall, QueuePair, ReceiveCall, Region, SendCall,
     post_once,
 };
-use crate::{abi, exports};
+use crate::{abi, crossing};
 
 /// Looks up an argument that Java may leave out by passing 0.
 pub(super) fn optional<T: Named>(handle: Handle, attempt: &str) -> Result<Option<Arc<T>>> {
@@ -24,7 +24,7 @@ natives! {
     }
 
     fn throwLastError() -> () {
-        exports::last_error().map_or(Ok(()), Err)
+        crossing::last_error().map_or(Ok(()), Err)
     }
 
     fn close(object: Handle) -> () {

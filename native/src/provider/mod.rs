@@ -3,6 +3,7 @@
 //! Arguments arrive validated. An object keeps what it was made from alive, so any drop order works.
 
 pub mod connection;
+pub mod direct;
 pub mod embedded;
 pub mod ibverbs;
 
@@ -11,6 +12,7 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use self::direct::{DirectPoll, DirectPost};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::{DeviceFacts, PortFacts};
 use crate::error::{Error, Result, fail};
@@ -95,6 +97,11 @@ pub trait CompletionQueue: Object {
     /// `out` must have room for `limit` completions, and `limit` must fit an `i32`.
     unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, guard: &Guard) -> Result<usize>;
 
+    /// A function that does the same as [`Self::poll`] and is always brief, if there is one.
+    fn direct_poll(&self) -> Option<DirectPoll> {
+        None
+    }
+
     fn arm(&self, solicited_only: bool, guard: &Guard) -> Result<()>;
 }
 
@@ -106,6 +113,17 @@ pub trait QueuePair: Object {
     /// Returns how many requests went in; fewer than all means that the queue is full.
     fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize>;
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize>;
+
+    /// A function that is always brief, and does the same as [`Self::post_send`] once that has
+    /// succeeded; if there is one.
+    fn direct_send(&self) -> Option<DirectPost<SendWorkRequest>> {
+        None
+    }
+
+    /// As [`Self::direct_send`], for [`Self::post_receive`].
+    fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
+        None
+    }
 
     /// Releases the device's resources. Dropping the queue pair is not enough, since its connection
     /// may be using it at that moment.

@@ -71,17 +71,23 @@ pub fn enter() -> Guard {
 /// Enters the gate. A `brief` caller holds up JVM safepoints, so it is refused any slow work.
 #[inline(always)]
 pub fn enter_as(brief: bool) -> Guard {
-    let thread = thread_pointer();
-    let home = home_of(thread);
-    if home.thread.load(Relaxed) == thread {
-        let guard = Guard::mark(home, brief);
-        compiler_fence(SeqCst);
-        guard
-    } else {
+    enter_quickly(brief).unwrap_or_else(|| {
         let guard = Guard::mark(claimed_slot(), brief);
         fence(SeqCst);
         guard
-    }
+    })
+}
+
+/// As [`enter_as`], if that takes only plain stores.
+#[inline(always)]
+pub fn enter_quickly(brief: bool) -> Option<Guard> {
+    let thread = thread_pointer();
+    let home = home_of(thread);
+    (home.thread.load(Relaxed) == thread).then(|| {
+        let guard = Guard::mark(home, brief);
+        compiler_fence(SeqCst);
+        guard
+    })
 }
 
 impl Guard {

@@ -14,13 +14,14 @@ mod work_list;
 use std::any::Any;
 use std::sync::Arc;
 
-pub use self::calls::{PollCall, ReceiveCall, SendCall, post_once};
+pub use self::calls::{PollCall, PostCall, ReceiveCall, SendCall, post_once};
 pub use self::channel::Channel;
 pub use self::completion_queue::CompletionQueue;
 pub use self::device::Device;
 pub use self::domain::Domain;
 pub use self::queue_pair::QueuePair;
 pub use self::region::Region;
+pub use self::request::Request;
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Resource, named};
 

@@ -5,6 +5,7 @@ use std::ptr;
 use crate::abi::codes::{opcode, send_flag};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest};
 use crate::error::Result;
+use crate::provider::direct::DirectPost;
 use crate::provider::{self, Chain, Sizes};
 use crate::sync::gate::Guard;
 
@@ -37,6 +38,7 @@ pub trait Request: Copy + 'static {
     fn fills_memory(&self) -> bool;
 
     fn post(to: &dyn provider::QueuePair, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
+    fn direct(to: &dyn provider::QueuePair) -> Option<DirectPost<Self>>;
 }
 
 macro_rules! common {
@@ -109,6 +111,10 @@ impl Request for SendWorkRequest {
     fn post(to: &dyn provider::QueuePair, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         to.post_send(chain, guard)
     }
+
+    fn direct(to: &dyn provider::QueuePair) -> Option<DirectPost<Self>> {
+        to.direct_send()
+    }
 }
 
 impl Request for ReceiveWorkRequest {
@@ -135,5 +141,9 @@ impl Request for ReceiveWorkRequest {
     #[inline(always)]
     fn post(to: &dyn provider::QueuePair, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         to.post_receive(chain, guard)
+    }
+
+    fn direct(to: &dyn provider::QueuePair) -> Option<DirectPost<Self>> {
+        to.direct_receive()
     }
 }

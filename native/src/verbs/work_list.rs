@@ -153,33 +153,19 @@ impl<R: Request> WorkList<R> {
         unsafe { &*self.verdict }
     }
 
-    /// Posts `count` requests from `first` on to the queue pair that the list was made for.
+    /// The `count` requests from `first` on, if they can go to the device as they are.
     #[inline(always)]
-    pub fn post(
-        &self,
-        first: usize,
-        count: usize,
-        target: &QueuePair,
-        guard: &Guard,
-    ) -> Result<usize> {
-        let runs_to_the_end = first < self.length && count == self.length - first;
-        if runs_to_the_end && self.verdict().load(Relaxed) == CLOSINGS.load(Relaxed) {
-            // SAFETY: these requests are linked to the end of the list, within the queue pair's
-            // limits, and without the inline flag; Java can change none of that.
-            let chain = unsafe { Chain::new(self.requests.add(first), count) };
-            return R::post(&*target.backend, chain, guard);
-        }
-        self.post_copies(first, count, target, guard)
+    pub fn plain_chain(&self, first: usize, count: usize) -> Option<Chain<'_, R>> {
+        let runs_to_the_end = first < self.length && first + count == self.length;
+        let plain = runs_to_the_end && self.verdict().load(Relaxed) == CLOSINGS.load(Relaxed);
+        // SAFETY: these requests are linked to the end of the list, within the queue pair's limits,
+        // and without the inline flag; Java can change none of that.
+        plain.then(|| unsafe { Chain::new(self.requests.add(first), count) })
     }
 
-    #[inline(never)]
-    fn post_copies(
-        &self,
-        first: usize,
-        count: usize,
-        target: &QueuePair,
-        guard: &Guard,
-    ) -> Result<usize> {
+    /// Posts checked copies of `count` requests from `first` on, to the list's own queue pair.
+    #[inline(always)]
+    pub fn post_copies(&self, first: usize, count: usize, target: &QueuePair, guard: &Guard) -> Result<usize> {
         if first > self.length || count > self.length - first {
             return Err(outside_list(first, count, self.length));
         }
@@ -193,10 +179,11 @@ impl<R: Request> WorkList<R> {
             // Check the rest first, so that a bad list posts nothing.
             plain &= self.check_range(first + copied..end, target, guard)?;
         }
+        let accepted = R::post(&*target.backend, batch.chain(copied), guard)?;
+        // Only now, so that a verdict also says that the queue pair is connected.
         if plain && count == self.length {
             self.verdict().store(closings, Relaxed);
         }
-        let accepted = R::post(&*target.backend, batch.chain(copied), guard)?;
         if accepted < copied || copied == count {
             return Ok(accepted);
         }

@@ -5,13 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::sync::Arc;
 
-use rdma_sys::{ibv_comp_channel, ibv_cq, ibv_poll_cq, ibv_req_notify_cq};
+use rdma_sys::{ibv_comp_channel, ibv_cq, ibv_req_notify_cq};
 
 use super::device::Device;
 use super::library::{destroyed, object, status};
 use crate::abi::layout::WorkCompletion;
-use crate::error::{Attempt, Error, Result, fail};
+use crate::error::{Attempt, Error, Result};
 use crate::provider;
+use crate::provider::direct::DirectPoll;
 use crate::sync::gate::Guard;
 
 pub struct Channel {
@@ -60,7 +61,8 @@ impl provider::Channel for Channel {
                 cause,
             )
         })?;
-        Ok(Arc::new(CompletionQueue { raw, channel: self }))
+        let poll = DirectPoll { function: device.data_path.poll_cq, queue: raw.cast() };
+        Ok(Arc::new(CompletionQueue { raw, poll, channel: self }))
     }
 
     fn next_event(&self) -> Result<Option<u64>> {
@@ -88,6 +90,7 @@ impl Drop for Channel {
 
 pub struct CompletionQueue {
     pub raw: *mut ibv_cq,
+    poll: DirectPoll,
     channel: Arc<Channel>,
 }
 
@@ -103,28 +106,18 @@ impl provider::CompletionQueue for CompletionQueue {
     }
 
     unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, _guard: &Guard) -> Result<usize> {
-        // SAFETY: `raw` is alive, and the caller gives room for `limit` completions of this layout.
-        let count = unsafe { ibv_poll_cq(self.raw, limit as i32, out.cast()) };
-        if count < 0 { Err(self.broken()) } else { Ok(count as usize) }
+        // SAFETY: the queue is alive until `Drop`, and the caller promises the rest.
+        unsafe { self.poll.poll(out, limit) }
+    }
+
+    fn direct_poll(&self) -> Option<DirectPoll> {
+        Some(self.poll)
     }
 
     fn arm(&self, solicited_only: bool, _guard: &Guard) -> Result<()> {
         // SAFETY: `raw` is alive until `Drop`.
         status(unsafe { ibv_req_notify_cq(self.raw, solicited_only.into()) })
             .attempting("arm a completion queue")
-    }
-}
-
-impl CompletionQueue {
-    #[cold]
-    #[inline(never)]
-    fn broken(&self) -> Error {
-        fail!(
-            DEVICE,
-            "Cannot poll: ibv_poll_cq failed on {}. The queue may have overrun or the device may \
-             have failed; the kernel log (dmesg) may say more.",
-            self.channel.device.name
-        )
     }
 }
 

@@ -1,18 +1,20 @@
 //! Devices. We use the contexts that librdmacm opens, which last as long as the process, so that
 //! any domain or queue can serve any connection on its device.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::transmute;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use parking_lot::Mutex;
-use rdma_sys::{ibv_context, ibv_device_attr, ibv_port_attr};
+use rdma_sys::{ibv_context, ibv_context_ops, ibv_device_attr, ibv_port_attr};
 use rustix::process::{Resource, getrlimit};
 
 use super::completion::Channel;
 use super::domain::Domain;
 use super::library::{self, Calls, Zeroed, object, status};
 use crate::abi::codes::{limit, link_layer, provider as provider_code};
+use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::{DeviceFacts, PortFacts};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
 use crate::provider;
@@ -20,6 +22,7 @@ use crate::provider;
 pub struct Device {
     pub calls: Calls,
     pub context: *mut ibv_context,
+    pub data_path: DataPath,
     pub name: String,
     pub attributes: ibv_device_attr,
     /// Whether posting enters the kernel, which may then copy for a long time.
@@ -30,6 +33,31 @@ pub struct Device {
 unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
+
+type Post<R> = unsafe extern "C" fn(*mut c_void, *mut R, *mut *mut R) -> c_int;
+type Poll = unsafe extern "C" fn(*mut c_void, c_int, *mut WorkCompletion) -> c_int;
+
+/// The driver's functions behind the header's inline post and poll.
+pub struct DataPath {
+    pub post_send: Post<SendWorkRequest>,
+    pub post_recv: Post<ReceiveWorkRequest>,
+    pub poll_cq: Poll,
+}
+
+impl DataPath {
+    #[allow(clippy::missing_transmute_annotations, reason = "the fields above give the types")]
+    fn of(table: &ibv_context_ops) -> Option<Self> {
+        // SAFETY: the signatures differ only in what their pointers point to, and `same_layout`
+        // checks those types.
+        unsafe {
+            Some(Self {
+                post_send: transmute(table.post_send?),
+                post_recv: transmute(table.post_recv?),
+                poll_cq: transmute(table.poll_cq?),
+            })
+        }
+    }
+}
 
 static KNOWN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
 
@@ -86,8 +114,10 @@ impl Device {
         if attributes.vendor_id == MELLANOX {
             forbid_unchecked_copies();
         }
+        // SAFETY: the context is open.
+        let data_path = DataPath::of(unsafe { &(*context).ops }).ok_or_else(no_devices)?;
         let is_software = SOFTWARE_VENDORS.contains(&attributes.vendor_id);
-        known.push(Arc::new(Self { calls, context, name, attributes, is_software }));
+        known.push(Arc::new(Self { calls, context, data_path, name, attributes, is_software }));
         Ok(known[known.len() - 1].clone())
     }
 

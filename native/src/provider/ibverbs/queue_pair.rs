@@ -5,11 +5,10 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::{io, ptr};
 
 use parking_lot::Mutex;
 use rdma_sys::ibv_qp_attr_mask as Mask;
-use rdma_sys::{ibv_post_recv, ibv_post_send, ibv_qp, ibv_qp_attr, ibv_qp_init_attr, ibv_qp_type};
+use rdma_sys::{ibv_qp, ibv_qp_attr, ibv_qp_init_attr, ibv_qp_type};
 
 use super::completion::CompletionQueue;
 use super::domain::Domain;
@@ -18,6 +17,7 @@ use crate::abi::codes::{access, limit, queue_pair_state};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
 use crate::error::{Attempt, Error, Result, fail};
 use crate::handle;
+use crate::provider::direct::DirectPost;
 use crate::provider::{self, Chain, Sizes, not_connected};
 use crate::sync::gate::Guard;
 
@@ -26,6 +26,8 @@ const INLINE_SIZES_TO_TRY: [u32; 3] = [64, 32, 0];
 
 pub struct QueuePair {
     raw: *mut ibv_qp,
+    send: DirectPost<SendWorkRequest>,
+    receive: DirectPost<ReceiveWorkRequest>,
     /// Some drivers do not check that a queue pair is ready to send.
     can_send: AtomicBool,
     is_software: bool,
@@ -84,6 +86,8 @@ impl QueuePair {
         })?;
         let queue_pair = Self {
             raw,
+            send: DirectPost { function: device.data_path.post_send, queue_pair: raw.cast() },
+            receive: DirectPost { function: device.data_path.post_recv, queue_pair: raw.cast() },
             can_send: false.into(),
             is_software: device.is_software,
             disconnected: false.into(),
@@ -146,25 +150,6 @@ impl QueuePair {
             self.start_sending();
         }
     }
-
-    #[cold]
-    #[inline(never)]
-    fn refused<R>(
-        &self,
-        number: c_int,
-        chain: Chain<'_, R>,
-        bad: *mut R,
-        call: &str,
-    ) -> Result<usize> {
-        let accepted = chain.requests().position(|request| ptr::eq(request, bad)).unwrap_or(0);
-        // We have checked the sizes, so ENOMEM is a full queue. After any other failure, a caller
-        // who learns what went in will meet it again with the rest.
-        if number.wrapping_abs() == libc::ENOMEM || accepted > 0 {
-            return Ok(accepted);
-        }
-        let cause = status(number).err().unwrap_or_else(io::Error::last_os_error);
-        Err(Error::os(format_args!("post on {} ({call})", self.domain.device.name), cause))
-    }
 }
 
 impl provider::QueuePair for QueuePair {
@@ -192,29 +177,29 @@ impl provider::QueuePair for QueuePair {
         if guard.is_brief() && self.is_software {
             return Err(Error::RETRY);
         }
-        let mut bad = ptr::null_mut();
-        // SAFETY: no post runs beside `destroy`, and a chain is a valid list of this layout.
-        match unsafe { ibv_post_send(self.raw, chain.first.cast(), &mut bad) } {
-            0 => Ok(chain.length),
-            number => self.refused(number, chain, bad.cast(), "ibv_post_send"),
-        }
+        // SAFETY: no post runs beside `destroy`.
+        unsafe { self.send.post(chain) }
     }
 
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
         if guard.is_brief() && self.is_software {
             return Err(Error::RETRY);
         }
-        let mut bad = ptr::null_mut();
-        // SAFETY: no post runs beside `destroy`, and a chain is a valid list of this layout.
-        let returned = unsafe { ibv_post_recv(self.raw, chain.first.cast(), &mut bad) };
+        // SAFETY: no post runs beside `destroy`.
+        let accepted = unsafe { self.receive.post(chain) };
         // Hardware flushes a receive posted in the error state; Soft-RoCE needs to be told again.
         if self.is_software && self.disconnected.load(SeqCst) {
             self.disconnect();
         }
-        match returned {
-            0 => Ok(chain.length),
-            number => self.refused(number, chain, bad.cast(), "ibv_post_recv"),
-        }
+        accepted
+    }
+
+    fn direct_send(&self) -> Option<DirectPost<SendWorkRequest>> {
+        (!self.is_software).then_some(self.send)
+    }
+
+    fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
+        (!self.is_software).then_some(self.receive)
     }
 
     unsafe fn destroy(&self) {

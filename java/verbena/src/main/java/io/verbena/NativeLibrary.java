@@ -26,7 +26,12 @@ final class NativeLibrary {
 
     private static @Nullable Throwable load() {
         try {
-            loadFromJar();
+            String path = System.getProperty("verbena.library");
+            if (path == null) {
+                loadFromJar();
+            } else {
+                loadFile(Path.of(path));
+            }
             if (Native.fingerprint() != Abi.FINGERPRINT) {
                 throw new IOException("it comes from another build. Keep one version of Verbena on the class path.");
             }
@@ -48,29 +53,33 @@ final class NativeLibrary {
             } catch (IOException | UnsatisfiedLinkError e) {
                 throw new IOException(
                         e + ". It is unpacked into java.io.tmpdir (" + System.getProperty("java.io.tmpdir")
-                                + "), which must be writable and not mounted noexec.",
+                                + "), which must be writable and not mounted noexec; or set verbena.library to a copy.",
                         e);
             }
         }
     }
 
-    @SuppressWarnings({"LockOnBoxedPrimitive", "restricted"})
     private static void loadCopyOf(InputStream library) throws IOException {
         Path copy = Files.createTempFile("libverbena-", ".so");
         try {
             try (OutputStream out = Files.newOutputStream(copy)) {
                 library.transferTo(out);
             }
+            loadFile(copy);
+        } finally {
+            Files.delete(copy);
+        }
+    }
+
+    @SuppressWarnings("restricted")
+    private static void loadFile(Path file) {
             synchronized (LOADING_PROPERTY) {
                 System.setProperty(LOADING_PROPERTY, Native.class.getName());
                 try {
-                    System.load(copy.toAbsolutePath().toString());
+                    System.load(file.toAbsolutePath().toString());
                 } finally {
                     System.clearProperty(LOADING_PROPERTY);
                 }
             }
-        } finally {
-            Files.delete(copy);
-        }
     }
 }

@@ -1,0 +1,84 @@
+//! A driver's own post and poll functions, which a prepared call keeps and calls with nothing in
+//! between. On a modern core the binding's cost is its chain of dependent loads, and this cuts it.
+
+use std::ffi::{c_int, c_void};
+use std::{io, ptr};
+
+use super::Chain;
+use crate::abi::layout::WorkCompletion;
+use crate::error::{Error, Result, fail};
+
+/// `ibv_post_send` or `ibv_post_recv`, and its queue pair.
+#[derive(Clone, Copy)]
+pub struct DirectPost<R> {
+    pub function: unsafe extern "C" fn(*mut c_void, *mut R, *mut *mut R) -> c_int,
+    pub queue_pair: *mut c_void,
+}
+
+/// `ibv_poll_cq`, and its queue.
+#[derive(Clone, Copy)]
+pub struct DirectPoll {
+    pub function: unsafe extern "C" fn(*mut c_void, c_int, *mut WorkCompletion) -> c_int,
+    pub queue: *mut c_void,
+}
+
+// SAFETY: drivers serialize their own callers.
+unsafe impl<R> Send for DirectPost<R> {}
+// SAFETY: as above.
+unsafe impl<R> Sync for DirectPost<R> {}
+// SAFETY: as above.
+unsafe impl Send for DirectPoll {}
+// SAFETY: as above.
+unsafe impl Sync for DirectPoll {}
+
+impl<R> DirectPost<R> {
+    /// # Safety
+    /// The queue pair must not be destroyed before this returns.
+    #[inline(always)]
+    pub unsafe fn post(&self, chain: Chain<'_, R>) -> Result<usize> {
+        let mut bad = ptr::null_mut();
+        // SAFETY: the queue pair is alive, and a chain is a valid list of the driver's layout.
+        match unsafe { (self.function)(self.queue_pair, chain.first, &mut bad) } {
+            0 => Ok(chain.length),
+            number => refused(number, chain, bad),
+        }
+    }
+}
+
+impl DirectPoll {
+    /// # Safety
+    /// The queue must not be destroyed before this returns. `out` must have room for `limit`
+    /// completions, and `limit` must fit an `i32`.
+    #[inline(always)]
+    pub unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize) -> Result<usize> {
+        // SAFETY: as our caller promises.
+        let count = unsafe { (self.function)(self.queue, limit as c_int, out) };
+        if count < 0 { Err(broken()) } else { Ok(count as usize) }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn refused<R>(number: c_int, chain: Chain<'_, R>, bad: *mut R) -> Result<usize> {
+    let cause = match number {
+        -1 => io::Error::last_os_error(),
+        _ => io::Error::from_raw_os_error(number.wrapping_abs()),
+    };
+    let accepted = chain.requests().position(|request| ptr::eq(request, bad)).unwrap_or(0);
+    // We have checked the sizes, so ENOMEM is a full queue. After any other failure, a caller who
+    // learns what went in will meet it again with the rest.
+    if cause.raw_os_error() == Some(libc::ENOMEM) || accepted > 0 {
+        return Ok(accepted);
+    }
+    Err(Error::os("post to the device", cause))
+}
+
+#[cold]
+#[inline(never)]
+fn broken() -> Error {
+    fail!(
+        DEVICE,
+        "Cannot poll: ibv_poll_cq failed. The queue may have overrun or the device may have \
+         failed; the kernel log (dmesg) may say more."
+    )
+}
