@@ -1,7 +1,7 @@
 //! One crossing of the data path: through the gate, and back with a count or a code.
 //!
-//! Each call first tries the shortcut to a driver, which is straight-line code with no unwinding,
-//! and otherwise starts again on the general path.
+//! Each call first tries the usual case, which is straight-line code up to the device, and otherwise
+//! starts again on the general path.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,8 +22,8 @@ where
     PostCall<R>: Named,
 {
     if let Some(guard) = gate::enter_quickly(brief) {
-        if let Some(post) = PostCall::<R>::direct(call, first, count, &guard) {
-            return code(post());
+        if let Some(post) = PostCall::<R>::plain(call, first, count, &guard) {
+            return counted(post);
         }
     }
     post_generally::<R>(call, first, count, brief)
@@ -41,8 +41,8 @@ where
 #[inline(always)]
 pub fn poll(call: Handle, brief: bool) -> i32 {
     if let Some(guard) = gate::enter_quickly(brief) {
-        if let Some(poll) = PollCall::direct(call, &guard) {
-            return code(poll());
+        if let Some(poll) = PollCall::ready(call, &guard) {
+            return counted(poll);
         }
     }
     poll_generally(call, brief)
@@ -51,15 +51,16 @@ pub fn poll(call: Handle, brief: bool) -> i32 {
 #[inline(never)]
 extern "C" fn poll_generally(call: Handle, brief: bool) -> i32 {
     let guard = gate::enter_as(brief);
-    counted(|| PollCall::ready(call, &guard)?())
+    PollCall::ready(call, &guard)
+        .map_or_else(|| remember(PollCall::why_not_ready(call, &guard)), counted)
 }
 
 #[inline(always)]
 pub fn post_and_poll(send: Handle, count: u32, poll: Handle, brief: bool) -> i64 {
     if let Some(guard) = gate::enter_quickly(brief) {
-        if let Some(post) = SendCall::direct(send, 0, count, &guard) {
-            if let Some(poll) = PollCall::direct(poll, &guard) {
-                return both(code(post()), || code(poll()));
+        if let Some(post) = SendCall::plain(send, 0, count, &guard) {
+            if let Some(poll) = PollCall::ready(poll, &guard) {
+                return both(counted(post), || counted(poll));
             }
         }
     }
@@ -71,8 +72,8 @@ extern "C" fn post_and_poll_generally(send: Handle, count: u32, poll: Handle, br
     let guard = gate::enter_as(brief);
     // First, so that a closed poll fails before anything is posted.
     match PollCall::ready(poll, &guard) {
-        Ok(poll) => both(counted(|| SendCall::run(send, 0, count, &guard)), || counted(poll)),
-        Err(error) => both(remember(error), || 0),
+        Some(poll) => both(counted(|| SendCall::run(send, 0, count, &guard)), || counted(poll)),
+        None => both(remember(PollCall::why_not_ready(poll, &guard)), || 0),
     }
 }
 
@@ -86,11 +87,6 @@ pub fn arm(queue: Handle, solicited_only: bool) -> i32 {
     counted(|| CompletionQueue::arm(queue, solicited_only).map(|()| 0))
 }
 
-#[inline(always)]
-fn code(outcome: Result<usize>) -> i32 {
-    outcome.map_or_else(remember, |count| count as i32)
-}
-
 pub fn last_error() -> Option<Error> {
     LAST_ERROR.try_with(|last| last.borrow().clone()).ok()?
 }
@@ -99,7 +95,8 @@ pub fn last_error() -> Option<Error> {
 #[inline(always)]
 fn counted(call: impl FnOnce() -> Result<usize>) -> i32 {
     match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(outcome) => code(outcome),
+        Ok(Ok(count)) => count as i32,
+        Ok(Err(error)) => remember(error),
         Err(panic) => remember_panic(panic),
     }
 }

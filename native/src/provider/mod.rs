@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use self::direct::{DirectPoll, DirectPost};
-use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
+use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
 use crate::abi::records::{DeviceFacts, PortFacts};
 use crate::error::{Error, Result, fail};
 use crate::memory::Mapping;
@@ -162,10 +162,38 @@ impl<R> Chain<'_, R> {
         Self { first, length, requests: PhantomData }
     }
 
+    /// The requests after the first `count`, if there are any.
     #[inline(always)]
-    fn requests(&self) -> impl Iterator<Item = *const R> {
+    fn after(self, count: usize) -> Option<Self> {
+        (count < self.length).then(|| Self {
+            first: self.first.wrapping_add(count),
+            length: self.length - count,
+            ..self
+        })
+    }
+
+    #[inline(always)]
+    fn requests(&self) -> impl Iterator<Item = *const R> + use<R> {
         let first = self.first;
         (0..self.length).map(move |index| first.wrapping_add(index).cast_const())
+    }
+}
+
+impl Segment {
+    /// Copies a segment that Java may be changing, reading each field once.
+    ///
+    /// # Safety
+    /// `shared` must be alive.
+    #[inline(always)]
+    pub unsafe fn read_shared(shared: *const Self) -> Self {
+        // SAFETY: `shared` is alive, and any bits are valid in any field.
+        unsafe {
+            Self {
+                address: (&raw const (*shared).address).read_volatile(),
+                length: (&raw const (*shared).length).read_volatile(),
+                local_key: (&raw const (*shared).local_key).read_volatile(),
+            }
+        }
     }
 }
 

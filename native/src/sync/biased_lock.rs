@@ -70,7 +70,7 @@ impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
     }
 
     #[inline(always)]
-    fn lock_as_owner<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
+    pub fn lock_as_owner<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
         let mark = &guard.slot().held[LEVEL];
         debug_assert!(mark.load(Relaxed) == 0, "two locks of one level");
         mark.store(ptr::from_ref(self).addr(), Relaxed);

@@ -8,16 +8,28 @@ use super::work_list::WorkList;
 use super::{CompletionQueue, QueuePair, insert_with_memory};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::CallFacts;
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail};
 use crate::handle::{self, Handle, Named, Resource, named};
+use crate::provider;
 use crate::provider::direct::{DirectPoll, DirectPost};
 use crate::sync::gate::{self, Guard};
 
 const MOST_COMPLETIONS_PER_POLL: i32 = 1 << 16;
 
+/// Where a call goes. It is valid only while the handle of the call's queue is open.
+enum Route<Direct, Backend: ?Sized> {
+    Driver(Direct),
+    Provider(*const Backend),
+}
+
+// SAFETY: backends are `Sync`, and this does not own one.
+unsafe impl<Direct: Send, Backend: ?Sized + Sync> Send for Route<Direct, Backend> {}
+// SAFETY: as above.
+unsafe impl<Direct: Sync, Backend: ?Sized + Sync> Sync for Route<Direct, Backend> {}
+
 pub struct PostCall<R> {
     queue_pair: Handle,
-    direct: Option<DirectPost<R>>,
+    route: Route<DirectPost<R>, dyn provider::QueuePair>,
     list: WorkList<R>,
 }
 
@@ -37,35 +49,52 @@ where
         let target: &QueuePair = handle::borrow(queue_pair, R::ATTEMPT, &guard)?;
         let list = WorkList::new(encoded, target, &guard)?;
         list.check(target, &guard)?;
-        let direct = R::direct(&*target.backend);
+        let route = R::direct(&*target.backend)
+            .map_or(Route::Provider(Arc::as_ptr(&target.backend)), Route::Driver);
         drop(guard);
         let (facts, descriptor) = (list.facts(), list.descriptor.clone());
-        let (handle, memory) = insert_with_memory(Arc::new(Self { queue_pair, direct, list }), descriptor)?;
+        let (handle, memory) =
+            insert_with_memory(Arc::new(Self { queue_pair, route, list }), descriptor)?;
         Ok(CallFacts { handle, memory, ..facts })
     }
 
-    /// Returns the post itself for the caller to run, if it needs only the driver. That cannot panic.
+    /// Returns the post itself for the caller to run, if all is open and the list can go as it is.
     #[inline(always)]
-    pub fn direct(call: Handle, first: u32, count: u32, guard: &Guard) -> Option<impl FnOnce() -> Result<usize>> {
-        let call: &Self = handle::peek(call, guard)?;
-        let direct = call.direct.as_ref().filter(|_| handle::is_open(call.queue_pair, guard))?;
+    pub fn plain(
+        call: Handle,
+        first: u32,
+        count: u32,
+        guard: &Guard,
+    ) -> Option<impl FnOnce() -> Result<usize>> {
+        let call = handle::peek::<Self>(call, guard)
+            .filter(|call| handle::is_open(call.queue_pair, guard))?;
         let chain = call.list.plain_chain(first as usize, count as usize)?;
-        // SAFETY: the queue pair was open inside the gate, which the closure cannot outlive.
-        Some(move || unsafe { direct.post(chain) })
+        Some(move || match call.route {
+            // SAFETY: the queue pair was open inside the gate, which the closure cannot outlive.
+            Route::Driver(direct) => unsafe { direct.post(chain) },
+            // SAFETY: as above, and an open queue pair holds its backend.
+            Route::Provider(backend) => R::post(unsafe { &*backend }, chain, guard),
+        })
     }
 
+    /// Posts in any case.
     #[inline(always)]
     pub fn run(call: Handle, first: u32, count: u32, guard: &Guard) -> Result<usize> {
-        let call: &Self = handle::borrow(call, R::ATTEMPT, guard)?;
-        let target: &QueuePair = handle::borrow(call.queue_pair, R::ATTEMPT, guard)?;
-        match call.list.plain_chain(first as usize, count as usize) {
-            Some(chain) => R::post(&*target.backend, chain, guard),
-            None => call.post_copies(first, count, target, guard),
+        if let Some(post) = Self::plain(call, first, count, guard) {
+            return post();
         }
+        let call: &Self = handle::borrow(call, R::ATTEMPT, guard)?;
+        call.post_copies(first, count, handle::borrow(call.queue_pair, R::ATTEMPT, guard)?, guard)
     }
 
     #[inline(never)]
-    fn post_copies(&self, first: u32, count: u32, target: &QueuePair, guard: &Guard) -> Result<usize> {
+    fn post_copies(
+        &self,
+        first: u32,
+        count: u32,
+        target: &QueuePair,
+        guard: &Guard,
+    ) -> Result<usize> {
         self.list.post_copies(first as usize, count as usize, target, guard)
     }
 }
@@ -80,7 +109,7 @@ pub fn post_once<R: Request>(queue_pair: Handle, encoded: &[i64]) -> Result<usiz
 
 pub struct PollCall {
     queue: Handle,
-    direct: Option<DirectPoll>,
+    route: Route<DirectPoll, dyn provider::CompletionQueue>,
     entries: *mut WorkCompletion,
     limit: usize,
     _descriptor: Arc<Descriptor>,
@@ -96,11 +125,14 @@ impl Resource for PollCall {}
 
 impl PollCall {
     pub fn prepare(queue: Handle, limit: i32) -> Result<CallFacts> {
-        let direct = handle::get::<CompletionQueue>(queue, "prepare a poll")?.backend.direct_poll();
+        let backend = &handle::get::<CompletionQueue>(queue, "prepare a poll")?.backend;
+        let route =
+            backend.direct_poll().map_or(Route::Provider(Arc::as_ptr(backend)), Route::Driver);
         let limit = Self::check_limit(limit)?;
         let (descriptor, [entries]) = Descriptor::of([limit * size_of::<WorkCompletion>()]);
         let descriptor = Arc::new(descriptor);
-        let call = Self { queue, direct, entries: entries.cast(), limit, _descriptor: descriptor.clone() };
+        let call =
+            Self { queue, route, entries: entries.cast(), limit, _descriptor: descriptor.clone() };
         let (handle, memory) = insert_with_memory(Arc::new(call), descriptor)?;
         Ok(CallFacts { handle, memory, entries: entries as u64, ..CallFacts::default() })
     }
@@ -115,22 +147,24 @@ impl PollCall {
         Ok(limit as usize)
     }
 
-    /// As [`Self::ready`], if the poll needs only the driver. That cannot panic.
+    /// Returns the poll itself for the caller to run, if the call and its queue are open.
     #[inline(always)]
-    pub fn direct(call: Handle, guard: &Guard) -> Option<impl FnOnce() -> Result<usize>> {
-        let call: &Self = handle::peek(call, guard)?;
-        let direct = call.direct.as_ref().filter(|_| handle::is_open(call.queue, guard))?;
-        // SAFETY: the queue was open inside the gate, which the closure cannot outlive, and
-        // `prepare` made room for `limit` completions.
-        Some(move || unsafe { direct.poll(call.entries, call.limit) })
+    pub fn ready(call: Handle, guard: &Guard) -> Option<impl FnOnce() -> Result<usize>> {
+        let call =
+            handle::peek::<Self>(call, guard).filter(|call| handle::is_open(call.queue, guard))?;
+        // SAFETY: the queue was open inside the gate, which the closure cannot outlive, and it holds
+        // its backend. `prepare` made room for `limit` completions, and kept that number small.
+        Some(move || unsafe {
+            match call.route {
+                Route::Driver(direct) => direct.poll(call.entries, call.limit),
+                Route::Provider(backend) => (*backend).poll(call.entries, call.limit, guard),
+            }
+        })
     }
 
-    /// Finds a call and its queue, and returns the poll itself for the caller to run.
-    #[inline(always)]
-    pub fn ready(call: Handle, guard: &Guard) -> Result<impl FnOnce() -> Result<usize>> {
-        let call: &Self = handle::borrow(call, "poll", guard)?;
-        let queue: &CompletionQueue = handle::borrow(call.queue, "poll", guard)?;
-        // SAFETY: `prepare` made room for `limit` completions, and kept that number small.
-        Ok(move || unsafe { queue.backend.poll(call.entries, call.limit, guard) })
+    #[cold]
+    pub fn why_not_ready(call: Handle, guard: &Guard) -> Error {
+        let call_is_open = handle::peek::<Self>(call, guard).is_some();
+        handle::closed("poll", if call_is_open { CompletionQueue::NOUN } else { Self::NOUN })
     }
 }

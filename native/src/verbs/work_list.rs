@@ -165,7 +165,13 @@ impl<R: Request> WorkList<R> {
 
     /// Posts checked copies of `count` requests from `first` on, to the list's own queue pair.
     #[inline(always)]
-    pub fn post_copies(&self, first: usize, count: usize, target: &QueuePair, guard: &Guard) -> Result<usize> {
+    pub fn post_copies(
+        &self,
+        first: usize,
+        count: usize,
+        target: &QueuePair,
+        guard: &Guard,
+    ) -> Result<usize> {
         if first > self.length || count > self.length - first {
             return Err(outside_list(first, count, self.length));
         }
@@ -305,7 +311,7 @@ impl<R: Request> WorkList<R> {
         // SAFETY: `shared` is one of the list's segments, and `regions` has an entry for each.
         let (segment, region) = unsafe {
             (
-                shared.read_volatile(),
+                Segment::read_shared(shared),
                 self.regions.offset(shared.offset_from(self.segments)).read_volatile(),
             )
         };

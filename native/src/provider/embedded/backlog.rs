@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::express::Parcel;
 use super::link::Request;
 use super::payload::{Payload, Span};
 use crate::abi::layout::Segment;
@@ -40,9 +41,10 @@ impl Backlog {
         self.entries.is_empty()
     }
 
+    #[inline(always)]
     pub fn push(&mut self, request: Request, segments: impl ExactSizeIterator<Item = Segment>) {
         self.entries.push_back(Entry { request, segments: segments.len(), inline_bytes: 0 });
-        self.segments.extend(segments);
+        segments.for_each(|segment| self.segments.push_back(segment));
     }
 
     /// Keeps a copy of the bytes, since the program may reuse an inline buffer at once.
@@ -73,10 +75,26 @@ impl Backlog {
         Some((entry.request, self.segments.iter().copied().take(entry.segments)))
     }
 
+    /// The oldest requests, for as long as each has one segment.
+    pub fn parcels(&self) -> impl Iterator<Item = Parcel> {
+        let simple = self.entries.iter().take_while(|entry| entry.segments == 1);
+        simple.zip(&self.segments).map(|(Entry { request, .. }, segment)| Parcel {
+            opcode: request.opcode,
+            flags: request.flags,
+            immediate: request.immediate,
+            segment: Some(*segment),
+        })
+    }
+
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Request> {
         let entry = self.entries.pop_front()?;
-        self.segments.drain(..entry.segments);
-        self.inline_bytes.drain(..entry.inline_bytes);
+        for _ in 0..entry.segments {
+            self.segments.pop_front();
+        }
+        if entry.inline_bytes > 0 {
+            self.inline_bytes.drain(..entry.inline_bytes);
+        }
         Some(entry.request)
     }
 }

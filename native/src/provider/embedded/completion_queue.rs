@@ -8,16 +8,17 @@ use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use slab::Slab;
 
 use super::board::{Bell, READY_BITS};
 use super::channel::Channel;
+use super::completions::Completions;
 use super::queue_pair::QueuePair;
 use crate::abi::codes::status;
 use crate::abi::layout::WorkCompletion;
-use crate::error::{Error, Result, fail};
+use crate::error::{Error, Result};
 use crate::provider;
 use crate::sync::barrier;
 use crate::sync::biased_lock::BiasedLock;
@@ -64,38 +65,10 @@ struct Watched {
     landed_at_review: u32,
 }
 
-/// Completions that are ready to be handed out, oldest first.
-pub struct Completions {
-    entries: VecDeque<Entry>,
-    capacity: usize,
-    overrun: bool,
-}
-
-struct Entry {
-    completion: WorkCompletion,
-    /// As on hardware, a work queue's slots are freed only when a completion is polled. Then this
-    /// counter, unless null, is set to `frees_up_to`.
-    freed: *const AtomicU32,
-    frees_up_to: u32,
-}
-
-impl Completions {
-    /// `freed` must belong to a queue pair that calls [`CompletionQueue::forget`] before it goes.
-    #[inline(always)]
-    pub fn push(&mut self, completion: WorkCompletion, freed: &AtomicU32, frees_up_to: u32) {
-        if self.entries.len() == self.capacity || self.overrun {
-            self.overrun = true;
-        } else {
-            self.entries.push_back(Entry { completion, freed, frees_up_to });
-        }
-    }
-}
-
 impl CompletionQueue {
     pub fn new(channel: Arc<Channel>, bell_index: u32, capacity: u32) -> Self {
-        let entries = VecDeque::with_capacity(capacity as usize);
         let state = State {
-            completions: Completions { entries, capacity: capacity as usize, overrun: false },
+            completions: Completions::new(capacity),
             members: Slab::new(),
             watched: Vec::with_capacity(MOST_WATCHED),
             stalled: VecDeque::with_capacity(MOST_WATCHED),
@@ -117,11 +90,7 @@ impl CompletionQueue {
         member.and_then(|member| state.members.try_remove(member as usize));
         state.watched.retain(|watched| !ptr::eq(&*watched.queue_pair, queue_pair));
         state.stalled.retain(|stalled| !ptr::eq(stalled.as_ptr(), queue_pair));
-        let whole = std::slice::from_ref(queue_pair).as_ptr_range();
-        let entries = state.completions.entries.iter_mut();
-        entries
-            .filter(|entry| whole.contains(&entry.freed.cast()))
-            .for_each(|e| e.freed = ptr::null());
+        state.completions.disown(queue_pair);
     }
 
     #[inline(always)]
@@ -157,19 +126,69 @@ impl CompletionQueue {
         }
     }
 
-    /// Gives one stalled queue pair a turn. Its lock comes before ours, so we hold none meanwhile.
-    #[cold]
-    fn resume_one(&self, guard: &Guard) {
+    /// Waits for the lock if need be, and first gives one stalled queue pair a turn.
+    ///
+    /// # Safety
+    /// As for [`provider::CompletionQueue::poll`].
+    #[inline(never)]
+    unsafe fn poll_slowly(
+        &self,
+        out: *mut WorkCompletion,
+        limit: usize,
+        guard: &Guard,
+    ) -> Result<usize> {
+        if guard.is_brief() {
+            return Err(Error::RETRY);
+        }
         let mut state = self.state.lock(guard);
-        let Some(&next) = state.stalled.front() else { return };
-        state.stalled.rotate_left(1);
-        drop(state);
-        // SAFETY: it was listed while we were inside the gate, and `destroy` waits for the gate.
-        unsafe { next.as_ref() }.resume_if_free(guard);
+        if let Some(&next) = state.stalled.front() {
+            state.stalled.rotate_left(1);
+            // A queue pair's lock comes before ours.
+            drop(state);
+            // SAFETY: it was listed while we were inside the gate, and `destroy` waits for the gate.
+            unsafe { next.as_ref() }.resume_if_free(guard);
+            state = self.state.lock(guard);
+        }
+        // SAFETY: as our caller promises.
+        unsafe { state.poll(self.bell, out, limit, guard) }
     }
 }
 
 impl State {
+    /// # Safety
+    /// As for [`provider::CompletionQueue::poll`].
+    #[inline(always)]
+    unsafe fn poll(
+        &mut self,
+        bell: &Bell,
+        out: *mut WorkCompletion,
+        limit: usize,
+        guard: &Guard,
+    ) -> Result<usize> {
+        // SAFETY: the caller gives room for `limit` completions until `end_poll` below.
+        unsafe { self.completions.begin_poll(out, limit) };
+        match self.watched.as_slice() {
+            [] => {}
+            [only] => only.queue_pair.collect_watched(&mut self.completions, guard),
+            _ => self.collect_watched(guard),
+        }
+        if bell.any_ready() {
+            self.answer(bell, guard);
+        }
+        self.completions.end_poll(limit)
+    }
+
+    #[inline(never)]
+    fn collect_watched(&mut self, guard: &Guard) {
+        for watched in &self.watched {
+            watched.queue_pair.collect(&mut self.completions, guard);
+        }
+        self.polls = (self.polls + 1) % POLLS_PER_REVIEW;
+        if self.polls == 0 {
+            self.review(guard);
+        }
+    }
+
     #[inline(never)]
     fn answer(&mut self, bell: &Bell, guard: &Guard) {
         bell.take_ready(|bit| {
@@ -233,44 +252,17 @@ impl provider::CompletionQueue for CompletionQueue {
     }
 
     unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, guard: &Guard) -> Result<usize> {
-        let mut locked = self.state.lock_unless_slow(guard).ok_or(Error::RETRY)?;
-        if !locked.stalled.is_empty() {
-            if guard.is_brief() {
-                return Err(Error::RETRY);
-            }
-            drop(locked);
-            self.resume_one(guard);
-            locked = self.state.lock(guard);
-        }
-        let state = &mut *locked;
-        for watched in &state.watched {
-            watched.queue_pair.collect(&mut state.completions, guard);
-        }
-        if self.bell.any_ready() {
-            state.answer(self.bell, guard);
-        }
-        if state.watched.len() > 1 {
-            state.polls = (state.polls + 1) % POLLS_PER_REVIEW;
-            if state.polls == 0 {
-                state.review(guard);
+        match self.state.lock_as_owner(guard) {
+            // SAFETY: as our caller promises.
+            Some(mut state) if state.stalled.is_empty() => unsafe {
+                state.poll(self.bell, out, limit, guard)
+            },
+            held => {
+                drop(held);
+                // SAFETY: as our caller promises.
+                unsafe { self.poll_slowly(out, limit, guard) }
             }
         }
-
-        let mut count = 0;
-        while count < limit {
-            let Some(entry) = state.completions.entries.pop_front() else { break };
-            // SAFETY: the caller gives room for `limit` completions.
-            unsafe { out.add(count).write(entry.completion) };
-            // SAFETY: `forget` clears this pointer, under our lock, before its counter goes.
-            if let Some(freed) = unsafe { entry.freed.as_ref() } {
-                freed.store(entry.frees_up_to, Release);
-            }
-            count += 1;
-        }
-        if count == 0 && state.completions.overrun {
-            return Err(overrun(state.completions.capacity));
-        }
-        Ok(count)
     }
 
     fn arm(&self, solicited_only: bool, guard: &Guard) -> Result<()> {
@@ -286,14 +278,4 @@ impl Drop for CompletionQueue {
     fn drop(&mut self) {
         self.channel.release(self.bell_index);
     }
-}
-
-#[cold]
-fn overrun(capacity: usize) -> Error {
-    fail!(
-        STATE,
-        "Cannot poll: more than {capacity} completions were waiting, so the completion queue \
-         overran and lost some. Create it with room for every send and receive slot of every queue \
-         pair that uses it."
-    )
 }

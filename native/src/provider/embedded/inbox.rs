@@ -61,6 +61,8 @@ pub mod message_flag {
     pub const CARRIED: u32 = 1 << 8;
     pub const IMMEDIATE: u32 = 1 << 9;
     pub const WRITE: u32 = 1 << 10;
+    /// The top four bits say how many messages were published together with this one.
+    pub const FOLLOWERS_SHIFT: u32 = 28;
 }
 
 #[repr(C)]
@@ -159,7 +161,7 @@ impl Inbox {
     /// cache line that the peer is reading. All first segments lie together, then all second ones.
     #[inline(always)]
     fn offered_segment(&self, number: u32, position: usize) -> &OfferedSegment {
-        assert!(position < self.segments);
+        assert!(position == 0 || position < self.segments);
         let slots = 2 * (self.mask + 1);
         let index = position * slots + (number as usize & (slots - 1));
         // SAFETY: `Shape::bytes` makes room for `segments * slots` of these, all atomics.
@@ -179,6 +181,15 @@ impl Inbox {
             slot.address.store(segment.address, Relaxed);
             slot.key_and_length.store(key_and_length, Relaxed);
         }
+    }
+
+    /// An offer's first `length` bytes, if its first segment holds them all.
+    #[inline(always)]
+    pub fn first_segment(&self, number: u32, length: usize) -> Option<Segment> {
+        let slot = self.offered_segment(number, 0);
+        let (address, packed) = (slot.address.load(Relaxed), slot.key_and_length.load(Relaxed));
+        let segment = Segment { address, length: length as u32, local_key: (packed >> 32) as u32 };
+        (length as u64 <= packed & (MORE_SEGMENTS - 1)).then_some(segment)
     }
 
     /// The segments of an offer that hold its first `length` bytes, each cut to what it holds.

@@ -63,18 +63,18 @@ enum Errand {
 pub struct Link {
     pub peer: Arc<Peer>,
     pub wire: Arc<Wire>,
-    inbox: Inbox,
+    pub(super) inbox: Inbox,
     card: Card,
     channel: OwnedFd,
     /// Whether the peer's `membarrier` stands in for our fences.
     light_fences: bool,
     /// How many messages we have written, and how many offers we last saw.
-    delivered: u32,
-    offered: u32,
+    pub(super) delivered: u32,
+    pub(super) offered: u32,
     /// The peer's `landed` must reach this before we touch its memory.
-    must_land: Option<u32>,
+    pub(super) must_land: Option<u32>,
     landing_asked: bool,
-    direct_sends: u32,
+    pub(super) direct_sends: u32,
     errand: Errand,
     /// A region that we failed to map, and so ask the peer to serve.
     unmappable: u64,
@@ -109,6 +109,10 @@ impl Link {
         })
     }
 
+    pub fn is_between_requests(&self) -> bool {
+        self.moved == 0 && matches!(self.errand, Errand::None)
+    }
+
     /// Takes the peer's answer to something that we asked.
     pub fn answered(&mut self, answer: Service) {
         match (answer, &self.errand) {
@@ -130,7 +134,7 @@ impl Link {
             opcode::SEND | opcode::SEND_WITH_IMMEDIATE => self.send(request, local, guard),
             _ => self.reach(request, local, guard),
         };
-        self.inbox.header().visitor.0.store(0, Release);
+        self.leave();
         if outcome.is_ok() {
             self.moved = 0;
         }
@@ -247,9 +251,8 @@ impl Link {
             }
             self.moved += chunk;
         }
-        if self.direct_sends != 0 && (right != access::LOCAL_WRITE || local.length() > MOST_CARRIED)
-        {
-            self.direct_sends = DIRECT_SENDS_AFTER_WAIT;
+        if right != access::LOCAL_WRITE || local.length() > MOST_CARRIED {
+            self.keep_sending_directly();
         }
         Ok(true)
     }
@@ -311,7 +314,7 @@ impl Link {
     }
 
     #[inline(always)]
-    fn await_offer(&mut self) -> Step {
+    pub fn await_offer(&mut self) -> Step {
         if self.delivered == self.offered {
             self.offered = self.inbox.header().offered.0.load(Acquire);
             if self.delivered == self.offered {
@@ -323,7 +326,7 @@ impl Link {
 
     /// What the peer's key allows, and the segment's offset in that region.
     #[inline(always)]
-    fn grant(&self, segment: Segment, right: u32) -> Option<(Grant, usize)> {
+    pub fn grant(&self, segment: Segment, right: u32) -> Option<(Grant, usize)> {
         let grant = self.peer.board.entry(segment.local_key).grant(segment.local_key)?;
         let offset =
             grant.locate(self.card.domain, right, segment.address, segment.length as usize)?;
@@ -340,10 +343,16 @@ impl Link {
 
     #[inline(always)]
     fn publish(&mut self, outcome: u32, solicited: bool) {
-        let message = self.inbox.message(self.delivered).0;
+        self.announce(self.delivered, outcome, solicited);
         self.delivered = self.delivered.wrapping_add(1);
+    }
+
+    /// Makes a message visible, and sees to it that the peer's next poll finds it.
+    #[inline(always)]
+    pub fn announce(&self, number: u32, outcome: u32, solicited: bool) {
+        let message = self.inbox.message(number).0;
         message.outcome.store(outcome, Relaxed);
-        message.stamp.store(self.delivered, Release);
+        message.stamp.store(number.wrapping_add(1), Release);
         self.light_fence();
         if self.inbox.header().flags.0.watched.load(Relaxed) == 0 {
             self.ring(solicited);
@@ -373,9 +382,21 @@ impl Link {
     }
 
     #[inline(always)]
-    fn visit(&self, word: u32) {
+    pub fn visit(&self, word: u32) {
         self.inbox.header().visitor.0.store(word, Release);
         self.light_fence();
+    }
+
+    #[inline(always)]
+    pub fn leave(&self) {
+        self.inbox.header().visitor.0.store(0, Release);
+    }
+
+    #[inline(always)]
+    pub fn keep_sending_directly(&mut self) {
+        if self.direct_sends != 0 {
+            self.direct_sends = DIRECT_SENDS_AFTER_WAIT;
+        }
     }
 
     #[inline(always)]

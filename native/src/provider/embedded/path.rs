@@ -243,7 +243,11 @@ impl connection::Path for Path {
     }
 
     fn reject(&self, private_data: &[u8]) {
-        self.state.lock().wire.as_ref().inspect(|wire| wire.send(Note::Reject { private_data }, &[]));
+        self.state
+            .lock()
+            .wire
+            .as_ref()
+            .inspect(|wire| wire.send(Note::Reject { private_data }, &[]));
     }
 
     fn end(&self) {

@@ -50,8 +50,65 @@ impl<'a> Span<'a> {
     /// Copies as many bytes as both spans have.
     #[inline(always)]
     pub fn copy_from(self, source: Span<'_>) {
-        // SAFETY: both ranges are mapped, and `copy` allows them to overlap.
-        unsafe { std::ptr::copy(source.start, self.start, self.length.min(source.length)) }
+        let (from, to, length) = (source.start, self.start, self.length.min(source.length));
+        // SAFETY: both ranges are mapped for `length` bytes, and each arm allows them to overlap.
+        unsafe {
+            match length {
+                8..=16 => copy_ends::<u64>(from, to, length),
+                17..=32 => copy_ends::<u128>(from, to, length),
+                33..=64 => copy_ends::<[u128; 2]>(from, to, length),
+                _ => std::ptr::copy(from, to, length),
+            }
+        }
+    }
+
+    /// As [`Self::copy_from`], but the last word lands last and once, as it does from an adapter.
+    /// Programs poll on it, and `memcpy` may store a byte twice or out of order.
+    #[inline(always)]
+    pub fn copy_in_order_from(self, source: Span<'_>) {
+        let length = self.length.min(source.length);
+        // SAFETY: each arm's type is no longer than both spans.
+        unsafe {
+            match length {
+                8.. => self.copy_ending_with::<u64>(source, length),
+                4.. => self.copy_ending_with::<u32>(source, length),
+                1.. => self.copy_ending_with::<u8>(source, length),
+                0 => {}
+            }
+        }
+    }
+
+    /// # Safety
+    /// Both spans must have `length` bytes, and `Word` must be an integer no longer than that.
+    #[inline(always)]
+    unsafe fn copy_ending_with<Word>(self, source: Span<'_>, length: usize) {
+        let body = length - size_of::<Word>();
+        // SAFETY: the word lies inside `source`.
+        let last = unsafe { source.start.add(body).cast::<Word>().read_unaligned() };
+        if body > 0 {
+            self.split(body).0.copy_from(source);
+        }
+        fence(Release);
+        // SAFETY: the word lies inside `self`.
+        unsafe { self.start.add(body).cast::<Word>().write_unaligned(last) };
+    }
+}
+
+/// Copies a short range as its first and its last `Block`, with no call.
+///
+/// # Safety
+/// Both ranges must be mapped, and `length` must be one to two blocks of plain integers.
+#[inline(always)]
+unsafe fn copy_ends<Block>(from: *const u8, to: *mut u8, length: usize) {
+    let last = length - size_of::<Block>();
+    // SAFETY: both blocks lie inside both ranges.
+    unsafe {
+        let ends = (
+            from.cast::<Block>().read_unaligned(),
+            from.add(last).cast::<Block>().read_unaligned(),
+        );
+        to.cast::<Block>().write_unaligned(ends.0);
+        to.add(last).cast::<Block>().write_unaligned(ends.1);
     }
 }
 
@@ -109,33 +166,10 @@ impl<'a> Payload<'a> {
         self.zip(offset, source, |mine, theirs| mine.copy_from(theirs));
     }
 
-    /// As [`Self::gather`], but the last word lands last and once, as it does from an adapter.
-    /// Programs poll on it, and `memcpy` may store a byte twice or out of order.
+    /// As [`Self::gather`], with each span's last word landing last.
     #[inline(always)]
     pub fn gather_in_order(&self, offset: usize, target: Span<'_>) {
-        let tail_length = match target.length {
-            8.. => 8,
-            4.. => 4,
-            length => length.min(1),
-        };
-        let (body, tail) = target.split(target.length - tail_length);
-        let mut word = [0u8; 8];
-        // SAFETY: `word` outlives the span and holds `tail_length` bytes.
-        self.gather(offset + body.length, unsafe { Span::new(word.as_mut_ptr(), tail_length) });
-        self.gather(offset, body);
-        fence(Release);
-        // SAFETY: `tail` is mapped and has as many bytes as each arm stores.
-        unsafe {
-            match tail_length {
-                8 => tail.start.cast::<u64>().write_unaligned(u64::from_ne_bytes(word)),
-                4 => tail
-                    .start
-                    .cast::<u32>()
-                    .write_unaligned(word.as_ptr().cast::<u32>().read_unaligned()),
-                1 => tail.start.write(word[0]),
-                _ => {}
-            }
-        }
+        self.zip(offset, target, |mine, theirs| theirs.copy_in_order_from(mine));
     }
 }
 
@@ -161,7 +195,7 @@ mod tests {
 
         #[test]
         fn pieces_copy_as_their_concatenation_does(
-            mut pieces in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..20), 0..6),
+            mut pieces in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..80), 0..6),
             cuts: (usize, usize),
         ) {
             let mut whole = pieces.concat();

@@ -13,9 +13,9 @@ use super::completion_queue::CompletionQueue;
 use super::domain::Domain;
 use super::inbox::{Inbox, Shape};
 use super::link::Link;
-use super::payload::Span;
 use super::peer::Peer;
 use super::receiver::Receives;
+use super::regions::LocalMemory;
 use super::sender::Sends;
 use super::wire::{Card, Service, Wire};
 use super::{DEFAULT_INLINE_SIZE, MAX_INLINE_SIZE};
@@ -34,6 +34,7 @@ const QUEUE_PAIR_NUMBERS: u64 = (1 << 24) - 2;
 pub struct QueuePair {
     pub sizes: Sizes,
     pub domain: Arc<Domain>,
+    pub memory: LocalMemory,
     pub inbox: Inbox,
     pub sends: Sends,
     pub receives: Receives,
@@ -72,6 +73,7 @@ impl QueuePair {
         let (inbox, file) = Inbox::create(shape_of(&sizes))?;
         let (reactor, serial) = (reactor::get()?, domain.device.next_serial());
         let created = Arc::new_cyclic(|me| Self {
+            memory: LocalMemory { regions: &domain.device.regions, domain: domain.serial },
             sends: Sends::new(&sizes),
             receives: Receives::new(sizes.receive_depth),
             // Numbers 0 and 1 are reserved on InfiniBand.
@@ -219,16 +221,6 @@ impl QueuePair {
 
     pub fn run_later(&self, delay: Duration) {
         self.reactor.after(delay, self.me.clone());
-    }
-
-    #[inline(always)]
-    pub fn local_span<'a>(
-        &'a self,
-        segment: Segment,
-        rights: u32,
-        guard: &'a Guard,
-    ) -> Option<Span<'a>> {
-        self.domain.device.regions.span(segment, self.domain.serial, rights, guard)
     }
 
     /// A completion with only the fields that count when a request fails.

@@ -5,9 +5,10 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::completion_queue::Completions;
-use super::inbox::message_flag::{CARRIED, IMMEDIATE, STATUS, WRITE};
-use super::payload::Payload;
+use super::completions::Completions;
+use super::inbox::message_flag::{CARRIED, FOLLOWERS_SHIFT, IMMEDIATE, STATUS, WRITE};
+use super::payload::Span;
+use super::prefetch;
 use super::queue_pair::QueuePair;
 use super::wire::{Note, Service, Wire};
 use crate::abi::codes::{access, completed, completion_flag, status};
@@ -66,7 +67,7 @@ impl QueuePair {
             }
             for position in 0..count {
                 // SAFETY: the chain keeps `count` segments alive, and any bits are a valid segment.
-                let segment = unsafe { request.segments.add(position).read_volatile() };
+                let segment = unsafe { Segment::read_shared(request.segments.add(position)) };
                 self.inbox.write_offer(number, position, segment, position + 1 < count);
             }
             number = number.wrapping_add(1);
@@ -85,18 +86,31 @@ impl QueuePair {
     }
 
     /// Turns the messages that have arrived into completions.
-    #[inline(always)]
     pub fn collect(&self, into: &mut Completions, guard: &Guard) {
+        self.collect_arrived::<true>(into, guard);
+    }
+
+    /// As [`Self::collect`] for a watched inbox, where what the poll has no room for can stay.
+    #[inline(always)]
+    pub fn collect_watched(&self, into: &mut Completions, guard: &Guard) {
+        // A payload may run into the slot's second cache line. Keeping that one here too means that
+        // both are fetched together when the message comes, not one after the other.
+        prefetch::for_reading(
+            std::ptr::from_ref(self.inbox.message(self.landed()).0)
+                .wrapping_byte_add(prefetch::LINE),
+        );
         if self.inbox.has_message(self.landed()) {
-            self.collect_arrived(into, guard);
+            self.collect_arrived::<false>(into, guard);
         }
     }
 
     #[inline(never)]
-    fn collect_arrived(&self, into: &mut Completions, guard: &Guard) {
+    fn collect_arrived<const ALL: bool>(&self, into: &mut Completions, guard: &Guard) {
         let offered = self.receives.offered.load(Acquire);
         let mut number = self.landed();
-        while number != offered && self.inbox.has_message(number) {
+        // Taking them all is how an overrun comes to light.
+        let all = ALL || !into.can_hold(offered.wrapping_sub(number));
+        while (all || into.poll_has_room()) && number != offered && self.inbox.has_message(number) {
             let completion = self.open_message(number, guard);
             number = number.wrapping_add(1);
             into.push(completion, &self.receives.freed, number);
@@ -112,16 +126,17 @@ impl QueuePair {
         if outcome & STATUS != status::SUCCESS {
             return self.bare_completion(self.receives.id(number).load(Relaxed), outcome & STATUS);
         }
+        if outcome >> FOLLOWERS_SHIFT != 0 {
+            // The run's other messages, and the head of the next run.
+            for ahead in 1..(outcome >> FOLLOWERS_SHIFT) + 2 {
+                prefetch::for_reading(self.inbox.message(number.wrapping_add(ahead)).0);
+            }
+        }
         if outcome & CARRIED != 0 {
-            let mut rest = carried.split(length as usize).0;
-            for segment in self.inbox.offer(number, rest.length()) {
-                let piece;
-                (piece, rest) = rest.split(segment.length as usize);
-                // The sender checked the key, so a region that is gone now was closed after the
-                // message came, and its bytes went with it.
-                if let Some(target) = self.local_span(segment, access::LOCAL_WRITE, guard) {
-                    target.copy_from(piece);
-                }
+            let payload = carried.split(length as usize).0;
+            match self.inbox.first_segment(number, payload.length()) {
+                Some(segment) => self.put_in_place(segment, payload, guard),
+                None => self.scatter(number, payload, guard),
             }
         }
         WorkCompletion {
@@ -134,6 +149,24 @@ impl QueuePair {
             immediate: message.immediate.load(Relaxed),
             flags: if outcome & IMMEDIATE == 0 { 0 } else { completion_flag::IMMEDIATE },
             ..self.bare_completion(self.receives.id(number).load(Relaxed), status::SUCCESS)
+        }
+    }
+
+    #[inline(never)]
+    fn scatter(&self, number: u32, mut rest: Span<'_>, guard: &Guard) {
+        for segment in self.inbox.offer(number, rest.length()) {
+            let piece;
+            (piece, rest) = rest.split(segment.length as usize);
+            self.put_in_place(segment, piece, guard);
+        }
+    }
+
+    /// The sender checked the key, so a region that is gone now was closed after the message came,
+    /// and its bytes went with it.
+    #[inline(always)]
+    fn put_in_place(&self, segment: Segment, piece: Span<'_>, guard: &Guard) {
+        if let Some(target) = self.memory.span(segment, access::LOCAL_WRITE, guard) {
+            target.copy_from(piece);
         }
     }
 
@@ -184,15 +217,13 @@ impl QueuePair {
         let flushing = self.receives.flushing.lock(guard);
         self.land(guard);
         let rights = [access::LOCAL_WRITE, access::REMOTE_WRITE, access::REMOTE_READ];
-        let region = self.local_span(segment, right, guard).filter(|_| rights.contains(&right));
+        let region = self.memory.span(segment, right, guard).filter(|_| rights.contains(&right));
         let bounce = self.inbox.bounce().part(0, segment.length as usize);
         let (false, Some(region), Some(bounce)) = (*flushing, region, bounce) else { return false };
         if right == access::REMOTE_READ {
             bounce.copy_from(region);
         } else {
-            let mut payload = Payload::new();
-            payload.push(bounce);
-            payload.gather_in_order(0, region);
+            region.copy_in_order_from(bounce);
         }
         true
     }

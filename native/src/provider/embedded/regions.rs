@@ -54,23 +54,21 @@ impl Regions {
     pub fn get<'a>(&'a self, key: u32, guard: &'a Guard) -> Option<&'a Region> {
         self.table.get(index_of(key), guard).filter(|region| region.key == key)
     }
+}
 
-    /// The memory that a segment names, if its key allows this domain these rights there.
+/// The regions that one domain's queue pairs may use.
+pub struct LocalMemory {
+    pub regions: &'static Regions,
+    pub domain: u64,
+}
+
+impl LocalMemory {
+    /// The memory that a segment names, if its key allows these rights there.
     #[inline(always)]
-    pub fn span<'a>(
-        &'a self,
-        segment: Segment,
-        domain: u64,
-        rights: u32,
-        guard: &'a Guard,
-    ) -> Option<Span<'a>> {
-        let length = segment.length as usize;
-        self.get(segment.local_key, guard)?.grant.locate(
-            domain,
-            rights,
-            segment.address,
-            length,
-        )?;
+    pub fn span<'a>(&self, segment: Segment, rights: u32, guard: &'a Guard) -> Option<Span<'a>> {
+        let (region, length) =
+            (self.regions.get(segment.local_key, guard)?, segment.length as usize);
+        region.grant.locate(self.domain, rights, segment.address, length)?;
         // SAFETY: the range is inside a region, which `remove` keeps mapped while `guard` lives.
         Some(unsafe { Span::new(segment.address as *mut u8, length) })
     }

@@ -10,6 +10,7 @@ use super::backlog::Backlog;
 use super::link::{Link, Obstacle, Request, Step, Stop};
 use super::patience::Patience;
 use super::payload::Payload;
+use super::posted::Posted;
 use super::queue_pair::QueuePair;
 use super::wire::Service;
 use crate::abi::codes::{access, completed, opcode, queue_pair_state, send_flag, status};
@@ -60,33 +61,6 @@ impl Sends {
     }
 }
 
-/// Reads a request of a chain, each field once.
-///
-/// # Safety
-/// `posted` and its segments must stay alive while the result is used.
-#[inline(always)]
-unsafe fn read(
-    posted: *const SendWorkRequest,
-) -> (Request, impl ExactSizeIterator<Item = Segment> + Clone) {
-    macro_rules! field {
-        ($name:ident) => {
-            // SAFETY: the request is alive, and any bits are valid in any field.
-            unsafe { (&raw const (*posted).$name).read_volatile() }
-        };
-    }
-    let request = Request {
-        id: field!(id),
-        opcode: field!(opcode),
-        flags: field!(flags),
-        immediate: field!(immediate),
-        remote_key: field!(remote_key),
-        remote_address: field!(remote_address),
-    };
-    let (segments, count) = (field!(segments), field!(segment_count) as usize);
-    // SAFETY: the request has `count` live segments, and any bits are a valid segment.
-    (request, (0..count).map(move |position| unsafe { segments.add(position).read_volatile() }))
-}
-
 impl QueuePair {
     #[inline(always)]
     pub fn send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
@@ -94,6 +68,38 @@ impl QueuePair {
         if guard.is_brief() && !self.is_quick(queue, chain, guard) {
             return Err(Error::RETRY);
         }
+        let held = queue.finished.wrapping_sub(self.sends.freed.load(Acquire)) as usize;
+        let fits = held + chain.length <= self.sizes.send_depth as usize;
+        let mut rest = chain;
+        while let Some(link) = queue
+            .link
+            .as_mut()
+            .filter(|_| fits && queue.backlog.is_empty() && !self.inbox.has_failed())
+        {
+            let finished = link.express(rest, &self.memory, guard);
+            if finished == 0 {
+                break;
+            }
+            for posted in Posted::all(rest).take(finished) {
+                if posted.flags() & send_flag::SIGNALED == 0 {
+                    queue.finished = queue.finished.wrapping_add(1);
+                } else {
+                    self.finish(queue, &posted.request(), status::SUCCESS, 0, guard);
+                }
+            }
+            let Some(later) = rest.after(finished) else { return Ok(chain.length) };
+            rest = later;
+        }
+        Ok(chain.length - rest.length + self.send_generally(queue, rest, guard)?)
+    }
+
+    #[inline(never)]
+    fn send_generally(
+        &self,
+        queue: &mut Queue,
+        chain: Chain<'_, SendWorkRequest>,
+        guard: &Guard,
+    ) -> Result<usize> {
         if queue.state != queue_pair_state::READY_TO_SEND || self.inbox.has_failed() {
             self.catch_up_with_state(queue, guard)?;
         }
@@ -104,9 +110,8 @@ impl QueuePair {
             return Err(stuck(self.sizes.send_depth));
         }
 
-        for posted in chain.requests().take(accepted) {
-            // SAFETY: the chain keeps its requests alive.
-            let (request, segments) = unsafe { read(posted) };
+        for posted in Posted::all(chain).take(accepted) {
+            let (request, segments) = (posted.request(), posted.segments());
             if queue.backlog.is_empty() {
                 let mut local = Payload::new();
                 let step =
@@ -131,11 +136,11 @@ impl QueuePair {
 
     #[inline(always)]
     fn is_quick(&self, queue: &Queue, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> bool {
-        // SAFETY: the chain keeps its requests alive.
-        let segments = chain.requests().flat_map(|posted| unsafe { read(posted) }.1);
-        queue.backlog.is_empty()
-            && self.send_queue.is_owned_by(guard)
-            && segments.map(|segment| segment.length as usize).sum::<usize>() <= MOST_BRIEF_BYTES
+        let mut bytes = 0;
+        for posted in Posted::all(chain) {
+            bytes += posted.segments().map(|segment| segment.length as usize).sum::<usize>();
+        }
+        bytes <= MOST_BRIEF_BYTES && queue.backlog.is_empty() && self.send_queue.is_owned_by(guard)
     }
 
     #[cold]
@@ -171,7 +176,7 @@ impl QueuePair {
     ) -> Step {
         let rights = if request.opcode == opcode::READ { access::LOCAL_WRITE } else { 0 };
         for segment in segments {
-            let span = self.local_span(segment, rights, guard);
+            let span = self.memory.span(segment, rights, guard);
             local.push(span.ok_or(Stop::Fail(status::LOCAL_PROTECTION))?);
         }
         if local.length() > MAX_MESSAGE_SIZE {
@@ -181,7 +186,7 @@ impl QueuePair {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn defer(
         &self,
         queue: &mut Queue,
@@ -206,6 +211,7 @@ impl QueuePair {
         }
         let mut look_in = None;
         loop {
+            self.carry_backlog(queue, guard);
             let mut local = Payload::new();
             let Some((request, segments)) = queue.backlog.front(&mut local) else { break };
             let failure = match self.attempt(&mut queue.link, &request, segments, &mut local, guard)
@@ -233,6 +239,24 @@ impl QueuePair {
         if let Some(delay) = look_in.filter(|_| !self.sends.look_due.load(Relaxed)) {
             self.sends.look_due.store(true, Relaxed);
             self.run_later(delay);
+        }
+    }
+
+    /// Sends the small messages at the head of the backlog, in runs.
+    fn carry_backlog(&self, queue: &mut Queue, guard: &Guard) {
+        while let Some(link) = queue.link.as_mut().filter(|link| link.is_between_requests()) {
+            let sent =
+                link.carry_list(queue.backlog.parcels(), queue.backlog.len(), &self.memory, guard);
+            if sent == 0 {
+                return;
+            }
+            queue.patience.reset();
+            for _ in 0..sent {
+                queue
+                    .backlog
+                    .pop()
+                    .inspect(|request| self.finish(queue, request, status::SUCCESS, 0, guard));
+            }
         }
     }
 

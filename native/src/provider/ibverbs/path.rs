@@ -46,7 +46,9 @@ pub fn path_between(
 ) -> Result<Option<Arc<dyn connection::Path>>> {
     let id = Id::new()?;
     match id.bind(local) {
-        Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL)) => return Ok(None),
+        Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL)) => {
+            return Ok(None);
+        }
         outcome => outcome.attempting(format_args!("get a port to reach {remote}"))?,
     }
     Ok(Path::over(id, remote, None)?.map(|path| path as _))
@@ -79,7 +81,8 @@ impl Path {
 
     fn step<T>(&self, outcome: io::Result<T>) -> Result<T> {
         // No event says that the peer has withdrawn its request; the calls on it just fail.
-        let invalid = outcome.as_ref().is_err_and(|cause| cause.raw_os_error() == Some(libc::EINVAL));
+        let invalid =
+            outcome.as_ref().is_err_and(|cause| cause.raw_os_error() == Some(libc::EINVAL));
         if invalid && self.requested.is_some() {
             return Err(connection::withdrawn(self.remote));
         }

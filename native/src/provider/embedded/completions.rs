@@ -1,0 +1,116 @@
+//! Where a completion queue's completions go: straight to a poll that is running, or else into a
+//! ring until one comes.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::atomic::{AtomicU32, Ordering::Release};
+
+use crate::abi::layout::WorkCompletion;
+use crate::error::{Error, Result, fail};
+
+pub struct Completions {
+    /// The running poll's next free entry, and how many it has left. Between polls that is 0.
+    out: *mut WorkCompletion,
+    room: usize,
+    waiting: VecDeque<Waiting>,
+    capacity: usize,
+    overrun: bool,
+}
+
+struct Waiting {
+    completion: WorkCompletion,
+    /// As on hardware, a work queue's slots are freed only when a completion is polled. Then this
+    /// counter, unless null, is set to `frees_up_to`.
+    freed: *const AtomicU32,
+    frees_up_to: u32,
+}
+
+impl Completions {
+    pub fn new(capacity: u32) -> Self {
+        let (capacity, out) = (capacity as usize, ptr::null_mut());
+        Self { out, room: 0, waiting: VecDeque::with_capacity(capacity), capacity, overrun: false }
+    }
+
+    /// `freed` must be part of something that is passed to [`Self::disown`] before it goes.
+    #[inline(always)]
+    pub fn push(&mut self, completion: WorkCompletion, freed: &AtomicU32, frees_up_to: u32) {
+        if self.room > 0 && !self.overrun {
+            self.hand_out(completion);
+            freed.store(frees_up_to, Release);
+        } else if self.waiting.len() == self.capacity || self.overrun {
+            self.overrun = true;
+        } else {
+            self.waiting.push_back(Waiting { completion, freed, frees_up_to });
+        }
+    }
+
+    #[inline(always)]
+    pub fn poll_has_room(&self) -> bool {
+        self.room > 0
+    }
+
+    #[inline(always)]
+    pub fn can_hold(&self, more: u32) -> bool {
+        self.waiting.len() + more as usize <= self.capacity
+    }
+
+    /// Forgets the counters that are part of `owner`. Their completions stay.
+    pub fn disown<T>(&mut self, owner: &T) {
+        let whole = std::slice::from_ref(owner).as_ptr_range();
+        for waiting in
+            self.waiting.iter_mut().filter(|waiting| whole.contains(&waiting.freed.cast()))
+        {
+            waiting.freed = ptr::null();
+        }
+    }
+
+    /// Hands out what is waiting, and then what is pushed, as far as there is room.
+    ///
+    /// # Safety
+    /// `out` must have room for `limit` completions until [`Self::end_poll`].
+    #[inline(always)]
+    pub unsafe fn begin_poll(&mut self, out: *mut WorkCompletion, limit: usize) {
+        (self.out, self.room) = (out, limit);
+        if !self.waiting.is_empty() {
+            self.hand_out_waiting();
+        }
+    }
+
+    /// Returns how many completions the poll got.
+    #[inline(always)]
+    pub fn end_poll(&mut self, limit: usize) -> Result<usize> {
+        match limit - std::mem::take(&mut self.room) {
+            0 if self.overrun => Err(overrun(self.capacity)),
+            count => Ok(count),
+        }
+    }
+
+    #[inline(never)]
+    fn hand_out_waiting(&mut self) {
+        while self.room > 0 {
+            let Some(waiting) = self.waiting.pop_front() else { break };
+            self.hand_out(waiting.completion);
+            // SAFETY: `disown` clears this pointer before its counter goes.
+            if let Some(freed) = unsafe { waiting.freed.as_ref() } {
+                freed.store(waiting.frees_up_to, Release);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn hand_out(&mut self, completion: WorkCompletion) {
+        // SAFETY: callers check `room`, which `begin_poll` ties to the memory at `out`.
+        unsafe { self.out.write(completion) };
+        (self.out, self.room) = (self.out.wrapping_add(1), self.room - 1);
+    }
+}
+
+#[cold]
+fn overrun(capacity: usize) -> Error {
+    fail!(
+        STATE,
+        "Cannot poll: more than {capacity} completions were waiting, so the completion queue \
+         overran and lost some. Create it with room for every send and receive slot of every queue \
+         pair that uses it."
+    )
+}

@@ -1,0 +1,157 @@
+//! The short way for the commonest requests: a small send or write from one segment, with nothing
+//! in its way. Whatever it does not finish it leaves untouched for [`Link::perform`].
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::inbox::message_flag::{CARRIED, FOLLOWERS_SHIFT, IMMEDIATE};
+use super::inbox::{MOST_CARRIED, VISITING};
+use super::link::Link;
+use super::payload::Span;
+use super::posted::Posted;
+use super::prefetch;
+use super::regions::LocalMemory;
+use crate::abi::codes::{access, opcode, send_flag};
+use crate::abi::layout::{Segment, SendWorkRequest};
+use crate::provider::Chain;
+use crate::sync::gate::Guard;
+
+/// The most messages that become visible together.
+const LONGEST_RUN: usize = 16;
+const LONGEST_WRITE: usize = 4096;
+
+/// What it takes to carry a request's payload in a message.
+#[derive(Clone, Copy)]
+pub struct Parcel {
+    pub opcode: u32,
+    pub flags: u32,
+    pub immediate: u32,
+    /// `None` unless the request has exactly one.
+    pub segment: Option<Segment>,
+}
+
+impl Link {
+    /// Finishes as many of the chain's first requests as it can in one step, and returns how many.
+    #[inline(always)]
+    pub fn express(
+        &mut self,
+        chain: Chain<'_, SendWorkRequest>,
+        memory: &LocalMemory,
+        guard: &Guard,
+    ) -> usize {
+        let Some(first) = Posted::all(chain).next() else { return 0 };
+        if first.opcode() == opcode::WRITE {
+            let written = self.write(first, memory, guard).is_some();
+            self.leave();
+            written.into()
+        } else if chain.length == 1 {
+            self.carry_run(std::iter::once(first.parcel()), memory, guard)
+        } else {
+            self.carry_list(Posted::all(chain).map(Posted::parcel), chain.length, memory, guard)
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, request: Posted<'_>, memory: &LocalMemory, guard: &Guard) -> Option<()> {
+        let source = span_within(request.only_segment()?, LONGEST_WRITE, memory, guard)?;
+        let (address, local_key) = (request.remote_address(), request.remote_key());
+        self.visit(local_key.max(VISITING));
+        let remote = Segment { address, length: source.length() as u32, local_key };
+        let (grant, offset) = self.grant(remote, access::REMOTE_WRITE)?;
+        let target =
+            self.peer.region(local_key, grant.file_serial, guard)?.part(offset, source.length())?;
+        if self.must_land.is_some() || self.inbox.has_failed() {
+            return None;
+        }
+        target.copy_in_order_from(source);
+        self.keep_sending_directly();
+        Some(())
+    }
+
+    /// Sends as many of the first of `count` parcels as it can in one step, and returns how many.
+    #[inline(never)]
+    pub fn carry_list(
+        &mut self,
+        parcels: impl Iterator<Item = Parcel>,
+        count: usize,
+        memory: &LocalMemory,
+        guard: &Guard,
+    ) -> usize {
+        if self.await_offer().is_err() {
+            return 0;
+        }
+        // Asking for all the slots at once overlaps their cache misses.
+        let count = count.min(LONGEST_RUN).min(self.offered.wrapping_sub(self.delivered) as usize);
+        for ahead in 1..count as u32 {
+            prefetch::for_writing(self.inbox.message(self.delivered.wrapping_add(ahead)).0);
+        }
+        self.carry_run(parcels.take(count), memory, guard)
+    }
+
+    /// The first message is stamped last, so that the receiver leaves the others' cache lines alone
+    /// until they are all written, and then fetches them together.
+    #[inline(always)]
+    fn carry_run(
+        &mut self,
+        parcels: impl Iterator<Item = Parcel>,
+        memory: &LocalMemory,
+        guard: &Guard,
+    ) -> usize {
+        self.visit(VISITING);
+        let open = self.direct_sends == 0 && !self.inbox.has_failed();
+        let (first, mut flags, mut first_outcome) = (self.delivered, 0, 0);
+        for parcel in parcels.take_while(|_| open) {
+            let Some(outcome) = self.carry(parcel, memory, guard) else { break };
+            let message = self.inbox.message(self.delivered).0;
+            if self.delivered == first {
+                first_outcome = outcome;
+            } else {
+                message.outcome.store(outcome, Relaxed);
+                message.stamp.store(self.delivered.wrapping_add(1), Release);
+            }
+            self.delivered = self.delivered.wrapping_add(1);
+            flags |= parcel.flags;
+        }
+        let count = self.delivered.wrapping_sub(first);
+        if count > 0 {
+            self.announce(
+                first,
+                first_outcome | (count - 1) << FOLLOWERS_SHIFT,
+                flags & send_flag::SOLICITED != 0,
+            );
+            self.must_land = Some(self.delivered);
+        }
+        self.leave();
+        count as usize
+    }
+
+    /// Fills the next message, but for its outcome and stamp. Returns the outcome.
+    #[inline(always)]
+    fn carry(&mut self, parcel: Parcel, memory: &LocalMemory, guard: &Guard) -> Option<u32> {
+        let outcome = match parcel.opcode {
+            opcode::SEND => CARRIED,
+            opcode::SEND_WITH_IMMEDIATE => CARRIED | IMMEDIATE,
+            _ => return None,
+        };
+        let source = span_within(parcel.segment?, MOST_CARRIED, memory, guard)?;
+        self.await_offer().ok()?;
+        self.grant(
+            self.inbox.first_segment(self.delivered, source.length())?,
+            access::LOCAL_WRITE,
+        )?;
+        let (message, room) = self.inbox.message(self.delivered);
+        room.copy_from(source);
+        message.length.store(source.length() as u32, Relaxed);
+        message.immediate.store(parcel.immediate, Relaxed);
+        Some(outcome)
+    }
+}
+
+#[inline(always)]
+fn span_within<'a>(
+    segment: Segment,
+    longest: usize,
+    memory: &LocalMemory,
+    guard: &'a Guard,
+) -> Option<Span<'a>> {
+    (segment.length as usize <= longest).then(|| memory.span(segment, 0, guard))?
+}
