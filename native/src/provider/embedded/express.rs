@@ -63,6 +63,7 @@ impl Link {
             return None;
         }
         target.copy_in_order_from(source);
+        self.next_target = target.ends();
         self.keep_sending_directly();
         Some(())
     }
@@ -142,6 +143,9 @@ impl Link {
         room.copy_from(source);
         message.length.store(source.length() as u32, Relaxed);
         message.immediate.store(parcel.immediate, Relaxed);
+        let (next, its_room) = self.inbox.message(self.delivered.wrapping_add(1));
+        self.next_target =
+            [std::ptr::from_ref(next).addr(), its_room.split(source.length()).0.ends()[1]];
         Some(outcome)
     }
 }

@@ -76,6 +76,8 @@ pub struct Link {
     landing_asked: bool,
     pub(super) direct_sends: u32,
     errand: Errand,
+    /// The first and last byte that the next request will write here, if it is like the last one.
+    pub(super) next_target: [usize; 2],
     /// A region that we failed to map, and so ask the peer to serve.
     unmappable: u64,
     /// How many bytes of the current request are in place.
@@ -104,6 +106,7 @@ impl Link {
             landing_asked: false,
             direct_sends: 0,
             errand: Errand::None,
+            next_target: [0; 2],
             unmappable: 0,
             moved: 0,
         })

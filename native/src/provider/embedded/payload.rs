@@ -33,6 +33,12 @@ impl<'a> Span<'a> {
         self.length
     }
 
+    /// The addresses of the first and the last byte.
+    #[inline(always)]
+    pub fn ends(self) -> [usize; 2] {
+        [self.start.addr(), (self.start.addr() + self.length).wrapping_sub(1)]
+    }
+
     #[inline(always)]
     pub fn part(self, offset: usize, length: usize) -> Option<Self> {
         let inside = offset <= self.length && length <= self.length - offset;

@@ -1,6 +1,25 @@
 //! Cache hints. They never fault, so any address will do.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 pub const LINE: usize = 64;
+
+/// Two addresses that will probably be written soon. Taking their cache lines from the peer's core
+/// is the slowest step of a small request, and claiming them early overlaps it with all the others.
+#[derive(Default)]
+pub struct Guess([AtomicUsize; 2]);
+
+impl Guess {
+    #[inline(always)]
+    pub fn set(&self, addresses: [usize; 2]) {
+        self.0.iter().zip(addresses).for_each(|(kept, address)| kept.store(address, Relaxed));
+    }
+
+    #[inline(always)]
+    pub fn claim(&self) {
+        self.0.iter().for_each(|kept| for_writing(kept.load(Relaxed) as *const u8));
+    }
+}
 
 #[inline(always)]
 pub fn for_reading<T>(address: *const T) {

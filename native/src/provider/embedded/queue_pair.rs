@@ -14,6 +14,7 @@ use super::domain::Domain;
 use super::inbox::{Inbox, Shape};
 use super::link::Link;
 use super::peer::Peer;
+use super::prefetch::Guess;
 use super::receiver::Receives;
 use super::regions::LocalMemory;
 use super::sender::Sends;
@@ -36,6 +37,7 @@ pub struct QueuePair {
     pub domain: Arc<Domain>,
     pub memory: LocalMemory,
     pub inbox: Inbox,
+    pub next_target: Guess,
     pub sends: Sends,
     pub receives: Receives,
     pub send_queue: Arc<CompletionQueue>,
@@ -78,6 +80,7 @@ impl QueuePair {
             receives: Receives::new(sizes.receive_depth),
             // Numbers 0 and 1 are reserved on InfiniBand.
             number: (2 + serial % QUEUE_PAIR_NUMBERS) as u32,
+            next_target: Guess::default(),
             member: OnceLock::new(),
             me: me.clone(),
             inbox_file: Mutex::new(Some(file)),

@@ -100,6 +100,8 @@ impl QueuePair {
                 .wrapping_byte_add(prefetch::LINE),
         );
         if self.inbox.has_message(self.landed()) {
+            // A message is often answered at once.
+            self.next_target.claim();
             self.collect_arrived::<false>(into, guard);
         }
     }

@@ -64,6 +64,7 @@ impl Sends {
 impl QueuePair {
     #[inline(always)]
     pub fn send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
+        self.next_target.claim();
         let queue = &mut *self.sends.queue.lock_unless_slow(guard).ok_or(Error::RETRY)?;
         if guard.is_brief() && !self.is_quick(queue, chain, guard) {
             return Err(Error::RETRY);
@@ -80,6 +81,7 @@ impl QueuePair {
             if finished == 0 {
                 break;
             }
+            self.next_target.set(link.next_target);
             for posted in Posted::all(rest).take(finished) {
                 if posted.flags() & send_flag::SIGNALED == 0 {
                     queue.finished = queue.finished.wrapping_add(1);
