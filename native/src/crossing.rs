@@ -1,7 +1,7 @@
 //! One crossing of the data path: through the gate, and back with a count or a code.
 //!
-//! Each call first tries the usual case, which is straight-line code up to the device, and otherwise
-//! starts again on the general path.
+//! Each call first tries the usual case, which is straight-line code up to the device. If something
+//! is closed, or entering the gate takes a fence, it starts again on the general path.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,7 +22,7 @@ where
     PostCall<R>: Named,
 {
     if let Some(guard) = gate::enter_quickly(brief) {
-        if let Some(post) = PostCall::<R>::plain(call, first, count, &guard) {
+        if let Some(post) = PostCall::<R>::ready(call, first, count, &guard) {
             return counted(post);
         }
     }
@@ -35,7 +35,8 @@ where
     PostCall<R>: Named,
 {
     let guard = gate::enter_as(brief);
-    counted(|| PostCall::<R>::run(call, first, count, &guard))
+    let post = PostCall::<R>::ready(call, first, count, &guard);
+    post.map_or_else(|| remember(PostCall::<R>::why_not_ready(call, &guard)), counted)
 }
 
 #[inline(always)]
@@ -58,7 +59,7 @@ extern "C" fn poll_generally(call: Handle, brief: bool) -> i32 {
 #[inline(always)]
 pub fn post_and_poll(send: Handle, count: u32, poll: Handle, brief: bool) -> i64 {
     if let Some(guard) = gate::enter_quickly(brief) {
-        if let Some(post) = SendCall::plain(send, 0, count, &guard) {
+        if let Some(post) = SendCall::ready(send, 0, count, &guard) {
             if let Some(poll) = PollCall::ready(poll, &guard) {
                 return both(counted(post), || counted(poll));
             }
@@ -70,11 +71,12 @@ pub fn post_and_poll(send: Handle, count: u32, poll: Handle, brief: bool) -> i64
 #[inline(never)]
 extern "C" fn post_and_poll_generally(send: Handle, count: u32, poll: Handle, brief: bool) -> i64 {
     let guard = gate::enter_as(brief);
-    // First, so that a closed poll fails before anything is posted.
-    match PollCall::ready(poll, &guard) {
-        Some(poll) => both(counted(|| SendCall::run(send, 0, count, &guard)), || counted(poll)),
-        None => both(remember(PollCall::why_not_ready(poll, &guard)), || 0),
-    }
+    let error = match (SendCall::ready(send, 0, count, &guard), PollCall::ready(poll, &guard)) {
+        (Some(post), Some(poll)) => return both(counted(post), || counted(poll)),
+        (None, _) => SendCall::why_not_ready(send, &guard),
+        (_, None) => PollCall::why_not_ready(poll, &guard),
+    };
+    both(remember(error), || 0)
 }
 
 #[inline(always)]
@@ -116,4 +118,62 @@ fn remember(error: Error) -> i32 {
     // A thread that is exiting has nowhere to keep the message, and still gets the code.
     let _ = LAST_ERROR.try_with(|last| last.replace(Some(error)));
     result::FAILED
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::abi::codes::connection_state::ESTABLISHED;
+    use crate::abi::codes::{access, opcode, send_flag};
+    use crate::cm::{Connection, Listener, Sink};
+    use crate::handle::get;
+    use crate::provider::connection::Parameters;
+    use crate::sync::{barrier, wait_until};
+    use crate::verbs::{Device, Domain, QueuePair, Region};
+
+    const SIZE: i64 = 1 << 20;
+
+    #[test]
+    fn a_brief_call_declines_a_large_copy_and_does_nothing() {
+        let device = Device::open("embedded").unwrap();
+        let domain = Domain::new(&device).unwrap();
+        let queue = CompletionQueue::create(&device, 16, None).unwrap().handle;
+        let shared = get::<CompletionQueue>(queue, "test").unwrap();
+        let [near, far] = [(); 2]
+            .map(|()| QueuePair::create(&domain, [&shared; 2], [4, 4, 1, 1, 0]).unwrap().handle);
+        let (with, limit) = (Parameters::default(), Duration::from_secs(60));
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), None, Sink::default()).unwrap();
+        let client = Connection::resolve(listener.address(), None, limit, Sink::default()).unwrap();
+        client.join(false, &get(near, "test").unwrap(), &with, limit).unwrap();
+        let server =
+            std::iter::repeat_with(|| listener.take(Sink::default())).flatten().next().unwrap();
+        server.join(true, &get(far, "test").unwrap(), &with, limit).unwrap();
+        wait_until(|| client.inspect(|progress| progress.state == ESTABLISHED));
+
+        let region =
+            Region::allocate(&domain, SIZE, access::LOCAL_WRITE | access::REMOTE_WRITE).unwrap();
+        let [small, large] = [64, SIZE].map(|length| {
+            let (address, key) = (region.address as i64, region.remote_key as i64);
+            let fields = [0, opcode::WRITE.into(), send_flag::SIGNALED.into(), 0, address, key];
+            SendCall::prepare(near, &[&fields[..], &[1, region.handle as i64, 0, length]].concat())
+                .unwrap()
+                .handle
+        });
+        let completions = PollCall::prepare(queue, 4).unwrap().handle;
+        // Enough turns for this thread to own the locks.
+        for _ in 0..1000 {
+            if post_and_poll(small, 1, completions, false) as i32 == 0 {
+                wait_until(|| poll(completions, false) == 1);
+            }
+        }
+
+        let (one_of_each, declined) = (1 << 32 | 1, i64::from(result::RETRY) << 32);
+        let small_outcome = if barrier::works_in_process() { one_of_each } else { declined };
+        assert_eq!(post_and_poll(small, 1, completions, true), small_outcome);
+        assert_eq!(post_and_poll(large, 1, completions, true), declined);
+        assert_eq!(poll(completions, false), 0);
+        assert_eq!(post_and_poll(large, 1, completions, false), one_of_each);
+    }
 }

@@ -27,7 +27,7 @@ macro_rules! records {
 records! {
     /// A device's identity and limits.
     DeviceFacts as device {
-        provider, guid, ports, max_region_size, max_queue_depth, max_segments,
+        identity, provider, guid, ports, max_region_size, max_queue_depth, max_segments,
         max_completion_queue_capacity,
     }
     /// A port as it is now.

@@ -58,9 +58,9 @@ where
         Ok(CallFacts { handle, memory, ..facts })
     }
 
-    /// Returns the post itself for the caller to run, if all is open and the list can go as it is.
+    /// Returns the post itself for the caller to run, if the call and its queue pair are open.
     #[inline(always)]
-    pub fn plain(
+    pub fn ready(
         call: Handle,
         first: u32,
         count: u32,
@@ -68,34 +68,29 @@ where
     ) -> Option<impl FnOnce() -> Result<usize>> {
         let call = handle::peek::<Self>(call, guard)
             .filter(|call| handle::is_open(call.queue_pair, guard))?;
-        let chain = call.list.plain_chain(first as usize, count as usize)?;
-        Some(move || match call.route {
+        let (first, count) = (first as usize, count as usize);
+        Some(move || match (call.list.plain_chain(first, count), &call.route) {
             // SAFETY: the queue pair was open inside the gate, which the closure cannot outlive.
-            Route::Driver(direct) => unsafe { direct.post(chain) },
+            (Some(chain), Route::Driver(direct)) => unsafe { direct.post(chain) },
             // SAFETY: as above, and an open queue pair holds its backend.
-            Route::Provider(backend) => R::post(unsafe { &*backend }, chain, guard),
+            (Some(chain), Route::Provider(backend)) => R::post(unsafe { &**backend }, chain, guard),
+            (None, _) => call.post_copies(first, count, guard),
         })
     }
 
-    /// Posts in any case.
-    #[inline(always)]
-    pub fn run(call: Handle, first: u32, count: u32, guard: &Guard) -> Result<usize> {
-        if let Some(post) = Self::plain(call, first, count, guard) {
-            return post();
+    #[inline(never)]
+    fn post_copies(&self, first: usize, count: usize, guard: &Guard) -> Result<usize> {
+        let target = handle::borrow(self.queue_pair, R::ATTEMPT, guard)?;
+        match count {
+            1 => self.list.post_one_copy(first, target, guard),
+            _ => self.list.post_copies(first, count, target, guard),
         }
-        let call: &Self = handle::borrow(call, R::ATTEMPT, guard)?;
-        call.post_copies(first, count, handle::borrow(call.queue_pair, R::ATTEMPT, guard)?, guard)
     }
 
-    #[inline(never)]
-    fn post_copies(
-        &self,
-        first: u32,
-        count: u32,
-        target: &QueuePair,
-        guard: &Guard,
-    ) -> Result<usize> {
-        self.list.post_copies(first as usize, count as usize, target, guard)
+    #[cold]
+    pub fn why_not_ready(call: Handle, guard: &Guard) -> Error {
+        let call_is_open = handle::peek::<Self>(call, guard).is_some();
+        handle::closed(R::ATTEMPT, if call_is_open { QueuePair::NOUN } else { Self::NOUN })
     }
 }
 

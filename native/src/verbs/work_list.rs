@@ -163,8 +163,43 @@ impl<R: Request> WorkList<R> {
         plain.then(|| unsafe { Chain::new(self.requests.add(first), count) })
     }
 
-    /// Posts checked copies of `count` requests from `first` on, to the list's own queue pair.
+    /// As [`Self::post_copies`] for one request, and quicker for the usual inline one.
     #[inline(always)]
+    pub fn post_one_copy(&self, index: usize, target: &QueuePair, guard: &Guard) -> Result<usize> {
+        if let Some((mut request, true)) = (index < self.length).then(|| self.read_request(index)) {
+            if let ((shared, 1), false) = (request.segments(), request.fills_memory()) {
+                let mut segment = self.read_segment(shared, index, false, target, guard)?;
+                if (1..=target.sizes.inline_size.unwrap_or(0)).contains(&segment.length) {
+                    request.make_inline();
+                    request.set_segments(&raw mut segment, 1);
+                    // SAFETY: both are private copies, and the segment's region stays mapped while
+                    // we are inside the gate.
+                    return R::post(
+                        &*target.backend,
+                        unsafe { Chain::new(&raw mut request, 1) },
+                        guard,
+                    );
+                }
+            }
+        }
+        self.post_copies(index, 1, target, guard)
+    }
+
+    /// A copy of one of the list's requests, and whether it is marked inline.
+    #[inline(always)]
+    fn read_request(&self, index: usize) -> (R, bool) {
+        assert!(index < self.length);
+        // SAFETY: `index` is inside the list.
+        unsafe {
+            (
+                R::snapshot(self.requests.add(index)),
+                self.inline_marks.add(index).read_volatile() != 0,
+            )
+        }
+    }
+
+    /// Posts checked copies of `count` requests from `first` on, to the list's own queue pair.
+    #[inline(never)]
     pub fn post_copies(
         &self,
         first: usize,
@@ -255,13 +290,7 @@ impl<R: Request> WorkList<R> {
         );
         let (mut copied, mut used, mut plain) = (0, 0, true);
         for index in range.take(BATCH_REQUESTS) {
-            // SAFETY: `index` is inside the list.
-            let (mut request, inline) = unsafe {
-                (
-                    R::snapshot(self.requests.add(index)),
-                    self.inline_marks.add(index).read_volatile() != 0,
-                )
-            };
+            let (mut request, inline) = self.read_request(index);
             let (segments, count) = request.segments();
             if used + count > BATCH_SEGMENTS {
                 break;

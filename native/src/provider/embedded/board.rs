@@ -236,10 +236,15 @@ impl Bell {
     pub fn fire(&self, solicited: bool, channel: impl AsFd) {
         let needed = if solicited { ARMED_FOR_SOLICITED } else { ARMED_FOR_ALL };
         if self.armed.load(SeqCst) >= needed && self.armed.swap(DISARMED, SeqCst) != DISARMED {
-            self.events.fetch_add(1, SeqCst);
-            // This fails only when the counter is full, and then the channel is readable already.
-            let _ = rustix::io::write(channel, &1u64.to_ne_bytes());
+            self.raise_event(channel);
         }
+    }
+
+    #[cold]
+    pub fn raise_event(&self, channel: impl AsFd) {
+        self.events.fetch_add(1, SeqCst);
+        // This fails only when the counter is full, and then the channel is readable already.
+        let _ = rustix::io::write(channel, &1u64.to_ne_bytes());
     }
 
     pub fn take_event(&self) -> bool {

@@ -84,13 +84,13 @@ impl CompletionQueue {
         self.state.lock(guard).members.insert(Member { queue_pair, rings: 0, arming: 0 }) as u32
     }
 
-    /// Drops every reference to a queue pair. Its completions stay.
+    /// Drops every reference to a queue pair, and its completions.
     pub fn forget(&self, queue_pair: &QueuePair, member: Option<u32>, guard: &Guard) {
         let state = &mut *self.state.lock(guard);
         member.and_then(|member| state.members.try_remove(member as usize));
         state.watched.retain(|watched| !ptr::eq(&*watched.queue_pair, queue_pair));
         state.stalled.retain(|stalled| !ptr::eq(stalled.as_ptr(), queue_pair));
-        state.completions.disown(queue_pair);
+        state.completions.purge(queue_pair);
     }
 
     #[inline(always)]
@@ -115,6 +115,11 @@ impl CompletionQueue {
         if queue_pair.flush_receives(&mut self.state.lock(guard).completions, guard) {
             self.bell.fire(true, &*self.channel);
         }
+    }
+
+    /// Raises an event whether or not the queue is armed.
+    pub fn raise_event(&self) {
+        self.bell.raise_event(&*self.channel);
     }
 
     pub fn set_stalled(&self, queue_pair: &QueuePair, stalled: bool, guard: &Guard) {

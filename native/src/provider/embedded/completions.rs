@@ -20,7 +20,7 @@ pub struct Completions {
 struct Waiting {
     completion: WorkCompletion,
     /// As on hardware, a work queue's slots are freed only when a completion is polled. Then this
-    /// counter, unless null, is set to `frees_up_to`.
+    /// counter is set to `frees_up_to`.
     freed: *const AtomicU32,
     frees_up_to: u32,
 }
@@ -31,7 +31,7 @@ impl Completions {
         Self { out, room: 0, waiting: VecDeque::with_capacity(capacity), capacity, overrun: false }
     }
 
-    /// `freed` must be part of something that is passed to [`Self::disown`] before it goes.
+    /// `freed` must be part of something that is passed to [`Self::purge`] before it goes.
     #[inline(always)]
     pub fn push(&mut self, completion: WorkCompletion, freed: &AtomicU32, frees_up_to: u32) {
         if self.room > 0 && !self.overrun {
@@ -54,14 +54,11 @@ impl Completions {
         self.waiting.len() + more as usize <= self.capacity
     }
 
-    /// Forgets the counters that are part of `owner`. Their completions stay.
-    pub fn disown<T>(&mut self, owner: &T) {
+    /// Drops the completions whose counters are part of `owner`. Some adapters do that when a queue
+    /// pair is destroyed, so programs must not count on them.
+    pub fn purge<T>(&mut self, owner: &T) {
         let whole = std::slice::from_ref(owner).as_ptr_range();
-        for waiting in
-            self.waiting.iter_mut().filter(|waiting| whole.contains(&waiting.freed.cast()))
-        {
-            waiting.freed = ptr::null();
-        }
+        self.waiting.retain(|waiting| !whole.contains(&waiting.freed.cast()));
     }
 
     /// Hands out what is waiting, and then what is pushed, as far as there is room.
@@ -90,10 +87,8 @@ impl Completions {
         while self.room > 0 {
             let Some(waiting) = self.waiting.pop_front() else { break };
             self.hand_out(waiting.completion);
-            // SAFETY: `disown` clears this pointer before its counter goes.
-            if let Some(freed) = unsafe { waiting.freed.as_ref() } {
-                freed.store(waiting.frees_up_to, Release);
-            }
+            // SAFETY: `purge` removes an entry before its counter goes.
+            unsafe { &*waiting.freed }.store(waiting.frees_up_to, Release);
         }
     }
 

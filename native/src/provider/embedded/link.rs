@@ -112,6 +112,13 @@ impl Link {
         })
     }
 
+    /// Whether the peer's progress thread has finished this write or read for us.
+    fn is_served(&self, request: &Request, local: &Payload<'_>) -> bool {
+        matches!(self.errand, Errand::Copied { allowed: true })
+            && matches!(request.opcode, opcode::WRITE | opcode::READ)
+            && local.length() - self.moved <= CHUNK
+    }
+
     pub fn is_between_requests(&self) -> bool {
         self.moved == 0 && matches!(self.errand, Errand::None)
     }
@@ -133,7 +140,9 @@ impl Link {
         // The peer flushes its receives only while no visitor is in.
         self.visit(VISITING);
         let outcome = match request.opcode {
-            _ if self.inbox.has_failed() => Err(Stop::Wait(Obstacle::Silence)),
+            _ if self.inbox.has_failed() && !self.is_served(request, local) => {
+                Err(Stop::Wait(Obstacle::Silence))
+            }
             opcode::SEND | opcode::SEND_WITH_IMMEDIATE => self.send(request, local, guard),
             _ => self.reach(request, local, guard),
         };
@@ -225,6 +234,18 @@ impl Link {
         let end = at + remote.length as usize;
         while self.moved < end {
             let (done, chunk) = (self.moved.saturating_sub(at), CHUNK.min(end - self.moved));
+            // Before any check, since the peer may have closed the region as soon as it had the bytes.
+            if let Errand::Copied { allowed } = self.errand {
+                self.errand = Errand::None;
+                if !allowed {
+                    return Ok(false);
+                }
+                if right == access::REMOTE_READ {
+                    local.scatter(self.moved, self.inbox.bounce().split(chunk).0);
+                }
+                self.moved += chunk;
+                continue;
+            }
             // The owner of a revoked key waits until we have stopped showing it.
             self.visit(remote.local_key.max(VISITING));
             if self.inbox.has_failed() {
@@ -245,11 +266,8 @@ impl Link {
                 _ => {
                     let address = remote.address.wrapping_add(done as u64);
                     let piece = Segment { address, length: chunk as u32, ..remote };
-                    match self.run_errand(piece, right, &grant, target.is_some(), local)? {
-                        Some(true) => {}
-                        Some(false) => return Ok(false),
-                        None => continue,
-                    }
+                    self.run_errand(piece, right, &grant, target.is_some(), local)?;
+                    continue;
                 }
             }
             self.moved += chunk;
@@ -260,8 +278,8 @@ impl Link {
         Ok(true)
     }
 
-    /// Gets the peer's progress thread to send a region's file or to copy a piece. Returns whether
-    /// the piece was copied, or `None` to look again.
+    /// Gets the peer's progress thread to send a region's file or to copy a piece. Success means
+    /// that it is worth looking again.
     #[cold]
     fn run_errand(
         &mut self,
@@ -270,7 +288,7 @@ impl Link {
         grant: &Grant,
         mapped: bool,
         local: &Payload<'_>,
-    ) -> Step<Option<bool>> {
+    ) -> Step {
         let Segment { address, length, local_key: key } = piece;
         let bounce = self.inbox.bounce().split(length as usize).0;
         match std::mem::replace(&mut self.errand, Errand::None) {
@@ -278,15 +296,9 @@ impl Link {
                 if !mapped {
                     self.unmappable = grant.file_serial;
                 }
-                return Ok(None);
+                return Ok(());
             }
-            Errand::Copied { allowed } => {
-                if allowed && right == access::REMOTE_READ {
-                    local.scatter(self.moved, bounce);
-                }
-                return Ok(Some(allowed));
-            }
-            Errand::Asked => {}
+            Errand::Asked | Errand::Copied { .. } => {}
             Errand::None if ![0, self.unmappable].contains(&grant.file_serial) => {
                 self.wire.ask(Service::Map { key });
             }

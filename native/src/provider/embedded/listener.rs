@@ -117,7 +117,9 @@ impl Task for Caller {
                 }
             }
             // A caller of another version finds this garbled, and says so.
-            _ => self.wire.send(Note::WrongAddress, &[]),
+            _ => {
+                self.wire.send(Note::WrongAddress, &[]);
+            }
         }
     }
 }

@@ -88,6 +88,7 @@ impl super::Device for Device {
 
     fn facts(&self) -> DeviceFacts {
         DeviceFacts {
+            identity: 0,
             provider: provider::EMBEDDED.into(),
             guid: 0,
             ports: 1,

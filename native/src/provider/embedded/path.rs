@@ -137,18 +137,14 @@ impl Path {
         )
     }
 
-    fn close(&self, peer_is_gone: bool) {
+    fn close(&self) {
         let mut state = self.state.lock();
         let observer = state.observer.clone();
         let ended = std::mem::replace(&mut *state, State { observer, ..State::default() });
         drop(state);
         // Before hanging up, which tells the peer that we have stopped touching its memory.
-        ended.queue_pair.upgrade().inspect(|queue_pair| queue_pair.disconnect(peer_is_gone));
-        if let Some(wire) = ended.wire {
-            wire.hang_up();
-            // A request to sweep may have been waiting on this wire.
-            self.device.sweep();
-        }
+        ended.queue_pair.upgrade().inspect(|queue_pair| queue_pair.disconnect());
+        ended.wire.inspect(|wire| wire.hang_up());
     }
 }
 
@@ -163,7 +159,7 @@ impl Task for Path {
             }
             Arrival::Garbled => Some(Notice::Failed(self.garbled())),
             Arrival::HungUp => {
-                self.close(true);
+                self.close();
                 Some(Notice::Ended)
             }
         };
@@ -204,7 +200,10 @@ impl connection::Path for Path {
     ) -> Result<()> {
         let queue_pair: Arc<QueuePair> = own(queue_pair)?;
         let mut state = self.state.lock();
-        let Some(wire) = state.wire.clone() else { return Ok(()) };
+        let Some(wire) = state.wire.clone() else {
+            queue_pair.disconnect();
+            return Ok(());
+        };
         state.queue_pair = Arc::downgrade(&queue_pair);
         match wire.connect(self.remote.port()) {
             Ok(()) if wire.leads_to_our_user() => {}
@@ -231,6 +230,7 @@ impl connection::Path for Path {
         let queue_pair: Arc<QueuePair> = own(queue_pair)?;
         let mut state = self.state.lock();
         let Handshake::Requested(link) = std::mem::take(&mut state.handshake) else {
+            queue_pair.disconnect();
             return Ok(());
         };
         let wire = link.wire.clone();
@@ -243,14 +243,10 @@ impl connection::Path for Path {
     }
 
     fn reject(&self, private_data: &[u8]) {
-        self.state
-            .lock()
-            .wire
-            .as_ref()
-            .inspect(|wire| wire.send(Note::Reject { private_data }, &[]));
+        self.state.lock().wire.as_ref().map(|wire| wire.send(Note::Reject { private_data }, &[]));
     }
 
     fn end(&self) {
-        self.close(false);
+        self.close();
     }
 }

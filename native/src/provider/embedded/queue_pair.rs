@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::completion_queue::CompletionQueue;
 use super::domain::Domain;
-use super::inbox::{Inbox, Shape};
+use super::inbox::{Inbox, Shape, VISITING};
 use super::link::Link;
 use super::peer::Peer;
 use super::prefetch::Guess;
@@ -50,7 +50,7 @@ pub struct QueuePair {
     /// Held until the peer has been given it.
     inbox_file: Mutex<Option<OwnedFd>>,
     remote: Mutex<Option<(Arc<Wire>, Arc<Peer>)>>,
-    peer_is_gone: AtomicBool,
+    disconnected: AtomicBool,
     failed_at: OnceLock<Instant>,
     /// Keeps completions from being made for a queue pair that is being, or was, destroyed.
     destroyed: Mutex<bool>,
@@ -85,7 +85,7 @@ impl QueuePair {
             me: me.clone(),
             inbox_file: Mutex::new(Some(file)),
             remote: Mutex::default(),
-            peer_is_gone: false.into(),
+            disconnected: false.into(),
             failed_at: OnceLock::new(),
             destroyed: false.into(),
             sizes,
@@ -154,10 +154,9 @@ impl QueuePair {
     }
 
     /// Enters the error state because the connection has ended.
-    pub fn disconnect(&self, peer_is_gone: bool) {
-        self.peer_is_gone.fetch_or(peer_is_gone, SeqCst);
+    pub fn disconnect(&self) {
+        self.disconnected.store(true, SeqCst);
         self.unless_destroyed(Self::wind_down);
-        self.remote.lock().take();
     }
 
     fn unless_destroyed(&self, action: impl FnOnce(&Self)) {
@@ -167,26 +166,55 @@ impl QueuePair {
         }
     }
 
-    pub fn mark_failed(&self) -> Instant {
+    /// Enters the error state, and leaves the flushing to the progress thread.
+    #[cold]
+    pub fn fail_soon(&self) {
+        self.mark_failed();
+        self.run_later(Duration::ZERO);
+    }
+
+    fn mark_failed(&self) -> Instant {
         self.inbox.header().flags.0.failed.store(1, SeqCst);
         *self.failed_at.get_or_init(Instant::now)
     }
 
     /// Flushes both queues. Receives go back to the program only once the peer cannot be writing
-    /// to them; if it still is, the progress thread finishes the job.
+    /// to them; until then the progress thread keeps looking.
     fn wind_down(&self) {
-        let failed_at = self.mark_failed();
+        let waited = self.mark_failed().elapsed();
         self.stop_sending(&gate::enter());
         barrier::across_processes();
-        if self.visitor() != 0 && failed_at.elapsed() < VISITOR_PATIENCE {
-            self.run_later(Duration::from_millis(1));
-        } else {
-            self.start_flushing_receives(&gate::enter());
+        let visitor = self.visitor();
+        // A peer that is stopped with no key showing can write only to the inbox.
+        if visitor > VISITING || (visitor == VISITING && waited < VISITOR_PATIENCE) {
+            return self.run_later((waited / 8).clamp(Duration::from_millis(1), VISITOR_PATIENCE));
+        }
+        self.start_flushing_receives(&gate::enter());
+        if self.peer_has_left() && self.inbox.header().visitor.0.swap(0, SeqCst) != 0 {
+            // It died at work, perhaps between disarming our queue and raising the event.
+            self.receive_queue.raise_event();
+        }
+        if self.disconnected.load(SeqCst) {
+            self.forget_peer();
         }
     }
 
     fn visitor(&self) -> u32 {
-        if self.peer_is_gone.load(SeqCst) { 0 } else { self.inbox.header().visitor.0.load(Acquire) }
+        let visitor = self.inbox.header().visitor.0.load(Acquire);
+        if visitor != 0 && self.peer_has_left() { 0 } else { visitor }
+    }
+
+    fn peer_has_left(&self) -> bool {
+        self.remote.lock().as_ref().is_some_and(|(wire, _)| wire.peer_has_left())
+    }
+
+    fn forget_peer(&self) {
+        let remote = self.remote.lock().take();
+        if let Some((wire, _)) = remote {
+            wire.stop_listening();
+            // A request to sweep may have been waiting on the wire.
+            self.domain.device.sweep();
+        }
     }
 
     /// Returns whether the peer stopped doing what `busy` describes in time.
@@ -204,7 +232,7 @@ impl QueuePair {
     /// can then write only to a memory file that no region will use again.
     pub fn await_release_of(&self, key: u32) {
         if !self.await_visitor(|visitor| visitor == key) {
-            self.mark_failed();
+            self.fail_soon();
             self.remote.lock().as_ref().inspect(|(wire, _)| wire.hang_up());
         }
     }
@@ -216,8 +244,9 @@ impl QueuePair {
 
     pub fn ask_peer_to_sweep(&self) {
         if let Some((wire, peer)) = &*self.remote.lock() {
-            if peer.board.sweep_requested.0.swap(1, SeqCst) == 0 {
-                wire.ask(Service::Sweep);
+            let requested = &peer.board.sweep_requested.0;
+            if requested.swap(1, SeqCst) == 0 && !wire.ask(Service::Sweep) {
+                requested.store(0, SeqCst);
             }
         }
     }
@@ -282,11 +311,10 @@ impl provider::QueuePair for QueuePair {
             barrier::across_processes();
             self.await_visitor(|visitor| visitor != 0);
         }
-        self.land(&gate::enter());
         self.send_queue.forget(self, None, &gate::enter());
         self.receive_queue.forget(self, self.member.get().copied(), &gate::enter());
         self.domain.connected.lock().remove(&self.serial);
-        self.remote.lock().take();
+        self.forget_peer();
         gate::synchronize();
     }
 }

@@ -136,9 +136,17 @@ impl QueuePair {
         }
         if outcome & CARRIED != 0 {
             let payload = carried.split(length as usize).0;
-            match self.inbox.first_segment(number, payload.length()) {
+            let placed = match self.inbox.first_segment(number, payload.length()) {
                 Some(segment) => self.put_in_place(segment, payload, guard),
                 None => self.scatter(number, payload, guard),
+            };
+            // The sender checked the key, so the region was closed while it was sending.
+            if !placed && length > 0 {
+                self.fail_soon();
+                return self.bare_completion(
+                    self.receives.id(number).load(Relaxed),
+                    status::LOCAL_PROTECTION,
+                );
             }
         }
         WorkCompletion {
@@ -155,21 +163,18 @@ impl QueuePair {
     }
 
     #[inline(never)]
-    fn scatter(&self, number: u32, mut rest: Span<'_>, guard: &Guard) {
-        for segment in self.inbox.offer(number, rest.length()) {
+    fn scatter(&self, number: u32, mut rest: Span<'_>, guard: &Guard) -> bool {
+        self.inbox.offer(number, rest.length()).all(|segment| {
             let piece;
             (piece, rest) = rest.split(segment.length as usize);
-            self.put_in_place(segment, piece, guard);
-        }
+            self.put_in_place(segment, piece, guard)
+        })
     }
 
-    /// The sender checked the key, so a region that is gone now was closed after the message came,
-    /// and its bytes went with it.
     #[inline(always)]
-    fn put_in_place(&self, segment: Segment, piece: Span<'_>, guard: &Guard) {
-        if let Some(target) = self.memory.span(segment, access::LOCAL_WRITE, guard) {
-            target.copy_from(piece);
-        }
+    fn put_in_place(&self, segment: Segment, piece: Span<'_>, guard: &Guard) -> bool {
+        let target = self.memory.span(segment, access::LOCAL_WRITE, guard);
+        target.inspect(|target| target.copy_from(piece)).is_some()
     }
 
     /// Puts any carried payloads in place.

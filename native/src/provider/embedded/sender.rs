@@ -297,10 +297,9 @@ impl QueuePair {
     #[cold]
     fn fail_request(&self, queue: &mut Queue, request: &Request, failure: u32, guard: &Guard) {
         // First, so that whoever polls the completion finds the queue pair in its error state.
-        self.mark_failed();
+        self.fail_soon();
         self.finish(queue, request, failure, 0, guard);
         self.enter_error(queue, guard);
-        self.run_later(Duration::ZERO);
     }
 
     #[cold]

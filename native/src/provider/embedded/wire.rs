@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -140,8 +141,8 @@ impl Wire {
         net::sockopt::socket_peercred(&self.0).is_ok_and(|peer| peer.uid == geteuid())
     }
 
-    /// A note that cannot be sent hangs up, which both progress threads then notice.
-    pub fn send(&self, note: Note<'_>, files: &[BorrowedFd<'_>]) {
+    /// Returns whether the note went. If not it hangs up, and the peer then does too.
+    pub fn send(&self, note: Note<'_>, files: &[BorrowedFd<'_>]) -> bool {
         let mut room = ROOM;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -152,10 +153,11 @@ impl Wire {
         if !(attached && sent) {
             self.hang_up();
         }
+        attached && sent
     }
 
-    pub fn ask(&self, service: Service) {
-        self.send(Note::Service(service), &[]);
+    pub fn ask(&self, service: Service) -> bool {
+        self.send(Note::Service(service), &[])
     }
 
     pub fn receive<'a>(&self, room: &'a mut Room) -> Arrival<'a> {
@@ -177,9 +179,22 @@ impl Wire {
         decode(&room[..length]).map_or(Arrival::Garbled, |note| Arrival::Note(note, files))
     }
 
+    /// Tells the peer that we are done with its memory. We can still learn when it says the same.
     pub fn hang_up(&self) {
         // This fails only on a socket that never connected.
-        let _ = net::shutdown(&self.0, net::Shutdown::Both);
+        let _ = net::shutdown(&self.0, net::Shutdown::Write);
+    }
+
+    /// Makes the peer's further notes fail.
+    pub fn stop_listening(&self) {
+        // This fails only on a socket that never connected.
+        let _ = net::shutdown(&self.0, net::Shutdown::Read);
+    }
+
+    /// Whether the peer has hung up or died. It means nothing after [`Self::stop_listening`].
+    pub fn peer_has_left(&self) -> bool {
+        let mut watched = [PollFd::new(&self.0, PollFlags::RDHUP)];
+        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 }
 

@@ -167,6 +167,7 @@ impl provider::Device for Device {
     fn facts(&self) -> DeviceFacts {
         let attributes = &self.attributes;
         DeviceFacts {
+            identity: self.context.addr() as u64,
             provider: provider_code::IBVERBS.into(),
             guid: u64::from_be(attributes.node_guid),
             ports: attributes.phys_port_cnt.into(),

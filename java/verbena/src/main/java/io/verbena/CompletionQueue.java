@@ -75,7 +75,10 @@ public final class CompletionQueue implements AutoCloseable {
         prepareArm(false).execute();
     }
 
-    /** As {@link #arm()}, for the next failure or the next receive of a {@linkplain SendRequest#solicited() solicited} message. */
+    /**
+     * As {@link #arm()}, for the next failure or the next receive of a {@linkplain SendRequest#solicited() solicited}
+     * message.
+     */
     public void armForSolicited() {
         prepareArm(true).execute();
     }

@@ -12,8 +12,8 @@ import java.util.Optional;
  * makes a queue pair there, posts receives and {@linkplain #connect connects}. A server gets its side from a {@link
  * Listener}, does the same and {@linkplain #accept accepts}. {@link EventChannel} offers these steps without blocking.
  *
- * <p>When either side disconnects, closes or dies, both queue pairs enter {@link QueuePair.State#ERROR} and their posted
- * requests complete as {@link CompletionStatus#FLUSHED}, with no call needed. Threads may share a connection.
+ * <p>When either side disconnects, closes or dies, both queue pairs enter {@link QueuePair.State#ERROR} and their
+ * posted requests complete as {@link CompletionStatus#FLUSHED}, with no call needed. Threads may share a connection.
  */
 public final class Connection implements AutoCloseable {
     /** Where a connection is in its life. It only moves down this list. */
@@ -83,7 +83,7 @@ public final class Connection implements AutoCloseable {
     /** As {@link #resolve(InetSocketAddress, Duration)}, through one device only. */
     public static Connection resolve(InetSocketAddress address, Device device, Duration timeout)
             throws RdmaException, InterruptedException {
-        return open(address, device.handle, timeout, Membership.NONE).awaitRoute();
+        return open(address, device.handle(), timeout, Membership.NONE).awaitRoute();
     }
 
     static Connection open(InetSocketAddress address, long device, Duration timeout, Membership membership)
@@ -105,7 +105,7 @@ public final class Connection implements AutoCloseable {
         }
     }
 
-    /** Returns the device that this connection uses. The object is closed with the connection. */
+    /** Returns the device that this connection uses. It needs no closing, and outlasts the connection. */
     public Device device() {
         return device;
     }
@@ -153,7 +153,9 @@ public final class Connection implements AutoCloseable {
         return Native.privateData(handle);
     }
 
-    /** As {@link #connect(QueuePair, ConnectionOptions)}, with {@linkplain ConnectionOptions#defaults() the defaults}. */
+    /**
+     * As {@link #connect(QueuePair, ConnectionOptions)}, with {@linkplain ConnectionOptions#defaults() the defaults}.
+     */
     public void connect(QueuePair queuePair) throws RdmaException, InterruptedException {
         connect(queuePair, ConnectionOptions.defaults());
     }
@@ -173,12 +175,17 @@ public final class Connection implements AutoCloseable {
         awaitHandshake();
     }
 
-    /** As {@link #connect(QueuePair, ConnectionOptions)}, without waiting. An event, or {@link #state()}, tells the outcome. */
+    /**
+     * As {@link #connect(QueuePair, ConnectionOptions)}, without waiting. An event, or {@link #state()}, tells the
+     * outcome.
+     */
     public void startConnect(QueuePair queuePair, ConnectionOptions options) throws RdmaException {
         join(false, queuePair, options);
     }
 
-    /** As {@link #accept(QueuePair, ConnectionOptions)}, with {@linkplain ConnectionOptions#defaults() the defaults}. */
+    /**
+     * As {@link #accept(QueuePair, ConnectionOptions)}, with {@linkplain ConnectionOptions#defaults() the defaults}.
+     */
     public void accept(QueuePair queuePair) throws RdmaException, InterruptedException {
         accept(queuePair, ConnectionOptions.defaults());
     }
@@ -209,7 +216,9 @@ public final class Connection implements AutoCloseable {
         reject(new byte[0]);
     }
 
-    /** Turns a request down, with up to 148 bytes for the client's {@link ConnectionRejectedException#privateData()}. */
+    /**
+     * Turns a request down, with up to 148 bytes for the client's {@link ConnectionRejectedException#privateData()}.
+     */
     public void reject(byte[] privateData) throws RdmaException {
         Native.reject(handle, privateData.clone());
     }
@@ -239,7 +248,6 @@ public final class Connection implements AutoCloseable {
     public void close() {
         membership.remove(token);
         Native.close(handle);
-        device.close();
     }
 
     @Override

@@ -5,7 +5,9 @@ import org.jspecify.annotations.Nullable;
 
 /** Something that happened to a connection of an {@link EventChannel} ({@code rdma_cm_event}). It never changes. */
 public final class ConnectionEvent {
-    /** What happened. A connection's last event is {@link #DISCONNECTED} or {@link #FAILED}, unless you close it first. */
+    /**
+     * What happened. A connection's last event is {@link #DISCONNECTED} or {@link #FAILED}, unless you close it first.
+     */
     public enum Type {
         /** The route is known: make a queue pair and call {@link Connection#startConnect}. */
         RESOLVED,
@@ -34,7 +36,9 @@ public final class ConnectionEvent {
         return type;
     }
 
-    /** Returns the connection, which is the same object in all its events. A request's is new, and is yours to close. */
+    /**
+     * Returns the connection, which is the same object in all its events. A request's is new, and is yours to close.
+     */
     public Connection connection() {
         return connection;
     }

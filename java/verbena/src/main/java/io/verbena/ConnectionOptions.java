@@ -4,7 +4,8 @@ import java.time.Duration;
 import java.util.Objects;
 
 /**
- * How one side connects or accepts ({@code rdma_conn_param}). Options are immutable: each method returns a changed copy.
+ * How one side connects or accepts ({@code rdma_conn_param}). Options are immutable: each method returns a changed
+ * copy.
  */
 public final class ConnectionOptions {
     /** The {@link #receiverRetries} that never gives up. */

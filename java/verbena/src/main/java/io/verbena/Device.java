@@ -1,7 +1,9 @@
 package io.verbena;
 
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.ConcurrentHashMap;
 
 /**
  * An RDMA adapter, or the embedded device ({@code ibv_context}).
@@ -14,14 +16,22 @@ public final class Device implements AutoCloseable {
     /** The name of the embedded device. */
     public static final String EMBEDDED = "embedded";
 
-    final long handle;
+    /** Devices last as long as the process, so one handle serves every object of a name. */
+    private static final Map<String, Long> HANDLES = new ConcurrentHashMap<>();
+
+    private final long shared;
     private final String name;
     private final long[] facts;
+    private volatile boolean closed;
 
-    Device(long handle) {
-        this.handle = handle;
-        this.name = Native.deviceName(handle);
-        this.facts = Native.deviceFacts(handle);
+    Device(long opened) {
+        name = Native.deviceName(opened);
+        facts = Native.deviceFacts(opened);
+        // A device that was removed and added again has a new identity.
+        shared = HANDLES.computeIfAbsent(name + "/" + facts[Abi.DEVICE_IDENTITY], key -> opened);
+        if (shared != opened) {
+            Native.close(opened);
+        }
     }
 
     /**
@@ -95,17 +105,17 @@ public final class Device implements AutoCloseable {
      * @param number from 1 to {@link #portCount()}
      */
     public Port port(int number) throws RdmaException {
-        return new Port(number, Native.portFacts(handle, number));
+        return new Port(number, Native.portFacts(handle(), number));
     }
 
     /** Creates a protection domain ({@code ibv_alloc_pd}). */
     public ProtectionDomain createProtectionDomain() throws RdmaException {
-        return new ProtectionDomain(this, Native.createDomain(handle));
+        return new ProtectionDomain(this, Native.createDomain(handle()));
     }
 
     /** Creates a channel, for one thread to sleep on several completion queues ({@code ibv_create_comp_channel}). */
     public CompletionChannel createCompletionChannel() throws RdmaException {
-        return new CompletionChannel(Native.createChannel(handle));
+        return new CompletionChannel(Native.createChannel(handle()));
     }
 
     /**
@@ -115,20 +125,27 @@ public final class Device implements AutoCloseable {
      *     queue that overflows loses completions; a default queue pair needs 256
      */
     public CompletionQueue createCompletionQueue(int capacity) throws RdmaException {
-        return new CompletionQueue(Native.createQueue(handle, capacity, Native.NONE), null);
+        return new CompletionQueue(Native.createQueue(handle(), capacity, Native.NONE), null);
     }
 
     /** As {@link #createCompletionQueue(int)}, for a queue that reports to a channel of this device once armed. */
     public CompletionQueue createCompletionQueue(int capacity, CompletionChannel channel) throws RdmaException {
-        var queue = new CompletionQueue(Native.createQueue(handle, capacity, channel.handle), channel);
+        var queue = new CompletionQueue(Native.createQueue(handle(), capacity, channel.handle), channel);
         channel.add(queue);
         return queue;
     }
 
-    /** Closes this object. What was made from it keeps working. */
+    /** Closes this object. What was made from it keeps working, and leaving it open costs nothing. */
     @Override
     public void close() {
-        Native.close(handle);
+        closed = true;
+    }
+
+    long handle() {
+        if (closed) {
+            throw new IllegalStateException("Cannot use " + name + ": the device is closed. Open it again.");
+        }
+        return shared;
     }
 
     /** Returns the name. */

@@ -25,14 +25,16 @@ public final class EventChannel implements AutoCloseable {
         return new EventChannel(Native.createEventChannel());
     }
 
-    /** As {@link Listener#bind(InetSocketAddress)}. Each request comes here as {@link ConnectionEvent.Type#REQUESTED}. */
+    /**
+     * As {@link Listener#bind(InetSocketAddress)}. Each request comes here as {@link ConnectionEvent.Type#REQUESTED}.
+     */
     public Listener listen(InetSocketAddress address) throws RdmaException {
         return Listener.open(address, Native.NONE, membership);
     }
 
     /** As {@link #listen(InetSocketAddress)}, on one device only. */
     public Listener listen(InetSocketAddress address, Device device) throws RdmaException {
-        return Listener.open(address, device.handle, membership);
+        return Listener.open(address, device.handle(), membership);
     }
 
     /**
@@ -49,7 +51,7 @@ public final class EventChannel implements AutoCloseable {
     /** As {@link #resolve(InetSocketAddress, Duration)}, through one device only. */
     public Connection resolve(InetSocketAddress address, Device device, Duration timeout)
             throws RdmaException, InterruptedException {
-        return Connection.open(address, device.handle, timeout, membership);
+        return Connection.open(address, device.handle(), timeout, membership);
     }
 
     /** Takes the oldest event without blocking, or returns null if there is none. */

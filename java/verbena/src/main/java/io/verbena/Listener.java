@@ -7,9 +7,9 @@ import org.jspecify.annotations.Nullable;
 /**
  * Takes connection requests on a port ({@code rdma_listen}). Threads may share one.
  *
- * <p>The wildcard address listens on every device, the embedded one included, for IPv4 and IPv6. An address that an RDMA
- * interface owns listens on that device, and any other address of this host on the embedded one. Up to 1,024 requests
- * wait to be taken; more are rejected.
+ * <p>The wildcard address listens on every device, the embedded one included, for IPv4 and IPv6. An address that an
+ * RDMA interface owns listens on that device, and any other address of this host on the embedded one. Up to 1,024
+ * requests wait to be taken; more are rejected.
  */
 public final class Listener implements AutoCloseable {
     private final long handle;
@@ -46,7 +46,7 @@ public final class Listener implements AutoCloseable {
 
     /** As {@link #bind(InetSocketAddress)}, on one device only. */
     public static Listener bind(InetSocketAddress address, Device device) throws RdmaException {
-        return open(address, device.handle, Membership.NONE);
+        return open(address, device.handle(), Membership.NONE);
     }
 
     static Listener open(InetSocketAddress address, long device, Membership membership) throws RdmaException {

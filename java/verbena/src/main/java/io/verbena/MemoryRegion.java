@@ -23,12 +23,14 @@ public final class MemoryRegion implements AutoCloseable {
     private final long length;
     private final int localKey;
     private final int remoteKey;
+    private final boolean allocated;
     private final boolean readOnly;
     private final NativeMemory memory;
     /** Only for good messages: the memory stays mapped, and native code checks for itself. */
     private boolean closed;
 
-    MemoryRegion(long[] facts, long length, boolean readOnly) {
+    MemoryRegion(long[] facts, long length, boolean allocated, boolean readOnly) {
+        this.allocated = allocated;
         this.handle = facts[Abi.REGION_HANDLE];
         this.address = facts[Abi.REGION_ADDRESS];
         this.length = length;
@@ -171,7 +173,9 @@ public final class MemoryRegion implements AutoCloseable {
             if (!closed) {
                 closed = true;
                 Native.close(handle);
-                memory.linger();
+                if (allocated) {
+                    memory.linger();
+                }
             }
         }
     }

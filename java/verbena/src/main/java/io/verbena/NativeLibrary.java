@@ -73,13 +73,13 @@ final class NativeLibrary {
 
     @SuppressWarnings("restricted")
     private static void loadFile(Path file) {
-            synchronized (LOADING_PROPERTY) {
-                System.setProperty(LOADING_PROPERTY, Native.class.getName());
-                try {
-                    System.load(file.toAbsolutePath().toString());
-                } finally {
-                    System.clearProperty(LOADING_PROPERTY);
-                }
+        synchronized (LOADING_PROPERTY) {
+            System.setProperty(LOADING_PROPERTY, Native.class.getName());
+            try {
+                System.load(file.toAbsolutePath().toString());
+            } finally {
+                System.clearProperty(LOADING_PROPERTY);
             }
+        }
     }
 }

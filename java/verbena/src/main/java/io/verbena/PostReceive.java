@@ -38,8 +38,8 @@ public final class PostReceive implements AutoCloseable {
      * <p>The list may be changed as soon as this returns. The memory that a request names belongs to the device until
      * the request's completion is polled. Messages use up receives in the order in which they were posted.
      *
-     * @return how many requests were accepted, counted from the first; fewer than {@link #size()} means that the receive
-     *     queue is full
+     * @return how many requests were accepted, counted from the first; fewer than {@link #size()} means that the
+     *     receive queue is full
      * @throws IllegalStateException if this call, its queue pair or one of its regions is closed
      * @throws IllegalArgumentException if a change has made a request one that {@link QueuePair} refuses
      */
@@ -49,9 +49,11 @@ public final class PostReceive implements AutoCloseable {
 
     /** As {@link #execute()}, for {@code count} requests from index {@code first}. */
     public int execute(int first, int count) {
-        int accepted = DataPath.CALLS.postReceive(call, first, count);
-        Reference.reachabilityFence(this);
-        return Native.counted(accepted);
+        try {
+            return Native.counted(DataPath.CALLS.postReceive(call, first, count));
+        } finally {
+            Reference.reachabilityFence(this);
+        }
     }
 
     /** Frees the call. Requests that it has posted are not affected. A call that becomes unreachable is freed too. */

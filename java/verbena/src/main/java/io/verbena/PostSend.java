@@ -49,9 +49,11 @@ public final class PostSend implements AutoCloseable {
 
     /** As {@link #execute()}, for {@code count} requests from index {@code first}. */
     public int execute(int first, int count) {
-        int accepted = DataPath.CALLS.postSend(call, first, count);
-        Reference.reachabilityFence(this);
-        return Native.counted(accepted);
+        try {
+            return Native.counted(DataPath.CALLS.postSend(call, first, count));
+        } finally {
+            Reference.reachabilityFence(this);
+        }
     }
 
     /**
@@ -61,10 +63,16 @@ public final class PostSend implements AutoCloseable {
      * @return how many requests were accepted
      */
     public int executeAndPoll(PollCompletions poll) {
-        long results = DataPath.CALLS.postSendAndPoll(call, requests.length, poll.call);
-        Reference.reachabilityFence(this);
-        poll.finish((int) results);
-        return Native.counted((int) (results >> Integer.SIZE));
+        long results;
+        try {
+            results = DataPath.CALLS.postSendAndPoll(call, requests.length, poll.call);
+        } finally {
+            Reference.reachabilityFence(this);
+        }
+        int accepted = (int) (results >> Integer.SIZE);
+        // A queue that fails goes on failing, so its error can wait for a run that has no post to report.
+        poll.finish(accepted > 0 ? Math.max((int) results, 0) : (int) results);
+        return Native.counted(accepted);
     }
 
     /** Frees the call. Requests that it has posted are not affected. A call that becomes unreachable is freed too. */

@@ -22,21 +22,21 @@ public final class ProtectionDomain implements AutoCloseable {
     }
 
     /**
-     * Allocates zeroed, page-aligned memory and registers it ({@code ibv_reg_mr}). This is slow, so allocate a few large
-     * regions early. On the embedded device, peers reach such a region directly.
+     * Allocates zeroed, page-aligned memory and registers it ({@code ibv_reg_mr}). This is slow, so allocate a few
+     * large regions early. On the embedded device, peers reach such a region directly.
      *
      * @throws ResourceLimitException if the process may not lock, or the machine does not have, that much memory
      */
     public MemoryRegion allocate(long length, Access... rights) throws RdmaException {
-        return new MemoryRegion(Native.allocate(handle, length, Access.flags(rights)), length, false);
+        return new MemoryRegion(Native.allocate(handle, length, Access.flags(rights)), length, true, false);
     }
 
     /**
      * Registers the bytes between a buffer's position and its limit ({@code ibv_reg_mr}), and keeps the buffer alive
      * until the region is closed.
      *
-     * <p>On the embedded device, a background thread serves peers' reads, writes and large sends to such a region, which
-     * is far slower than with {@link #allocate}.
+     * <p>On the embedded device, a background thread serves peers' reads, writes and large sends to such a region,
+     * which is far slower than with {@link #allocate}.
      *
      * @param buffer from {@link ByteBuffer#allocateDirect}, or a slice or duplicate of one
      * @throws IllegalArgumentException if the buffer is of another kind, or is read-only and the rights allow a write
@@ -49,10 +49,12 @@ public final class ProtectionDomain implements AutoCloseable {
             throw new IllegalArgumentException(
                     "Cannot register the buffer for writing: it is read-only. Ask for REMOTE_READ at most.");
         }
-        return new MemoryRegion(Native.register(handle, range, flags), range.capacity(), range.isReadOnly());
+        return new MemoryRegion(Native.register(handle, range, flags), range.capacity(), false, range.isReadOnly());
     }
 
-    /** Creates a queue pair with {@linkplain QueuePairOptions#defaults() the default sizes} and one completion queue. */
+    /**
+     * Creates a queue pair with {@linkplain QueuePairOptions#defaults() the default sizes} and one completion queue.
+     */
     public QueuePair createQueuePair(CompletionQueue queue) throws RdmaException {
         return createQueuePair(queue, queue, QueuePairOptions.defaults());
     }

@@ -123,8 +123,9 @@ public final class QueuePair implements AutoCloseable {
     /**
      * Destroys the queue pair ({@code ibv_destroy_qp}) and ends its connection.
      *
-     * <p>Requests that have not completed are dropped with no completion, so wait for the last send first. To get every
-     * request back, call {@link Connection#disconnect()} and poll before closing.
+     * <p>Requests that have not completed are dropped with no completion, and most devices also drop completions that
+     * have not been polled. So wait for the last send first. To get every request back, call {@link
+     * Connection#disconnect()} and poll before closing.
      */
     @Override
     public void close() {

@@ -1,8 +1,8 @@
 package io.verbena;
 
 /**
- * The sizes to ask of a new {@link QueuePair} ({@code ibv_qp_cap}). A device may grant more. Options are immutable: each
- * method returns a changed copy.
+ * The sizes to ask of a new {@link QueuePair} ({@code ibv_qp_cap}). A device may grant more. Options are immutable:
+ * each method returns a changed copy.
  */
 public final class QueuePairOptions {
     private static final int DEFAULT_DEPTH = 128;

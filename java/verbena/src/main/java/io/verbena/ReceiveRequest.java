@@ -6,8 +6,8 @@ import java.util.List;
  * Offers memory for one incoming message ({@code ibv_recv_wr}), to {@link QueuePair#prepareReceive} or {@link
  * QueuePair#postReceive}.
  *
- * <p>A request is immutable: each method returns a changed copy. It starts with id 0, and always makes a completion. Its
- * regions need {@link Access#LOCAL_WRITE}, and a range outside its region throws {@link IndexOutOfBoundsException}.
+ * <p>A request is immutable: each method returns a changed copy. It starts with id 0, and always makes a completion.
+ * Its regions need {@link Access#LOCAL_WRITE}, and a range outside its region throws {@link IndexOutOfBoundsException}.
  */
 public final class ReceiveRequest extends WorkRequest {
     private ReceiveRequest(long id, List<Range> ranges) {

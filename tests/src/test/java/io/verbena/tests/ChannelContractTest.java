@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.ArmQueue;
 import io.verbena.CompletionChannel;
 import io.verbena.Device;
@@ -8,8 +11,6 @@ import io.verbena.SendRequest;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 class ChannelContractTest {
     @RegisterExtension
@@ -104,6 +105,8 @@ class ChannelContractTest {
 
     @Test
     void aQueueWithNoChannelCannotBeArmed() {
-        assertThatThrownBy(client.sends::arm).isInstanceOf(IllegalStateException.class).hasMessageContaining("CompletionChannel");
+        assertThatThrownBy(client.sends::arm)
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("CompletionChannel");
     }
 }

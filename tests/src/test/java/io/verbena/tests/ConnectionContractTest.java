@@ -1,5 +1,10 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
+import static org.assertj.core.api.Assertions.catchThrowableOfType;
+
 import io.verbena.AddressInUseException;
 import io.verbena.Completion;
 import io.verbena.CompletionStatus;
@@ -21,9 +26,6 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import static org.assertj.core.api.Assertions.catchThrowableOfType;
 
 class ConnectionContractTest {
     @RegisterExtension
@@ -40,7 +42,8 @@ class ConnectionContractTest {
     }
 
     private static Throwable failureOf(Future<?> call) {
-        return catchThrowableOfType(ExecutionException.class, () -> Rig.resultOf(call)).getCause();
+        return catchThrowableOfType(ExecutionException.class, () -> Rig.resultOf(call))
+                .getCause();
     }
 
     @Test
@@ -53,7 +56,9 @@ class ConnectionContractTest {
             server.accept(rig.side().queuePair, Rig.options());
             Connection client = Rig.resultOf(call);
 
-            assertThat(client.remoteAddress()).isEqualTo(server.localAddress()).isEqualTo(new InetSocketAddress(host, listener.port()));
+            assertThat(client.remoteAddress())
+                    .isEqualTo(server.localAddress())
+                    .isEqualTo(new InetSocketAddress(host, listener.port()));
             assertThat(server.remoteAddress()).isEqualTo(client.localAddress());
             assertThat(List.of(client.device().name(), server.device().name())).containsOnly(Rig.DEVICE);
             assertThat(List.of(client.state(), server.state())).containsOnly(Connection.State.ESTABLISHED);
@@ -79,10 +84,13 @@ class ConnectionContractTest {
         QueuePair near = rig.side().queuePair;
         QueuePair far = rig.side().queuePair;
 
-        assertThatThrownBy(() -> client.connect(near, Rig.options().privateData(new byte[57]))).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("limit is 56");
+        assertThatThrownBy(() -> client.connect(near, Rig.options().privateData(new byte[57])))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("limit is 56");
         client.startConnect(near, Rig.options().privateData(new byte[56]));
         Connection server = rig.own(listener.awaitRequest(Rig.PATIENCE));
-        assertThatThrownBy(() -> server.accept(far, Rig.options().privateData(new byte[197]))).hasMessageContaining("limit is 196");
+        assertThatThrownBy(() -> server.accept(far, Rig.options().privateData(new byte[197])))
+                .hasMessageContaining("limit is 196");
         assertThatThrownBy(() -> server.reject(new byte[149])).hasMessageContaining("limit is 148");
 
         server.accept(far, Rig.options());
@@ -96,8 +104,11 @@ class ConnectionContractTest {
 
         rig.own(listener.awaitRequest(Rig.PATIENCE)).reject(new byte[] {4, 2});
 
-        assertThat(failureOf(call)).isInstanceOfSatisfying(ConnectionRejectedException.class,
-                rejected -> assertThat(rejected.privateData()).isEqualTo(Arrays.copyOf(new byte[] {4, 2}, 148)));
+        assertThat(failureOf(call))
+                .isInstanceOfSatisfying(
+                        ConnectionRejectedException.class,
+                        rejected ->
+                                assertThat(rejected.privateData()).isEqualTo(Arrays.copyOf(new byte[] {4, 2}, 148)));
     }
 
     @Test
@@ -118,11 +129,14 @@ class ConnectionContractTest {
         side.receive(6, 0, 8);
         Connection connection = rig.resolve(Rig.HOST, gone.port());
 
-        assertThatThrownBy(() -> connection.connect(side.queuePair, Rig.options())).isInstanceOf(NobodyListeningException.class)
+        assertThatThrownBy(() -> connection.connect(side.queuePair, Rig.options()))
+                .isInstanceOf(NobodyListeningException.class)
                 .hasMessageContainingAll(Rig.HOST + ":" + gone.port(), "Start the server first");
 
         assertThat(connection.failure()).containsInstanceOf(NobodyListeningException.class);
-        assertThat(side.receives.await(Rig.PATIENCE)).extracting(Completion::id, Completion::status).containsExactly(6L, CompletionStatus.FLUSHED);
+        assertThat(side.receives.await(Rig.PATIENCE))
+                .extracting(Completion::id, Completion::status)
+                .containsExactly(6L, CompletionStatus.FLUSHED);
     }
 
     @Test
@@ -130,12 +144,14 @@ class ConnectionContractTest {
         // The kernel reports this as a rejection.
         Class<?> expected = Rig.IN_LAB ? ConnectionRejectedException.class : NobodyListeningException.class;
 
-        assertThat(failureOf(call(Rig.HOST6, rig.listener().port(), Rig.options()))).isInstanceOf(expected);
+        assertThat(failureOf(call(Rig.HOST6, rig.listener().port(), Rig.options())))
+                .isInstanceOf(expected);
     }
 
     @Test
     void aRequestThatIsNeverAnsweredTimesOut() throws Exception {
-        Future<Connection> call = call(Rig.HOST, rig.listener().port(), Rig.options().timeout(Rig.MOMENT));
+        Future<Connection> call =
+                call(Rig.HOST, rig.listener().port(), Rig.options().timeout(Rig.MOMENT));
 
         assertThat(failureOf(call)).isInstanceOf(RdmaTimeoutException.class).hasMessageContaining("no answer in 100ms");
     }
@@ -150,14 +166,41 @@ class ConnectionContractTest {
         client.close();
         Thread.sleep(Rig.MOMENT.toMillis());
 
-        assertThatThrownBy(() -> server.accept(rig.side().queuePair, Rig.options())).isInstanceOf(ConnectionRejectedException.class).hasMessageContaining("gave up");
+        assertThatThrownBy(() -> server.accept(rig.side().queuePair, Rig.options()))
+                .isInstanceOf(ConnectionRejectedException.class)
+                .hasMessageContaining("gave up");
+    }
+
+    @Test
+    void earlyReceivesComeBackWhenAClientLeavesDuringTheAccept() throws Exception {
+        Listener listener = rig.listener();
+        for (int round = 0; round < (Rig.IN_LAB ? 5 : 300); round++) {
+            Side server = rig.side();
+            server.receive(0, 0, 8);
+            Connection client = rig.resolve(Rig.HOST, listener.port());
+            client.startConnect(rig.side().queuePair, Rig.options());
+            Connection request = rig.own(listener.awaitRequest(Rig.PATIENCE));
+
+            client.disconnect();
+            Throwable tooLate = catchThrowable(
+                    () -> request.startAccept(server.queuePair, Rig.options().timeout(Rig.MOMENT)));
+
+            if (tooLate == null) {
+                assertThat(server.receives.await(Rig.PATIENCE).status()).isEqualTo(CompletionStatus.FLUSHED);
+            } else {
+                assertThat(tooLate).isInstanceOf(ConnectionRejectedException.class);
+                assertThat(server.queuePair.state()).isEqualTo(QueuePair.State.INITIALIZED);
+            }
+        }
     }
 
     @Test
     void aTakenPortIsRefusedUntilItsListenerCloses() throws Exception {
         Listener first = rig.listener();
 
-        assertThatThrownBy(() -> Listener.bind(first.address())).isInstanceOf(AddressInUseException.class).hasMessageContaining("port 0");
+        assertThatThrownBy(() -> Listener.bind(first.address()))
+                .isInstanceOf(AddressInUseException.class)
+                .hasMessageContaining("port 0");
         assertThatThrownBy(() -> Listener.bind(first.port())).isInstanceOf(AddressInUseException.class);
 
         first.close();
@@ -170,15 +213,27 @@ class ConnectionContractTest {
         var nowhere = new InetSocketAddress("203.0.113.9", 7174);
         String works = Rig.IN_LAB ? Rig.HOST + "/24 on rxe0" : "localhost";
 
-        assertThatThrownBy(() -> Connection.resolve(nowhere, Rig.PATIENCE)).isInstanceOf(NoRdmaRouteException.class).hasMessageContainingAll("203.0.113.9", works);
-        assertThatThrownBy(() -> Listener.bind(nowhere)).isInstanceOf(NoRdmaRouteException.class).hasMessageContaining(works);
+        assertThatThrownBy(() -> Connection.resolve(nowhere, Rig.PATIENCE))
+                .isInstanceOf(NoRdmaRouteException.class)
+                .hasMessageContainingAll("203.0.113.9", works);
+        assertThatThrownBy(() -> Listener.bind(nowhere))
+                .isInstanceOf(NoRdmaRouteException.class)
+                .hasMessageContaining(works);
     }
 
     @Test
     void hostNamesAreLookedUp() throws Exception {
-        assertThat(rig.own(Connection.resolve("localhost", 1)).remoteAddress().getAddress().isLoopbackAddress()).isTrue();
-        assertThatThrownBy(() -> Connection.resolve("no-such-host.invalid", 1)).isInstanceOf(NoRdmaRouteException.class).hasMessageContaining("has no address");
-        assertThatThrownBy(() -> Connection.resolve(Rig.HOST, 0)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("port 0");
+        assertThat(rig.own(Connection.resolve("localhost", 1))
+                        .remoteAddress()
+                        .getAddress()
+                        .isLoopbackAddress())
+                .isTrue();
+        assertThatThrownBy(() -> Connection.resolve("no-such-host.invalid", 1))
+                .isInstanceOf(NoRdmaRouteException.class)
+                .hasMessageContaining("has no address");
+        assertThatThrownBy(() -> Connection.resolve(Rig.HOST, 0))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("port 0");
     }
 
     @Test
@@ -203,7 +258,8 @@ class ConnectionContractTest {
             Side sender = clientSends ? pair.client() : pair.server();
             sender.queuePair.postSend(sender.send(8).signaled());
 
-            assertThat(sender.sends.await(Duration.ofSeconds(3)).status()).isEqualTo(CompletionStatus.RECEIVER_NOT_READY);
+            assertThat(sender.sends.await(Duration.ofSeconds(3)).status())
+                    .isEqualTo(CompletionStatus.RECEIVER_NOT_READY);
         }
     }
 
@@ -247,9 +303,17 @@ class ConnectionContractTest {
         Connection resolved = rig.resolve(Rig.HOST, 1);
         QueuePair fresh = rig.side().queuePair;
 
-        assertThatThrownBy(() -> resolved.accept(fresh)).isInstanceOf(IllegalStateException.class).hasMessageContaining("Call connect");
-        assertThatThrownBy(resolved::reject).isInstanceOf(IllegalStateException.class).hasMessageContaining("Call connect");
-        assertThatThrownBy(() -> resolved.connect(used.queuePair)).isInstanceOf(IllegalStateException.class).hasMessageContaining("Create a new one");
-        assertThatThrownBy(() -> used.connection.connect(fresh)).isInstanceOf(IllegalStateException.class).hasMessageContaining("only once");
+        assertThatThrownBy(() -> resolved.accept(fresh))
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("Call connect");
+        assertThatThrownBy(resolved::reject)
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("Call connect");
+        assertThatThrownBy(() -> resolved.connect(used.queuePair))
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("Create a new one");
+        assertThatThrownBy(() -> used.connection.connect(fresh))
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("only once");
     }
 }

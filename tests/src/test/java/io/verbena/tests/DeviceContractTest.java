@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.Device;
 import io.verbena.Port;
 import io.verbena.Provider;
@@ -13,8 +16,6 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 class DeviceContractTest {
     @RegisterExtension
@@ -47,17 +48,26 @@ class DeviceContractTest {
     void aPortThatItLacksIsRefused(int number) throws IOException {
         Device device = rig.device();
 
-        assertThatThrownBy(() -> device.port(number)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("allows 1 to 1");
+        assertThatThrownBy(() -> device.port(number))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("allows 1 to 1");
     }
 
     @Test
     void anUnknownNameGetsTheNamesThatWork() {
-        assertThatThrownBy(() -> Device.open("mlx9_9")).isInstanceOf(RdmaUnavailableException.class).hasMessageContainingAll("mlx9_9", Rig.DEVICE);
+        assertThatThrownBy(() -> Device.open("mlx9_9"))
+                .isInstanceOf(RdmaUnavailableException.class)
+                .hasMessageContainingAll("mlx9_9", Rig.DEVICE);
     }
 
     @Test
     void aQueuePairGetsAtLeastWhatItAsksFor() throws IOException {
-        var options = QueuePairOptions.defaults().sendDepth(10).receiveDepth(20).sendSegments(3).receiveSegments(2).inlineSize(100);
+        var options = QueuePairOptions.defaults()
+                .sendDepth(10)
+                .receiveDepth(20)
+                .sendSegments(3)
+                .receiveSegments(2)
+                .inlineSize(100);
         QueuePair queuePair = rig.side(options).queuePair;
 
         assertThat(queuePair.sendDepth()).isGreaterThanOrEqualTo(10);
@@ -72,12 +82,19 @@ class DeviceContractTest {
     void sizesPastTheLimitsAreRefused() throws IOException {
         Device device = rig.device();
         var defaults = QueuePairOptions.defaults();
-        for (var options : List.of(defaults.sendDepth(device.maxQueueDepth() + 1), defaults.receiveDepth(Integer.MAX_VALUE),
-                defaults.sendSegments(device.maxSegments() + 1), defaults.receiveSegments(1000), defaults.inlineSize(1 << 20))) {
-            assertThatThrownBy(() -> rig.side(options)).isInstanceOf(IllegalArgumentException.class).hasMessageStartingWith("Cannot create a queue pair");
+        for (var options : List.of(
+                defaults.sendDepth(device.maxQueueDepth() + 1),
+                defaults.receiveDepth(Integer.MAX_VALUE),
+                defaults.sendSegments(device.maxSegments() + 1),
+                defaults.receiveSegments(1000),
+                defaults.inlineSize(1 << 20))) {
+            assertThatThrownBy(() -> rig.side(options))
+                    .isInstanceOf(IllegalArgumentException.class)
+                    .hasMessageStartingWith("Cannot create a queue pair");
         }
         for (int capacity : new int[] {-1, 0, device.maxCompletionQueueCapacity() + 1}) {
-            assertThatThrownBy(() -> device.createCompletionQueue(capacity)).isInstanceOf(IllegalArgumentException.class)
+            assertThatThrownBy(() -> device.createCompletionQueue(capacity))
+                    .isInstanceOf(IllegalArgumentException.class)
                     .hasMessageContaining("allows 1 to " + device.maxCompletionQueueCapacity());
         }
     }

@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.Completion;
 import io.verbena.CompletionQueue;
 import io.verbena.IdleStrategy;
@@ -22,8 +25,6 @@ import java.util.concurrent.Callable;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /** What only the embedded device does, and what is too large for the lab. */
 class EmbeddedDeviceTest {
@@ -36,12 +37,16 @@ class EmbeddedDeviceTest {
         Side client = pair.client();
         SendRequest write = client.write(pair.server().region, 0, 8);
 
-        assertThat(client.queuePair.postSend(write, write, write, write.signaled())).isEqualTo(4);
-        assertThat(client.queuePair.postSend(write)).as("until the completion is polled").isZero();
+        assertThat(client.queuePair.postSend(write, write, write, write.signaled()))
+                .isEqualTo(4);
+        assertThat(client.queuePair.postSend(write))
+                .as("until the completion is polled")
+                .isZero();
         client.sent();
         assertThat(client.queuePair.postSend(write, write, write, write)).isEqualTo(4);
 
-        assertThatThrownBy(() -> client.queuePair.postSend(write.signaled())).isInstanceOf(IllegalStateException.class)
+        assertThatThrownBy(() -> client.queuePair.postSend(write.signaled()))
+                .isInstanceOf(IllegalStateException.class)
                 .hasMessageContaining("Signal at least one request in every 4");
     }
 
@@ -55,7 +60,9 @@ class EmbeddedDeviceTest {
         client.queuePair.prepareSend(Collections.nCopies(513, write.signaled())).execute();
 
         assertThat(client.sends.poll(1000)).hasSize(512);
-        assertThatThrownBy(() -> client.sends.poll(1)).isInstanceOf(IllegalStateException.class).hasMessageContaining("overran");
+        assertThatThrownBy(() -> client.sends.poll(1))
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("overran");
     }
 
     @Test
@@ -67,7 +74,8 @@ class EmbeddedDeviceTest {
 
         pair.client().perform(pair.client().write(large, far, 8));
 
-        assertThat(List.of(large.getLong(far), large.buffer(far, 8).getLong(), large.getLong(16))).containsExactly(123L, 123L, 0L);
+        assertThat(List.of(large.getLong(far), large.buffer(far, 8).getLong(), large.getLong(16)))
+                .containsExactly(123L, 123L, 0L);
     }
 
     @Test
@@ -78,7 +86,10 @@ class EmbeddedDeviceTest {
         var small = QueuePairOptions.defaults().sendDepth(2).receiveDepth(2);
         List<QueuePair[]> links = new ArrayList<>();
         for (int i = 0; i < 200; i++) {
-            QueuePair[] link = {rig.own(hub.domain.createQueuePair(hub.sends, small)), rig.own(hub.domain.createQueuePair(shared, small))};
+            QueuePair[] link = {
+                rig.own(hub.domain.createQueuePair(hub.sends, small)),
+                rig.own(hub.domain.createQueuePair(shared, small))
+            };
             rig.resolve(Rig.HOST, listener.port()).startConnect(link[0], Rig.options());
             rig.own(listener.awaitRequest(Rig.PATIENCE)).accept(link[1]);
             links.add(link);
@@ -88,12 +99,15 @@ class EmbeddedDeviceTest {
 
         // The busy few change as the test goes on, with a quiet spell each time.
         for (int message = 0; message < 20_000; message++) {
-            QueuePair[] link = links.get(random.nextInt(4) == 0 ? random.nextInt(200) : message / 2000 * 12 + random.nextInt(12));
+            QueuePair[] link =
+                    links.get(random.nextInt(4) == 0 ? random.nextInt(200) : message / 2000 * 12 + random.nextInt(12));
             link[1].postReceive(ReceiveRequest.empty());
             link[0].postSend(SendRequest.send().immediate(message).signaled());
             hub.sent();
             assertThat(poll.await(Rig.PATIENCE)).isOne();
-            assertThat(poll.completion(0)).extracting(Completion::immediate, Completion::queuePairNumber).containsExactly(message, link[1].number());
+            assertThat(poll.completion(0))
+                    .extracting(Completion::immediate, Completion::queuePairNumber)
+                    .containsExactly(message, link[1].number());
             for (int idle = 0; message % 2000 == 0 && idle < 200_000; idle++) {
                 assertThat(poll.execute()).isZero();
             }
@@ -111,7 +125,8 @@ class EmbeddedDeviceTest {
 
         Rig.eventually(() -> {
             System.gc();
-            return descriptors() <= descriptors + 2 && !Files.readString(Path.of("/proc/self/maps")).matches("(?s).*memfd:verbena-(inbox|region).*");
+            return descriptors() <= descriptors + 2
+                    && !Files.readString(Path.of("/proc/self/maps")).matches("(?s).*memfd:verbena-(inbox|region).*");
         });
     }
 
@@ -131,8 +146,13 @@ class EmbeddedDeviceTest {
     void aPeerUnmapsARegionThatItsOwnerCloses() throws Exception {
         Rig.Pair pair = rig.pair();
         MemoryRegion region = pair.server().allocate(4096, Rig.ALL_RIGHTS);
-        String inode = mappings().filter(line -> line.startsWith(Long.toHexString(region.address()))).findFirst().orElseThrow().split(" +")[4];
-        Callable<Long> copies = () -> mappings().filter(line -> line.split(" +")[4].equals(inode)).count();
+        String inode = mappings()
+                .filter(line -> line.startsWith(Long.toHexString(region.address())))
+                .findFirst()
+                .orElseThrow()
+                .split(" +")[4];
+        Callable<Long> copies = () ->
+                mappings().filter(line -> line.split(" +")[4].equals(inode)).count();
         pair.client().perform(pair.client().write(region, 0, 8));
         assertThat(copies.call()).isEqualTo(2);
 

@@ -1,5 +1,12 @@
 package io.verbena.tests;
 
+import static io.verbena.ConnectionEvent.Type.DISCONNECTED;
+import static io.verbena.ConnectionEvent.Type.ESTABLISHED;
+import static io.verbena.ConnectionEvent.Type.FAILED;
+import static io.verbena.ConnectionEvent.Type.REQUESTED;
+import static io.verbena.ConnectionEvent.Type.RESOLVED;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.verbena.Connection;
 import io.verbena.ConnectionEvent;
 import io.verbena.EventChannel;
@@ -12,12 +19,6 @@ import java.util.Map;
 import java.util.Optional;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
-import static org.assertj.core.api.Assertions.assertThat;
-import static io.verbena.ConnectionEvent.Type.DISCONNECTED;
-import static io.verbena.ConnectionEvent.Type.ESTABLISHED;
-import static io.verbena.ConnectionEvent.Type.FAILED;
-import static io.verbena.ConnectionEvent.Type.REQUESTED;
-import static io.verbena.ConnectionEvent.Type.RESOLVED;
 
 class EventContractTest {
     @RegisterExtension
@@ -28,7 +29,8 @@ class EventContractTest {
         EventChannel events = rig.own(EventChannel.open());
         Listener listener = rig.own(events.listen(new InetSocketAddress(Rig.HOST, 0)));
         Connection client = rig.own(events.resolve(listener.address(), Rig.PATIENCE));
-        Map<Boolean, List<ConnectionEvent.Type>> seenByClient = Map.of(true, new ArrayList<>(), false, new ArrayList<>());
+        Map<Boolean, List<ConnectionEvent.Type>> seenByClient =
+                Map.of(true, new ArrayList<>(), false, new ArrayList<>());
 
         for (int count = 0; count < 6; count++) {
             ConnectionEvent event = events.poll(Rig.PATIENCE);

@@ -1,5 +1,18 @@
 package io.verbena.tests;
 
+import static io.verbena.CompletionStatus.FLUSHED;
+import static io.verbena.CompletionStatus.LOCAL_ACCESS_ERROR;
+import static io.verbena.CompletionStatus.LOCAL_LENGTH_ERROR;
+import static io.verbena.CompletionStatus.LOCAL_OPERATION_ERROR;
+import static io.verbena.CompletionStatus.LOCAL_PROTECTION_ERROR;
+import static io.verbena.CompletionStatus.RECEIVER_NOT_READY;
+import static io.verbena.CompletionStatus.REMOTE_ACCESS_ERROR;
+import static io.verbena.CompletionStatus.REMOTE_INVALID_REQUEST;
+import static io.verbena.CompletionStatus.REMOTE_OPERATION_ERROR;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowableOfType;
+import static org.assertj.core.api.Assertions.tuple;
+
 import io.verbena.Access;
 import io.verbena.Completion;
 import io.verbena.CompletionStatus;
@@ -14,18 +27,6 @@ import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.catchThrowableOfType;
-import static org.assertj.core.api.Assertions.tuple;
-import static io.verbena.CompletionStatus.FLUSHED;
-import static io.verbena.CompletionStatus.LOCAL_ACCESS_ERROR;
-import static io.verbena.CompletionStatus.LOCAL_LENGTH_ERROR;
-import static io.verbena.CompletionStatus.LOCAL_OPERATION_ERROR;
-import static io.verbena.CompletionStatus.LOCAL_PROTECTION_ERROR;
-import static io.verbena.CompletionStatus.RECEIVER_NOT_READY;
-import static io.verbena.CompletionStatus.REMOTE_ACCESS_ERROR;
-import static io.verbena.CompletionStatus.REMOTE_INVALID_REQUEST;
-import static io.verbena.CompletionStatus.REMOTE_OPERATION_ERROR;
 
 /** Who sees what when a request fails. */
 class FaultContractTest {
@@ -41,9 +42,14 @@ class FaultContractTest {
         READ_BEFORE_THE_START(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
         WRITE_WITHOUT_THE_RIGHT(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
         READ_WITHOUT_THE_RIGHT(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
-        BAD_KEY_WITH_IMMEDIATE(new Seen(REMOTE_ACCESS_ERROR, LOCAL_ACCESS_ERROR), new Seen(REMOTE_ACCESS_ERROR, REMOTE_ACCESS_ERROR)),
-        RECEIVE_TOO_SMALL(new Seen(REMOTE_INVALID_REQUEST, LOCAL_LENGTH_ERROR), new Seen(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR)),
-        RECEIVE_IN_A_CLOSED_REGION(new Seen(REMOTE_OPERATION_ERROR, LOCAL_PROTECTION_ERROR), new Seen(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR));
+        BAD_KEY_WITH_IMMEDIATE(
+                new Seen(REMOTE_ACCESS_ERROR, LOCAL_ACCESS_ERROR), new Seen(REMOTE_ACCESS_ERROR, REMOTE_ACCESS_ERROR)),
+        RECEIVE_TOO_SMALL(
+                new Seen(REMOTE_INVALID_REQUEST, LOCAL_LENGTH_ERROR),
+                new Seen(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR)),
+        RECEIVE_IN_A_CLOSED_REGION(
+                new Seen(REMOTE_OPERATION_ERROR, LOCAL_PROTECTION_ERROR),
+                new Seen(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR));
 
         private final Seen expected;
 
@@ -60,7 +66,8 @@ class FaultContractTest {
     final Rig rig = new Rig();
 
     private SendRequest faulty(Fault fault, Side client, Side server, MemoryRegion inbox) throws Exception {
-        SendRequest badKey = SendRequest.write(client.region, 0, 8, server.region.address(), server.region.remoteKey() ^ 0x55);
+        SendRequest badKey =
+                SendRequest.write(client.region, 0, 8, server.region.address(), server.region.remoteKey() ^ 0x55);
         return switch (fault) {
             case BAD_KEY -> badKey;
             case BAD_KEY_WITH_IMMEDIATE -> badKey.immediate(1);
@@ -73,8 +80,10 @@ class FaultContractTest {
             case KEY_OF_ANOTHER_DOMAIN -> client.write(rig.side().region, 0, 8);
             case WRITE_PAST_THE_END -> client.write(server.region, Side.REGION_SIZE - 7, 8);
             case READ_BEFORE_THE_START -> client.read(server.region, -1, 8);
-            case WRITE_WITHOUT_THE_RIGHT -> client.write(server.allocate(8, Access.LOCAL_WRITE, Access.REMOTE_READ), 0, 8);
-            case READ_WITHOUT_THE_RIGHT -> client.read(server.allocate(8, Access.LOCAL_WRITE, Access.REMOTE_WRITE), 0, 8);
+            case WRITE_WITHOUT_THE_RIGHT ->
+                client.write(server.allocate(8, Access.LOCAL_WRITE, Access.REMOTE_READ), 0, 8);
+            case READ_WITHOUT_THE_RIGHT ->
+                client.read(server.allocate(8, Access.LOCAL_WRITE, Access.REMOTE_WRITE), 0, 8);
             case RECEIVE_TOO_SMALL -> client.send(17);
             case RECEIVE_IN_A_CLOSED_REGION -> {
                 inbox.close();
@@ -96,13 +105,22 @@ class FaultContractTest {
         client.region.putLong(0, -1);
 
         // Unsignaled: a failure makes a completion anyway.
-        client.queuePair.postSend(faulty(fault, client, server, inbox).id(4), client.send(8).id(5));
+        client.queuePair.postSend(
+                faulty(fault, client, server, inbox).id(4), client.send(8).id(5));
 
-        assertThat(List.of(client.sends.await(Rig.PATIENCE), client.sends.await(Rig.PATIENCE), client.receives.await(Rig.PATIENCE),
-                        server.receives.await(Rig.PATIENCE), server.receives.await(Rig.PATIENCE)))
+        assertThat(List.of(
+                        client.sends.await(Rig.PATIENCE),
+                        client.sends.await(Rig.PATIENCE),
+                        client.receives.await(Rig.PATIENCE),
+                        server.receives.await(Rig.PATIENCE),
+                        server.receives.await(Rig.PATIENCE)))
                 .extracting(Completion::id, Completion::status)
-                .containsExactly(tuple(4L, fault.expected.requester()), tuple(5L, FLUSHED), tuple(3L, FLUSHED),
-                        tuple(1L, fault.expected.responder()), tuple(2L, FLUSHED));
+                .containsExactly(
+                        tuple(4L, fault.expected.requester()),
+                        tuple(5L, FLUSHED),
+                        tuple(3L, FLUSHED),
+                        tuple(1L, fault.expected.responder()),
+                        tuple(2L, FLUSHED));
         assertThat(List.of(client.queuePair.state(), server.queuePair.state())).containsOnly(QueuePair.State.ERROR);
         assertThat(Rig.read(server.region, 0, Side.REGION_SIZE)).containsOnly(0);
     }
@@ -120,7 +138,8 @@ class FaultContractTest {
 
     @Test
     void aRequestToAFailedQueuePairRunsOutOfRetries() throws Exception {
-        Rig.Pair pair = rig.join(rig.side(), rig.side(), Rig.options().receiverRetries(0).retries(1));
+        Rig.Pair pair = rig.join(
+                rig.side(), rig.side(), Rig.options().receiverRetries(0).retries(1));
         pair.client().attempt(pair.client().send(8));
 
         Completion unanswered = pair.server().attempt(pair.server().write(pair.client().region, 0, 8));
@@ -137,14 +156,16 @@ class FaultContractTest {
 
         doomed.close();
 
-        assertThat(pair.client().sends.await(Rig.PATIENCE).status()).isEqualTo(Rig.IN_LAB ? FLUSHED : LOCAL_PROTECTION_ERROR);
+        assertThat(pair.client().sends.await(Rig.PATIENCE).status())
+                .isEqualTo(Rig.IN_LAB ? FLUSHED : LOCAL_PROTECTION_ERROR);
     }
 
     @Test
     void aFailedCompletionNamesItsStatusAndTheUsualCause() throws Exception {
         Side client = rig.pair().client();
 
-        Completion failed = client.attempt(SendRequest.read(client.region, 0, 8, 0, 12_345).id(42));
+        Completion failed =
+                client.attempt(SendRequest.read(client.region, 0, 8, 0, 12_345).id(42));
 
         assertThat(failed.kind()).isEqualTo(Completion.Kind.UNKNOWN);
         var thrown = catchThrowableOfType(FailedCompletionException.class, failed::check);

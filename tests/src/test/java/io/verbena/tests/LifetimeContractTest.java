@@ -1,7 +1,11 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.Completion;
 import io.verbena.CompletionStatus;
+import io.verbena.Connection;
 import io.verbena.MemoryRegion;
 import io.verbena.PollCompletions;
 import io.verbena.PostReceive;
@@ -23,8 +27,6 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 class LifetimeContractTest {
     @RegisterExtension
@@ -42,8 +44,12 @@ class LifetimeContractTest {
         client.perform(client.write(pair.server().region, 0, 8));
 
         assertThat(pair.server().region.getLong(0)).isEqualTo(5);
-        assertThatThrownBy(() -> client.domain.allocate(8)).isInstanceOf(IllegalStateException.class).hasMessageContaining("the protection domain is closed");
-        assertThatThrownBy(client.device::createProtectionDomain).isInstanceOf(IllegalStateException.class).hasMessageContaining("the device is closed");
+        assertThatThrownBy(() -> client.domain.allocate(8))
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("the protection domain is closed");
+        assertThatThrownBy(client.device::createProtectionDomain)
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("the device is closed");
     }
 
     @ParameterizedTest
@@ -51,17 +57,50 @@ class LifetimeContractTest {
     void aPreparedSendIsRefusedOnceAnythingThatItNeedsIsClosed(String what) throws Exception {
         Rig.Pair pair = rig.pair();
         Side client = pair.client();
-        PostSend write = client.queuePair.prepareSend(client.write(pair.server().region, 0, 8).signaled());
+        PostSend write = client.queuePair.prepareSend(
+                client.write(pair.server().region, 0, 8).signaled());
         for (int run = 0; run < 2; run++) {
             write.execute();
             client.sent();
         }
 
-        Map.<String, AutoCloseable>of("prepared send", write, "queue pair", client.queuePair, "memory region", client.region).get(what).close();
+        Map.<String, AutoCloseable>of(
+                        "prepared send", write, "queue pair", client.queuePair, "memory region", client.region)
+                .get(what)
+                .close();
 
         write.request(0).id(1);
-        assertThatThrownBy(write::execute).isInstanceOf(IllegalStateException.class)
+        assertThatThrownBy(write::execute)
+                .isInstanceOf(IllegalStateException.class)
                 .hasMessage("Cannot post a send: the %s is closed. Keep it open while it is in use.", what);
+    }
+
+    @Test
+    void aConnectionsDeviceOutlastsIt() throws Exception {
+        Connection connection = rig.resolve(Rig.HOST, 1);
+
+        connection.close();
+
+        assertThat(rig.own(connection.device().createCompletionQueue(8)).capacity())
+                .isGreaterThanOrEqualTo(8);
+    }
+
+    @Test
+    void aWriteSucceedsEvenIfItsTargetClosesAsSoonAsItLands() throws Exception {
+        Rig.Pair pair = rig.pair();
+        Side client = pair.client();
+        client.region.putLong(0, 1);
+
+        for (int round = 0; round < (Rig.IN_LAB ? 20 : 1000); round++) {
+            MemoryRegion target = pair.server().register(ByteBuffer.allocateDirect(8), Rig.ALL_RIGHTS);
+            client.queuePair.postSend(client.write(target, 0, 8).signaled());
+            while (target.getLongAcquire(0) == 0) {
+                Thread.onSpinWait();
+            }
+            target.close();
+
+            assertThat(client.sends.await(Rig.PATIENCE).status()).isEqualTo(CompletionStatus.SUCCESS);
+        }
     }
 
     @Test
@@ -70,22 +109,23 @@ class LifetimeContractTest {
 
         region.close();
 
-        assertThatThrownBy(() -> region.getLong(0)).isInstanceOf(IllegalStateException.class).hasMessageContaining("closed");
+        assertThatThrownBy(() -> region.getLong(0))
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContaining("closed");
     }
 
     @Test
-    void completionsOutliveTheirQueuePair() throws Exception {
+    void completionsGoWithTheirQueuePair() throws Exception {
         Rig.Pair pair = rig.pair();
         Side server = pair.server();
         server.receive(9, 0, 8);
-        pair.client().region.putLong(0, 77);
         pair.client().perform(pair.client().send(8));
         Thread.sleep(Rig.MOMENT.toMillis());
 
         server.queuePair.close();
 
-        assertThat(server.received().id()).isEqualTo(9);
-        assertThat(server.region.getLong(0)).isEqualTo(77);
+        // Soft-RoCE is laxer than mlx5, and keeps them.
+        assertThat(server.receives.poll(8)).hasSize(Rig.IN_LAB ? 1 : 0);
     }
 
     /** Closes everything in a seeded order, twice over, while other threads are inside the data path. */
@@ -95,7 +135,9 @@ class LifetimeContractTest {
             Rig.Pair pair = rig.pair();
             List<AutoCloseable> everything = new ArrayList<>();
             var running = new CountDownLatch(2);
-            List<Future<Object>> threads = List.of(hammer(pair.client(), pair.server(), everything, running), hammer(pair.server(), pair.client(), everything, running));
+            List<Future<Object>> threads = List.of(
+                    hammer(pair.client(), pair.server(), everything, running),
+                    hammer(pair.server(), pair.client(), everything, running));
             running.await();
             Thread.sleep(seed % 3);
 
@@ -106,18 +148,38 @@ class LifetimeContractTest {
             }
 
             for (Future<Object> thread : threads) {
-                assertThatThrownBy(() -> Rig.resultOf(thread)).as("seed %d", seed).cause().isInstanceOf(IllegalStateException.class).hasMessageContaining("is closed");
+                assertThatThrownBy(() -> Rig.resultOf(thread))
+                        .as("seed %d", seed)
+                        .cause()
+                        .isInstanceOf(IllegalStateException.class)
+                        .hasMessageContaining("is closed");
             }
         }
     }
 
-    private static Future<Object> hammer(Side side, Side peer, List<AutoCloseable> everything, CountDownLatch running) throws IOException {
-        PostSend send = side.queuePair.prepareSend(side.send(16).inline().signaled(), side.write(peer.region, 0, 4096).signaled(),
-                side.read(peer.region, 0, 4096).signaled(), side.send(1000).signaled());
-        PostReceive receive = side.queuePair.prepareReceive(ReceiveRequest.into(side.region, 0, 4096), ReceiveRequest.into(side.region, 0, 4096));
+    private static Future<Object> hammer(Side side, Side peer, List<AutoCloseable> everything, CountDownLatch running)
+            throws IOException {
+        PostSend send = side.queuePair.prepareSend(
+                side.send(16).inline().signaled(),
+                side.write(peer.region, 0, 4096).signaled(),
+                side.read(peer.region, 0, 4096).signaled(),
+                side.send(1000).signaled());
+        PostReceive receive = side.queuePair.prepareReceive(
+                ReceiveRequest.into(side.region, 0, 4096), ReceiveRequest.into(side.region, 0, 4096));
         PollCompletions sent = side.sends.preparePoll(8);
         PollCompletions received = side.receives.preparePoll(8);
-        everything.addAll(List.of(side.device, side.domain, side.sends, side.receives, side.queuePair, side.region, side.connection, send, receive, sent, received));
+        everything.addAll(List.of(
+                side.device,
+                side.domain,
+                side.sends,
+                side.receives,
+                side.queuePair,
+                side.region,
+                side.connection,
+                send,
+                receive,
+                sent,
+                received));
         return Rig.inBackground(() -> {
             while (true) {
                 running.countDown();
@@ -134,7 +196,8 @@ class LifetimeContractTest {
     void aRaceOnAnInlineRequestCannotReachOutsideItsRegion() throws Exception {
         Rig.Pair pair = rig.pair();
         Side client = pair.client();
-        PostSend write = client.queuePair.prepareSend(client.write(pair.server().region, 0, 1).inline().signaled());
+        PostSend write = client.queuePair.prepareSend(
+                client.write(pair.server().region, 0, 1).inline().signaled());
         PollCompletions poll = client.sends.preparePoll(16);
         var stop = new AtomicBoolean();
         Future<Object> meddler = Rig.inBackground(() -> {

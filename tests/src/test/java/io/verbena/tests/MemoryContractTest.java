@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.Access;
 import io.verbena.MemoryRegion;
 import io.verbena.ReceiveRequest;
@@ -19,8 +22,6 @@ import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 class MemoryContractTest {
     @RegisterExtension
@@ -51,14 +52,25 @@ class MemoryContractTest {
         Side side = rig.side();
         MemoryRegion region = side.region;
         Segment segment = side.queuePair.prepareSend(side.send(8)).request(0).segment(0);
-        List<Runnable> uses = List.of(() -> region.getLong(offset), () -> region.putLong(offset, 1), () -> region.get(offset, new byte[8]),
-                () -> region.put(offset, new byte[8]), () -> region.buffer(offset, 8), () -> SendRequest.send(region, offset, 8),
-                () -> ReceiveRequest.empty().and(region, offset, 8), () -> segment.offset(offset), () -> segment.range(offset, 8),
+        List<Runnable> uses = List.of(
+                () -> region.getLong(offset),
+                () -> region.putLong(offset, 1),
+                () -> region.get(offset, new byte[8]),
+                () -> region.put(offset, new byte[8]),
+                () -> region.buffer(offset, 8),
+                () -> SendRequest.send(region, offset, 8),
+                () -> ReceiveRequest.empty().and(region, offset, 8),
+                () -> segment.offset(offset),
+                () -> segment.range(offset, 8),
                 () -> segment.range(region, offset, 8));
 
         for (Runnable use : uses) {
-            assertThatThrownBy(use::run).isInstanceOf(IndexOutOfBoundsException.class)
-                    .hasMessage("Cannot use 8 bytes at offset %d: the region has 8192 bytes. Keep the range inside the region.", offset);
+            assertThatThrownBy(use::run)
+                    .isInstanceOf(IndexOutOfBoundsException.class)
+                    .hasMessage(
+                            "Cannot use 8 bytes at offset %d: the region has 8192 bytes. Keep the range inside the"
+                                    + " region.",
+                            offset);
         }
         assertThat(segment.offset()).isZero();
     }
@@ -75,10 +87,17 @@ class MemoryContractTest {
     void impossibleRegionsAreRefused() throws IOException {
         Side side = rig.side();
 
-        assertThatThrownBy(() -> side.allocate(0)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("length of 0");
-        assertThatThrownBy(() -> side.allocate(-5)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("length of -5");
-        assertThatThrownBy(() -> side.allocate(1L << 50)).isInstanceOf(ResourceLimitException.class).hasMessageContaining("1024 TiB");
-        assertThatThrownBy(() -> side.allocate(8, Access.REMOTE_WRITE)).isInstanceOf(IllegalArgumentException.class)
+        assertThatThrownBy(() -> side.allocate(0))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("length of 0");
+        assertThatThrownBy(() -> side.allocate(-5))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("length of -5");
+        assertThatThrownBy(() -> side.allocate(1L << 50))
+                .isInstanceOf(ResourceLimitException.class)
+                .hasMessageContaining("1024 TiB");
+        assertThatThrownBy(() -> side.allocate(8, Access.REMOTE_WRITE))
+                .isInstanceOf(IllegalArgumentException.class)
                 .hasMessageContaining("REMOTE_WRITE needs LOCAL_WRITE");
     }
 
@@ -110,11 +129,16 @@ class MemoryContractTest {
         Side side = rig.side();
         Path file = Files.write(folder.resolve("mapped"), new byte[64]);
         try (FileChannel channel = FileChannel.open(file)) {
-            Map<String, ByteBuffer> refused = Map.of("Java heap", ByteBuffer.allocate(8),
-                    "maps a file", channel.map(FileChannel.MapMode.READ_ONLY, 0, 64).slice(8, 8),
-                    "native code owns", side.region.buffer(0, 64).duplicate());
+            Map<String, ByteBuffer> refused = Map.of(
+                    "Java heap",
+                    ByteBuffer.allocate(8),
+                    "maps a file",
+                    channel.map(FileChannel.MapMode.READ_ONLY, 0, 64).slice(8, 8),
+                    "native code owns",
+                    side.region.buffer(0, 64).duplicate());
             refused.forEach((cause, buffer) -> assertThatThrownBy(() -> side.register(buffer))
-                    .isInstanceOf(IllegalArgumentException.class).hasMessageContainingAll(cause, "allocateDirect"));
+                    .isInstanceOf(IllegalArgumentException.class)
+                    .hasMessageContainingAll(cause, "allocateDirect"));
         }
     }
 

@@ -8,7 +8,8 @@ final class NewJdk {
 
     static Thread startVirtualThread(Runnable task) {
         try {
-            return (Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, task);
+            return (Thread)
+                    Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, task);
         } catch (ReflectiveOperationException e) {
             throw new AssertionError(e);
         }
@@ -16,7 +17,10 @@ final class NewJdk {
 
     static ByteBuffer arenaBuffer(long size) throws ReflectiveOperationException {
         Class<?> arena = Class.forName("java.lang.foreign.Arena");
-        Object segment = arena.getMethod("allocate", long.class).invoke(arena.getMethod("ofAuto").invoke(null), size);
-        return (ByteBuffer) Class.forName("java.lang.foreign.MemorySegment").getMethod("asByteBuffer").invoke(segment);
+        Object segment = arena.getMethod("allocate", long.class)
+                .invoke(arena.getMethod("ofAuto").invoke(null), size);
+        return (ByteBuffer) Class.forName("java.lang.foreign.MemorySegment")
+                .getMethod("asByteBuffer")
+                .invoke(segment);
     }
 }

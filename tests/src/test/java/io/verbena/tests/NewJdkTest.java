@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
 import java.nio.ByteBuffer;
@@ -12,8 +15,6 @@ import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /** Runs only in the tasks that use JDK 25. */
 class NewJdkTest {
@@ -24,7 +25,9 @@ class NewJdkTest {
     void aBufferOverAnArenaIsRefused() throws Exception {
         ByteBuffer buffer = NewJdk.arenaBuffer(64).slice(8, 8);
 
-        assertThatThrownBy(() -> rig.side().register(buffer)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("MemorySegment");
+        assertThatThrownBy(() -> rig.side().register(buffer))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("MemorySegment");
     }
 
     /** A thread that blocked natively would keep its carrier, and those started after it would never run. */
@@ -41,7 +44,8 @@ class NewJdkTest {
             }));
             NewJdk.startVirtualThread(waits.get(i));
         }
-        assertThat(started.await(Rig.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS)).isTrue();
+        assertThat(started.await(Rig.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS))
+                .isTrue();
 
         for (int id = 0; id < threads; id++) {
             ReceiveRequest receive = ReceiveRequest.empty().id(id);

@@ -1,9 +1,10 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
 
 class PingProgramTest {
     @Test
@@ -11,7 +12,9 @@ class PingProgramTest {
         try (Program server = Program.start("verbena ping -s -p 0 -v")) {
             String client = Program.run(0, "verbena ping -c -a ::1 -p %s -C 60 -S 24 -Vv", server.awaitPort());
 
-            assertThat(client).startsWith("ping data: rdma-ping-0: ABCDEFGHIJ\n").contains("ping data: rdma-ping-57: zABCDEFGH\n", "60 rounds");
+            assertThat(client)
+                    .startsWith("ping data: rdma-ping-0: ABCDEFGHIJ\n")
+                    .contains("ping data: rdma-ping-57: zABCDEFGH\n", "60 rounds");
             assertThat(server.finish(0)).contains("server ping data: rdma-ping-59: BCDEFGHIJ\n");
         }
     }
@@ -31,7 +34,8 @@ class PingProgramTest {
 
     @Test
     void failuresAndWrongFlagsAreNamed() throws Exception {
-        assertThat(Program.run(1, "verbena ping -c -p 1")).startsWith("verbena ping: Cannot connect to 127.0.0.1:1: nobody is listening");
+        assertThat(Program.run(1, "verbena ping -c -p 1"))
+                .startsWith("verbena ping: Cannot connect to 127.0.0.1:1: nobody is listening");
         assertThat(Program.run(2, "verbena ping -c -S 22")).startsWith("-S must be from 23 to 65535");
         assertThat(Program.run(2, "verbena ping")).startsWith("Give one of -s");
     }

@@ -1,5 +1,7 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -7,7 +9,6 @@ import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /** A child process whose output a test reads. Closing it kills it. */
 final class Program implements AutoCloseable {
@@ -21,12 +22,15 @@ final class Program implements AutoCloseable {
 
     private Program(ProcessBuilder builder) throws IOException {
         output = Files.createTempFile("verbena-test", ".log");
-        process = builder.redirectErrorStream(true).redirectOutput(output.toFile()).start();
+        process = builder.redirectErrorStream(true)
+                .redirectOutput(output.toFile())
+                .start();
     }
 
     /** Runs a shell command with the launchers on its PATH, on this test's JDK. The last command replaces the shell. */
     static Program start(String format, Object... arguments) throws IOException {
-        var builder = new ProcessBuilder("bash", "-c", format.formatted(arguments).replaceFirst("(.*; )?", "$1exec "));
+        var builder =
+                new ProcessBuilder("bash", "-c", format.formatted(arguments).replaceFirst("(.*; )?", "$1exec "));
         String javaHome = System.getProperty("java.home");
         builder.environment().put("JAVA_HOME", javaHome);
         builder.environment().put("PATH", DIST.resolve("bin") + ":" + javaHome + "/bin:" + System.getenv("PATH"));
@@ -61,7 +65,9 @@ final class Program implements AutoCloseable {
             if (found.find()) {
                 return found.group(1);
             }
-            assertThat(alive && System.nanoTime() < deadline).as("waiting for %s in:%n%s", regex, text).isTrue();
+            assertThat(alive && System.nanoTime() < deadline)
+                    .as("waiting for %s in:%n%s", regex, text)
+                    .isTrue();
             Thread.sleep(50);
         }
     }

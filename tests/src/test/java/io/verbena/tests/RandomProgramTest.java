@@ -1,5 +1,7 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.verbena.MemoryRegion;
 import io.verbena.Opcode;
 import io.verbena.PostSend;
@@ -8,12 +10,11 @@ import io.verbena.SendRequest;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.List;
-import net.jqwik.api.ForAll;
-import net.jqwik.api.Property;
-import static org.assertj.core.api.Assertions.assertThat;
 import net.jqwik.api.Arbitraries;
 import net.jqwik.api.Arbitrary;
 import net.jqwik.api.Combinators;
+import net.jqwik.api.ForAll;
+import net.jqwik.api.Property;
 import net.jqwik.api.Provide;
 
 /** The embedded device's shortcuts must not show: any list of requests acts as if each ran to its end in turn. */
@@ -27,7 +28,11 @@ class RandomProgramTest {
         Arbitrary<Integer> offset = Arbitraries.integers().between(0, SIZE / 2);
         Arbitrary<Boolean> coin = Arbitraries.of(false, true);
         Arbitrary<Integer> length = Arbitraries.of(0, 1, 8, 64, 240, 241, SIZE / 2);
-        return Combinators.combine(Arbitraries.of(Opcode.class), offset, offset, length, coin, coin).as(Step::new).list().ofMinSize(1).ofMaxSize(60);
+        return Combinators.combine(Arbitraries.of(Opcode.class), offset, offset, length, coin, coin)
+                .as(Step::new)
+                .list()
+                .ofMinSize(1)
+                .ofMaxSize(60);
     }
 
     @Property(tries = 150, seed = "7174")
@@ -37,7 +42,9 @@ class RandomProgramTest {
             Rig.Pair pair = rig.pair();
             Side client = pair.client();
             Side server = pair.server();
-            MemoryRegion[] far = {server.allocate(SIZE, Rig.ALL_RIGHTS), server.register(ByteBuffer.allocateDirect(SIZE), Rig.ALL_RIGHTS)};
+            MemoryRegion[] far = {
+                server.allocate(SIZE, Rig.ALL_RIGHTS), server.register(ByteBuffer.allocateDirect(SIZE), Rig.ALL_RIGHTS)
+            };
             byte[] nearModel = Rig.randomBytes(SIZE);
             byte[][] farModel = new byte[2][SIZE];
             client.region.put(0, nearModel);
@@ -58,7 +65,8 @@ class RandomProgramTest {
             }
 
             assertThat(Rig.read(client.region, 0, SIZE)).isEqualTo(nearModel);
-            assertThat(new byte[][] {Rig.read(far[0], 0, SIZE), Rig.read(far[1], 0, SIZE)}).isDeepEqualTo(farModel);
+            assertThat(new byte[][] {Rig.read(far[0], 0, SIZE), Rig.read(far[1], 0, SIZE)})
+                    .isDeepEqualTo(farModel);
         } finally {
             rig.closeAll();
         }
@@ -66,12 +74,15 @@ class RandomProgramTest {
 
     /** Returns how many receives the step uses. */
     private static int post(Step step, Side client, Side server, MemoryRegion far) throws IOException {
-        PostSend post = client.queuePair.prepareSend(SendRequest.write(client.region, step.local(), step.length(), far.address() + step.remote(), far.remoteKey()).fenced());
+        PostSend post = client.queuePair.prepareSend(SendRequest.write(
+                        client.region, step.local(), step.length(), far.address() + step.remote(), far.remoteKey())
+                .fenced());
         post.request(0).opcode(step.opcode());
         boolean needsReceive = step.opcode() != Opcode.READ && step.opcode() != Opcode.WRITE;
         boolean sendFirst = step.lateReceive() || !needsReceive;
         int posted = sendFirst ? post.execute() : 0;
-        int receives = needsReceive ? server.queuePair.postReceive(ReceiveRequest.into(far, step.remote(), SIZE / 2)) : 0;
+        int receives =
+                needsReceive ? server.queuePair.postReceive(ReceiveRequest.into(far, step.remote(), SIZE / 2)) : 0;
         assertThat(sendFirst ? posted : post.execute()).isOne();
         return receives;
     }

@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.CompletionQueue;
 import io.verbena.MemoryRegion;
 import io.verbena.Opcode;
@@ -15,8 +18,6 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /** Requests that Verbena turns down before they reach the device. */
 class RefusalContractTest {
@@ -28,7 +29,9 @@ class RefusalContractTest {
         Side side = rig.side();
         PostSend early = side.queuePair.prepareSend(side.send(8).signaled());
 
-        assertThatThrownBy(early::execute).isInstanceOf(IllegalStateException.class).hasMessageContainingAll("not connected", "Connection.connect");
+        assertThatThrownBy(early::execute)
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContainingAll("not connected", "Connection.connect");
 
         rig.join(side, rig.side()).server().receive(0, 0, 8);
         assertThat(early.execute()).isOne();
@@ -46,17 +49,26 @@ class RefusalContractTest {
         }
         int tooLong = client.queuePair.inlineSize() + 1;
         Map<String, SendRequest> bad = Map.of(
-                "request 20 has " + (client.queuePair.sendSegments() + 1) + " segments", crowded,
-                "request 20 has " + tooLong + " inline bytes", client.send(tooLong).inline(),
-                "request 20 is a read", client.read(pair.server().region, 0, 8).inline(),
-                "request 20 uses a region of another protection domain", pair.server().send(8),
-                "request 20 would write to a region without LOCAL_WRITE", SendRequest.read(client.allocate(8), 0, 8, 0, 0));
+                "request 20 has " + (client.queuePair.sendSegments() + 1) + " segments",
+                crowded,
+                "request 20 has " + tooLong + " inline bytes",
+                client.send(tooLong).inline(),
+                "request 20 is a read",
+                client.read(pair.server().region, 0, 8).inline(),
+                "request 20 uses a region of another protection domain",
+                pair.server().send(8),
+                "request 20 would write to a region without LOCAL_WRITE",
+                SendRequest.read(client.allocate(8), 0, 8, 0, 0));
 
         bad.forEach((cause, request) -> {
             List<SendRequest> list = new ArrayList<>(Collections.nCopies(20, good));
             list.add(request);
-            assertThatThrownBy(() -> client.queuePair.prepareSend(list)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining(cause);
-            assertThatThrownBy(() -> client.queuePair.postSend(list.toArray(SendRequest[]::new))).isInstanceOf(IllegalArgumentException.class).hasMessageContaining(cause);
+            assertThatThrownBy(() -> client.queuePair.prepareSend(list))
+                    .isInstanceOf(IllegalArgumentException.class)
+                    .hasMessageContaining(cause);
+            assertThatThrownBy(() -> client.queuePair.postSend(list.toArray(SendRequest[]::new)))
+                    .isInstanceOf(IllegalArgumentException.class)
+                    .hasMessageContaining(cause);
         });
 
         Side.assertQuiet(client.sends);
@@ -75,11 +87,15 @@ class RefusalContractTest {
                 "another protection domain", request -> request.range(target, 0, 8));
 
         for (var change : changes.entrySet()) {
-            PostSend post = client.queuePair.prepareSend(SendRequest.write(unwritable, 0, 8, target.address(), target.remoteKey()).signaled());
+            PostSend post = client.queuePair.prepareSend(
+                    SendRequest.write(unwritable, 0, 8, target.address(), target.remoteKey())
+                            .signaled());
             post.execute();
             client.sent();
             change.getValue().accept(post.request(0));
-            assertThatThrownBy(post::execute).isInstanceOf(IllegalArgumentException.class).hasMessageContaining(change.getKey());
+            assertThatThrownBy(post::execute)
+                    .isInstanceOf(IllegalArgumentException.class)
+                    .hasMessageContaining(change.getKey());
         }
     }
 
@@ -89,10 +105,14 @@ class RefusalContractTest {
         List<ReceiveRequest> tooMany = Collections.nCopies(side.queuePair.receiveDepth() + 1, ReceiveRequest.empty());
 
         assertThatThrownBy(() -> side.queuePair.postReceive(ReceiveRequest.into(side.allocate(8), 0, 8)))
-                .isInstanceOf(IllegalArgumentException.class).hasMessageContaining("without LOCAL_WRITE");
-        assertThatThrownBy(() -> side.queuePair.prepareReceive(tooMany)).isInstanceOf(IllegalArgumentException.class)
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("without LOCAL_WRITE");
+        assertThatThrownBy(() -> side.queuePair.prepareReceive(tooMany))
+                .isInstanceOf(IllegalArgumentException.class)
                 .hasMessageContaining("takes 1 to " + side.queuePair.receiveDepth());
-        assertThatThrownBy(side.queuePair::postReceive).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("has 0 requests");
+        assertThatThrownBy(side.queuePair::postReceive)
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("has 0 requests");
     }
 
     @Test
@@ -100,9 +120,14 @@ class RefusalContractTest {
         Side side = rig.side();
         PostSend post = side.queuePair.prepareSend(SendRequest.send());
 
-        assertThatThrownBy(() -> post.request(1)).isInstanceOf(IndexOutOfBoundsException.class).hasMessageContaining("request 1: 1 were prepared");
-        assertThatThrownBy(() -> post.request(0).length(1)).isInstanceOf(IndexOutOfBoundsException.class).hasMessageContaining("segment 0: 0 were prepared");
-        assertThatThrownBy(() -> post.request(0).opcode(Opcode.READ).immediate(1)).hasMessageContaining("only sends and writes");
+        assertThatThrownBy(() -> post.request(1))
+                .isInstanceOf(IndexOutOfBoundsException.class)
+                .hasMessageContaining("request 1: 1 were prepared");
+        assertThatThrownBy(() -> post.request(0).length(1))
+                .isInstanceOf(IndexOutOfBoundsException.class)
+                .hasMessageContaining("segment 0: 0 were prepared");
+        assertThatThrownBy(() -> post.request(0).opcode(Opcode.READ).immediate(1))
+                .hasMessageContaining("only sends and writes");
     }
 
     @ParameterizedTest
@@ -110,7 +135,11 @@ class RefusalContractTest {
     void aPollOfAnImpossibleSizeIsRefused(int most) throws Exception {
         CompletionQueue queue = rig.side().sends;
 
-        assertThatThrownBy(() -> queue.preparePoll(most)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("1 to 65536");
-        assertThatThrownBy(() -> queue.poll(most)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("1 to 65536");
+        assertThatThrownBy(() -> queue.preparePoll(most))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("1 to 65536");
+        assertThatThrownBy(() -> queue.poll(most))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("1 to 65536");
     }
 }

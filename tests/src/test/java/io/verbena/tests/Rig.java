@@ -1,5 +1,7 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.verbena.Access;
 import io.verbena.Connection;
 import io.verbena.ConnectionOptions;
@@ -20,7 +22,6 @@ import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.extension.AfterEachCallback;
 import org.junit.jupiter.api.extension.ExtensionContext;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /**
  * The device under test, and everything that a test opens on it. In the lab that is Soft-RoCE; elsewhere it is the
@@ -100,7 +101,9 @@ final class Rig implements AfterEachCallback {
     static void eventually(Callable<Boolean> condition) throws Exception {
         long deadline = System.nanoTime() + PATIENCE.toNanos();
         while (!condition.call()) {
-            assertThat(deadline - System.nanoTime()).as("time left for the condition").isPositive();
+            assertThat(deadline - System.nanoTime())
+                    .as("time left for the condition")
+                    .isPositive();
             Thread.sleep(1);
         }
     }

@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.CompletionChannel;
 import io.verbena.Connection;
 import io.verbena.Device;
@@ -12,8 +15,6 @@ import java.net.InetSocketAddress;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /** Which device an address goes to, on a host that has both kinds. */
 class RoutingLabTest {
@@ -29,11 +30,14 @@ class RoutingLabTest {
     @Test
     void oneWildcardPortServesEveryDevice() throws Exception {
         Listener listener = rig.own(Listener.bind(0));
-        var expected = Map.of(Rig.HOST, "rxe0", "127.0.0.1", Device.EMBEDDED, Rig.labSetting("PLAIN_ADDR"), Device.EMBEDDED);
+        var expected =
+                Map.of(Rig.HOST, "rxe0", "127.0.0.1", Device.EMBEDDED, Rig.labSetting("PLAIN_ADDR"), Device.EMBEDDED);
 
         for (var route : expected.entrySet()) {
-            assertThat(startCall(route.getKey(), listener.port()).device().name()).isEqualTo(route.getValue());
-            assertThat(rig.own(listener.awaitRequest(Rig.PATIENCE)).device().name()).isEqualTo(route.getValue());
+            assertThat(startCall(route.getKey(), listener.port()).device().name())
+                    .isEqualTo(route.getValue());
+            assertThat(rig.own(listener.awaitRequest(Rig.PATIENCE)).device().name())
+                    .isEqualTo(route.getValue());
         }
     }
 
@@ -45,7 +49,10 @@ class RoutingLabTest {
         overRdma.awaitDisconnect(Rig.PATIENCE);
 
         assertThat(overRdma.failure()).containsInstanceOf(NobodyListeningException.class);
-        assertThat(rig.own(Connection.resolve(new InetSocketAddress(Rig.HOST, 1), embedded, Rig.PATIENCE)).device().name()).isEqualTo(Device.EMBEDDED);
+        assertThat(rig.own(Connection.resolve(new InetSocketAddress(Rig.HOST, 1), embedded, Rig.PATIENCE))
+                        .device()
+                        .name())
+                .isEqualTo(Device.EMBEDDED);
     }
 
     @Test
@@ -53,7 +60,8 @@ class RoutingLabTest {
         var loopback = new InetSocketAddress("127.0.0.1", 7174);
         Device device = rig.device();
 
-        assertThatThrownBy(() -> Connection.resolve(loopback, device, Rig.PATIENCE)).isInstanceOf(NoRdmaRouteException.class)
+        assertThatThrownBy(() -> Connection.resolve(loopback, device, Rig.PATIENCE))
+                .isInstanceOf(NoRdmaRouteException.class)
                 .hasMessageContainingAll("loopback addresses do not reach rxe0", Rig.HOST + "/24");
         assertThatThrownBy(() -> Listener.bind(loopback, device)).isInstanceOf(NoRdmaRouteException.class);
     }
@@ -63,7 +71,9 @@ class RoutingLabTest {
         var absent = new InetSocketAddress(Rig.HOST + "9", 7174);
 
         assertThatThrownBy(() -> Connection.resolve(absent, Rig.MOMENT)).isInstanceOf(RdmaTimeoutException.class);
-        assertThatThrownBy(() -> Connection.resolve(absent, Rig.PATIENCE)).isInstanceOf(NoRdmaRouteException.class).hasMessageContaining("that the host is up");
+        assertThatThrownBy(() -> Connection.resolve(absent, Rig.PATIENCE))
+                .isInstanceOf(NoRdmaRouteException.class)
+                .hasMessageContaining("that the host is up");
     }
 
     @Test
@@ -72,8 +82,14 @@ class RoutingLabTest {
         Side embedded = new Side(rig, rig.own(Device.open(Device.EMBEDDED)), QueuePairOptions.defaults(), null);
         CompletionChannel channel = rig.own(embedded.device.createCompletionChannel());
 
-        assertThatThrownBy(() -> rdma.domain.createQueuePair(embedded.sends)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("belongs to embedded");
-        assertThatThrownBy(() -> rdma.device.createCompletionQueue(1, channel)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("belongs to embedded");
-        assertThatThrownBy(() -> rig.resolve(Rig.HOST, 1).connect(embedded.queuePair)).isInstanceOf(IllegalArgumentException.class).hasMessageContaining("connection's device()");
+        assertThatThrownBy(() -> rdma.domain.createQueuePair(embedded.sends))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("belongs to embedded");
+        assertThatThrownBy(() -> rdma.device.createCompletionQueue(1, channel))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("belongs to embedded");
+        assertThatThrownBy(() -> rig.resolve(Rig.HOST, 1).connect(embedded.queuePair))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContaining("connection's device()");
     }
 }

@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.Access;
 import io.verbena.Completion;
 import io.verbena.CompletionChannel;
@@ -16,8 +19,6 @@ import io.verbena.SendRequest;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /** One end of a test's connection, with a region that allows everything. */
 final class Side {
@@ -36,8 +37,10 @@ final class Side {
         this.rig = rig;
         this.device = device;
         domain = rig.own(device.createProtectionDomain());
-        sends = rig.own(channel == null ? device.createCompletionQueue(512) : device.createCompletionQueue(512, channel));
-        receives = rig.own(channel == null ? device.createCompletionQueue(512) : device.createCompletionQueue(512, channel));
+        sends = rig.own(
+                channel == null ? device.createCompletionQueue(512) : device.createCompletionQueue(512, channel));
+        receives = rig.own(
+                channel == null ? device.createCompletionQueue(512) : device.createCompletionQueue(512, channel));
         queuePair = rig.own(domain.createQueuePair(sends, receives, options));
         region = allocate(REGION_SIZE, Rig.ALL_RIGHTS);
     }
@@ -51,7 +54,9 @@ final class Side {
     }
 
     void receive(long id, long offset, int length) throws IOException {
-        assertThat(queuePair.postReceive(ReceiveRequest.into(region, offset, length).id(id))).isOne();
+        assertThat(queuePair.postReceive(
+                        ReceiveRequest.into(region, offset, length).id(id)))
+                .isOne();
     }
 
     SendRequest send(int length) {

@@ -1,5 +1,9 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import com.sun.management.ThreadMXBean;
 import io.verbena.Access;
 import io.verbena.Completion;
 import io.verbena.MemoryRegion;
@@ -14,9 +18,6 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import com.sun.management.ThreadMXBean;
 
 class StatefulCallContractTest {
     @RegisterExtension
@@ -45,16 +46,28 @@ class StatefulCallContractTest {
         request.id(1).signaled(true).offset(16).length(8).immediate(77);
         post.execute();
         assertThat(client.sent().id()).isEqualTo(1);
-        assertThat(server.received()).extracting(Completion::length, Completion::immediate).containsExactly(8L, 77);
+        assertThat(server.received())
+                .extracting(Completion::length, Completion::immediate)
+                .containsExactly(8L, 77);
         assertThat(server.region.getLong(0)).isEqualTo(11);
 
-        request.opcode(Opcode.WRITE).range(other, 8, 8).remoteAddress(target.address() + 24).remoteKey(target.remoteKey());
+        request.opcode(Opcode.WRITE)
+                .range(other, 8, 8)
+                .remoteAddress(target.address() + 24)
+                .remoteKey(target.remoteKey());
         request.inline(true).signaled(false).id(2);
         post.execute();
         other.putLong(8, 0);
-        request.opcode(Opcode.READ).inline(false).signaled(true).fenced(true).id(3).range(32, 8);
+        request.opcode(Opcode.READ)
+                .inline(false)
+                .signaled(true)
+                .fenced(true)
+                .id(3)
+                .range(32, 8);
         post.execute();
-        assertThat(client.sent()).extracting(Completion::id, Completion::kind).containsExactly(3L, Completion.Kind.READ);
+        assertThat(client.sent())
+                .extracting(Completion::id, Completion::kind)
+                .containsExactly(3L, Completion.Kind.READ);
         assertThat(target.getLong(24)).isEqualTo(22);
         assertThat(other.getLong(32)).isEqualTo(22);
     }
@@ -62,7 +75,8 @@ class StatefulCallContractTest {
     @Test
     void everyFieldOfAReceiveChangesInPlace() throws Exception {
         MemoryRegion other = server.allocate(64, Access.LOCAL_WRITE);
-        PostReceive receive = server.queuePair.prepareReceive(ReceiveRequest.into(server.region, 0, 1).and(server.region, 0, 0));
+        PostReceive receive = server.queuePair.prepareReceive(
+                ReceiveRequest.into(server.region, 0, 1).and(server.region, 0, 0));
         client.region.put(0, new byte[] {1, 2, 3, 4, 5});
 
         receive.request(0).id(8).offset(10).length(2).segment(1).range(other, 20, 3);
@@ -80,27 +94,34 @@ class StatefulCallContractTest {
 
     @Test
     void anyPartOfAListCanBePosted() throws Exception {
-        PostSend post = client.queuePair.prepareSend(IntStream.range(0, 4).mapToObj(id -> client.write(server.region, 0, 8).id(id).signaled()).toList());
+        PostSend post = client.queuePair.prepareSend(IntStream.range(0, 4)
+                .mapToObj(id -> client.write(server.region, 0, 8).id(id).signaled())
+                .toList());
 
-        assertThat(List.of(post.execute(1, 2), post.execute(3, 1), post.execute(4, 0), post.execute(0, 1))).containsExactly(2, 1, 0, 1);
+        assertThat(List.of(post.execute(1, 2), post.execute(3, 1), post.execute(4, 0), post.execute(0, 1)))
+                .containsExactly(2, 1, 0, 1);
 
         for (int id : new int[] {1, 2, 3, 0}) {
             assertThat(client.sent().id()).isEqualTo(id);
         }
         for (int[] range : new int[][] {{-1, 1}, {0, -1}, {0, 5}, {4, 1}, {Integer.MAX_VALUE, Integer.MAX_VALUE}}) {
-            assertThatThrownBy(() -> post.execute(range[0], range[1])).isInstanceOf(IndexOutOfBoundsException.class).hasMessageContaining("the list has 4");
+            assertThatThrownBy(() -> post.execute(range[0], range[1]))
+                    .isInstanceOf(IndexOutOfBoundsException.class)
+                    .hasMessageContaining("the list has 4");
         }
     }
 
     @Test
     void theFusedCallPostsAndPolls() throws Exception {
-        PostSend post = client.queuePair.prepareSend(client.write(server.region, 0, 8).signaled());
+        PostSend post =
+                client.queuePair.prepareSend(client.write(server.region, 0, 8).signaled());
         PollCompletions poll = client.sends.preparePoll(4);
 
         for (int id = 0; id < 1000; id++) {
             post.request(0).id(id);
             assertThat(post.executeAndPoll(poll)).isOne();
-            assertThat(poll.count() > 0 ? poll.count() : poll.await(Rig.PATIENCE)).isOne();
+            assertThat(poll.count() > 0 ? poll.count() : poll.await(Rig.PATIENCE))
+                    .isOne();
             assertThat(poll.completion(0).check().id()).isEqualTo(id);
         }
 
@@ -115,9 +136,13 @@ class StatefulCallContractTest {
         client.queuePair.postSend(client.write(server.region, 0, 8).signaled());
         poll.await(Rig.PATIENCE);
 
-        assertThatThrownBy(() -> poll.completion(1)).isInstanceOf(IndexOutOfBoundsException.class).hasMessageContaining("took 1");
+        assertThatThrownBy(() -> poll.completion(1))
+                .isInstanceOf(IndexOutOfBoundsException.class)
+                .hasMessageContaining("took 1");
         assertThat(poll.execute()).isZero();
-        assertThatThrownBy(() -> poll.completion(0)).isInstanceOf(IndexOutOfBoundsException.class).hasMessageContaining("took 0");
+        assertThatThrownBy(() -> poll.completion(0))
+                .isInstanceOf(IndexOutOfBoundsException.class)
+                .hasMessageContaining("took 0");
     }
 
     @Test

@@ -1,17 +1,22 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.util.List;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /** Verbena's programs against rdma-core's, in both roles. */
 class StockToolsLabTest {
     private static void awaitListener(int port) throws Exception {
-        Rig.eventually(() -> Program.run(0, "rdma resource show cm_id").matches("(?s).*LISTEN[^\n]*:" + port + "\\b.*"));
+        Rig.eventually(
+                () -> Program.run(0, "rdma resource show cm_id").matches("(?s).*LISTEN[^\n]*:" + port + "\\b.*"));
     }
 
     private static List<String> pingData(String output) {
-        return output.lines().filter(line -> line.contains("ping data: ")).map(line -> line.replace("server ", "")).toList();
+        return output.lines()
+                .filter(line -> line.contains("ping data: "))
+                .map(line -> line.replace("server ", ""))
+                .toList();
     }
 
     @Test
@@ -29,7 +34,8 @@ class StockToolsLabTest {
     @Test
     void pingIsAServerForRping() throws Exception {
         try (Program server = Program.start("verbena ping -s -p 0 -v")) {
-            String client = Program.run(0, "stdbuf -oL rping -c -a %s -p %s -C 100 -S 300 -V -v", Rig.HOST, server.awaitPort());
+            String client =
+                    Program.run(0, "stdbuf -oL rping -c -a %s -p %s -C 100 -S 300 -V -v", Rig.HOST, server.awaitPort());
 
             assertThat(client).doesNotContain("mismatch");
             assertThat(pingData(client)).hasSize(100).isEqualTo(pingData(server.finish(0)));
@@ -55,7 +61,8 @@ class StockToolsLabTest {
         try (Program server = Program.start("rdma_server -s %s", Rig.HOST)) {
             awaitListener(7471);
 
-            assertThat(Program.run(0, "verbena-example rdma-client -s %s", Rig.HOST)).contains("received 16 bytes on rxe0");
+            assertThat(Program.run(0, "verbena-example rdma-client -s %s", Rig.HOST))
+                    .contains("received 16 bytes on rxe0");
             assertThat(server.finish(0)).contains("end 0");
         }
     }
@@ -63,14 +70,16 @@ class StockToolsLabTest {
     @Test
     void rdmaServerAnswersTheStockClient() throws Exception {
         try (Program server = Program.start("verbena-example rdma-server -s %s -p 0", Rig.HOST)) {
-            assertThat(Program.run(0, "rdma_client -s %s -p %s", Rig.HOST, server.awaitPort())).contains("end 0");
+            assertThat(Program.run(0, "rdma_client -s %s -p %s", Rig.HOST, server.awaitPort()))
+                    .contains("end 0");
             assertThat(server.finish(0)).contains("received 16 bytes on rxe0", "end 0");
         }
     }
 
     @Test
     void theLockedMemoryLimitIsNamed() throws Exception {
-        String output = Program.run(1, "ulimit -l 16; setpriv --bounding-set -ipc_lock verbena ping -c -a %s", Rig.HOST);
+        String output =
+                Program.run(1, "ulimit -l 16; setpriv --bounding-set -ipc_lock verbena ping -c -a %s", Rig.HOST);
 
         assertThat(output).contains("Cannot register 65535 bytes on rxe0", "may lock only 16 KiB", "ulimit -l");
     }

@@ -1,5 +1,7 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.verbena.Access;
 import io.verbena.Completion;
 import io.verbena.MemoryRegion;
@@ -22,7 +24,6 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
 
 class TransferContractTest {
     @RegisterExtension
@@ -51,7 +52,13 @@ class TransferContractTest {
 
             server.queuePair.postReceive(ReceiveRequest.into(far, 1, size + 1).id(5));
             assertThat(client.perform(SendRequest.send(near, 1, size)).kind()).isEqualTo(Completion.Kind.SEND);
-            assertThat(server.received()).extracting(Completion::id, Completion::kind, Completion::length, Completion::hasImmediate, Completion::queuePairNumber)
+            assertThat(server.received())
+                    .extracting(
+                            Completion::id,
+                            Completion::kind,
+                            Completion::length,
+                            Completion::hasImmediate,
+                            Completion::queuePairNumber)
                     .containsExactly(5L, Completion.Kind.RECEIVE, (long) size, false, server.queuePair.number());
             assertThat(Rig.read(far, 0, size + 2)).isEqualTo(framed);
 
@@ -62,13 +69,17 @@ class TransferContractTest {
 
             near.put(1, new byte[size]);
             Completion read = client.perform(SendRequest.read(near, 1, size, far.address() + 1, far.remoteKey()));
-            assertThat(read).extracting(Completion::kind, Completion::length).containsExactly(Completion.Kind.READ, (long) size);
+            assertThat(read)
+                    .extracting(Completion::kind, Completion::length)
+                    .containsExactly(Completion.Kind.READ, (long) size);
             assertThat(Rig.read(near, 0, size + 2)).isEqualTo(framed);
         }
     }
 
     private static MemoryRegion memory(Side side, int size, boolean directBuffer) throws IOException {
-        return directBuffer ? side.register(ByteBuffer.allocateDirect(size), Rig.ALL_RIGHTS) : side.allocate(size, Rig.ALL_RIGHTS);
+        return directBuffer
+                ? side.register(ByteBuffer.allocateDirect(size), Rig.ALL_RIGHTS)
+                : side.allocate(size, Rig.ALL_RIGHTS);
     }
 
     @Test
@@ -80,9 +91,11 @@ class TransferContractTest {
         client.perform(client.send(8).immediate(0x01020304));
         client.perform(client.write(server.region, 200, 8).immediate(-2));
 
-        assertThat(server.received()).extracting(Completion::kind, Completion::hasImmediate, Completion::immediate)
+        assertThat(server.received())
+                .extracting(Completion::kind, Completion::hasImmediate, Completion::immediate)
                 .containsExactly(Completion.Kind.RECEIVE, true, 0x01020304);
-        assertThat(server.received()).extracting(Completion::id, Completion::kind, Completion::immediate, Completion::length)
+        assertThat(server.received())
+                .extracting(Completion::id, Completion::kind, Completion::immediate, Completion::length)
                 .containsExactly(2L, Completion.Kind.RECEIVE_FOR_WRITE, -2, 8L);
         assertThat(server.region.getLong(200)).isEqualTo(99);
         assertThat(server.region.getLong(100)).as("the receive's own buffer").isZero();
@@ -108,15 +121,21 @@ class TransferContractTest {
         client.region.put(4000, bytes, 0, piece);
         other.put(0, bytes, piece, piece);
         client.region.put(0, bytes, 2 * piece, piece);
-        server.queuePair.postReceive(ReceiveRequest.into(server.region, 5000, 7).and(server.region, 1, 0).and(server.region, 7, 4000));
+        server.queuePair.postReceive(ReceiveRequest.into(server.region, 5000, 7)
+                .and(server.region, 1, 0)
+                .and(server.region, 7, 4000));
 
-        client.perform(SendRequest.send(client.region, 4000, piece).and(other, 0, 0).and(other, 0, piece).and(client.region, 0, piece));
+        client.perform(SendRequest.send(client.region, 4000, piece)
+                .and(other, 0, 0)
+                .and(other, 0, piece)
+                .and(client.region, 0, piece));
 
         assertThat(server.received().length()).isEqualTo(bytes.length);
         server.region.put(0, Rig.read(server.region, 5000, 7));
         assertThat(Rig.read(server.region, 0, bytes.length)).isEqualTo(bytes);
 
-        client.perform(SendRequest.read(other, 0, piece, server.region.address(), server.region.remoteKey()).and(client.region, 6000, piece));
+        client.perform(SendRequest.read(other, 0, piece, server.region.address(), server.region.remoteKey())
+                .and(client.region, 6000, piece));
         assertThat(Rig.read(other, 0, piece)).isEqualTo(Arrays.copyOfRange(bytes, 0, piece));
         assertThat(Rig.read(client.region, 6000, piece)).isEqualTo(Arrays.copyOfRange(bytes, piece, 2 * piece));
     }
@@ -187,7 +206,9 @@ class TransferContractTest {
     void aFullReceiveQueueIsBackPressure() throws Exception {
         int depth = server.queuePair.receiveDepth();
         PostReceive two = server.queuePair.prepareReceive(ReceiveRequest.empty(), ReceiveRequest.empty());
-        server.queuePair.prepareReceive(Collections.nCopies(depth - 1, ReceiveRequest.empty())).execute();
+        server.queuePair
+                .prepareReceive(Collections.nCopies(depth - 1, ReceiveRequest.empty()))
+                .execute();
 
         assertThat(two.execute()).isOne();
         assertThat(two.execute(1, 1)).isZero();
@@ -200,8 +221,11 @@ class TransferContractTest {
     @Test
     void aFullSendQueueIsBackPressure() throws Exception {
         int depth = client.queuePair.sendDepth();
-        PostSend two = client.queuePair.prepareSend(SendRequest.send().signaled(), SendRequest.send().signaled());
-        client.queuePair.prepareSend(Collections.nCopies(depth - 1, SendRequest.send().signaled())).execute();
+        PostSend two = client.queuePair.prepareSend(
+                SendRequest.send().signaled(), SendRequest.send().signaled());
+        client.queuePair
+                .prepareSend(Collections.nCopies(depth - 1, SendRequest.send().signaled()))
+                .execute();
 
         assertThat(two.execute()).isOne();
         assertThat(two.execute(1, 1)).isZero();
@@ -219,7 +243,8 @@ class TransferContractTest {
         for (long thread = 0; thread < 3; thread++) {
             long first = thread * perThread;
             threads.add(Rig.inBackground(() -> {
-                PostSend write = client.queuePair.prepareSend(client.write(server.region, 0, 8).signaled());
+                PostSend write = client.queuePair.prepareSend(
+                        client.write(server.region, 0, 8).signaled());
                 PollCompletions poll = client.sends.preparePoll(1);
                 for (long id = first; id < first + perThread; id++) {
                     write.request(0).id(id);

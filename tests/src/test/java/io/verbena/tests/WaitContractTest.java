@@ -1,5 +1,8 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.CompletionChannel;
 import io.verbena.Connection;
 import io.verbena.EventChannel;
@@ -16,13 +19,22 @@ import java.util.function.Function;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /** Every wait can time out, be interrupted, and be ended by closing what it waits on. */
 class WaitContractTest {
     enum Wait {
-        QUEUE, POLL, POLL_BY_ITS_QUEUE, SPINNING_POLL, YIELDING_POLL, BACKING_OFF_POLL, BLOCKING_POLL, CHANNEL, EVENTS, REQUEST, CONNECT, DISCONNECT
+        QUEUE,
+        POLL,
+        POLL_BY_ITS_QUEUE,
+        SPINNING_POLL,
+        YIELDING_POLL,
+        BACKING_OFF_POLL,
+        BLOCKING_POLL,
+        CHANNEL,
+        EVENTS,
+        REQUEST,
+        CONNECT,
+        DISCONNECT
     }
 
     interface Blocking {
@@ -143,7 +155,9 @@ class WaitContractTest {
             var echo = new FutureTask<>(() -> bounce(pair.server(), strategy, rounds, false));
             kind.apply(echo);
 
-            assertThat(bounce(pair.client(), strategy, rounds, true)).isEqualTo(Rig.resultOf(echo)).isEqualTo(rounds);
+            assertThat(bounce(pair.client(), strategy, rounds, true))
+                    .isEqualTo(Rig.resultOf(echo))
+                    .isEqualTo(rounds);
         }
     }
 

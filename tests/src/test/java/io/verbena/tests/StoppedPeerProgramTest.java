@@ -1,0 +1,48 @@
+package io.verbena.tests;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.Listener;
+import io.verbena.MemoryRegion;
+import io.verbena.SendRequest;
+import java.nio.ByteBuffer;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+
+class StoppedPeerProgramTest {
+    @RegisterExtension
+    final Rig rig = new Rig();
+
+    /** The client streams large writes, so it is nearly always stopped in the middle of a copy into our region. */
+    @Test
+    void aPeerStoppedInTheMiddleOfAWriteDoesNotHoldUpClose() throws Exception {
+        int size = 1 << 24;
+        Listener listener = rig.listener();
+        try (Program client = Program.start(
+                "verbena perf write-bw localhost --port %d --size %d --iters 99999999999", listener.port(), size)) {
+            Side side = rig.side();
+            MemoryRegion target = side.allocate(size, Rig.ALL_RIGHTS);
+            target.putLong(0, -1);
+            side.connection = rig.own(listener.awaitRequest(Rig.PATIENCE));
+            // perf's handshake: the plan comes back with where to write, and each batch's signal is answered.
+            ByteBuffer answer = ByteBuffer.allocate(22)
+                    .put(side.connection.privateData(), 0, 10)
+                    .putLong(target.address())
+                    .putInt(target.remoteKey());
+            side.connection.accept(side.queuePair, Rig.options().privateData(answer.array()));
+            for (int batch = 0; batch < 10; batch++) {
+                side.receive(0, 0, 0);
+                side.perform(SendRequest.send().immediate(side.received().immediate()));
+            }
+            assertThat(target.getLongAcquire(0)).isZero();
+            Thread.sleep(3);
+            Program.run(0, "kill -STOP %d", client.id());
+
+            target.close();
+            side.queuePair.close();
+
+            Program.run(0, "kill -CONT %d", client.id());
+            assertThat(client.finish(1)).contains("verbena perf: ").doesNotContain("SIG");
+        }
+    }
+}
