@@ -10,7 +10,7 @@ import org.jspecify.annotations.Nullable;
 /** Runs an example by name; this is {@code verbena-example}. */
 public final class Examples {
     private interface Program {
-        void main(String[] args) throws Exception;
+        void run(String[] args) throws Exception;
     }
 
     private record Example(String name, Program program, String summary) {}
@@ -36,7 +36,7 @@ public final class Examples {
             System.exit(wantsHelp ? 0 : 2);
         }
         try {
-            chosen.get().program().main(Arrays.copyOfRange(args, 1, args.length));
+            chosen.get().program().run(Arrays.copyOfRange(args, 1, args.length));
         } catch (NumberFormatException e) {
             fail(2, name + ": a number was expected. " + e.getMessage());
         } catch (IllegalArgumentException e) {

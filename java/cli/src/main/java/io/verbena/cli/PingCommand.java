@@ -1,8 +1,8 @@
 package io.verbena.cli;
 
-import io.verbena.cli.support.Ranges;
 import io.verbena.Connection;
 import io.verbena.Listener;
+import io.verbena.cli.support.Ranges;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.time.temporal.ChronoUnit;
@@ -64,7 +64,7 @@ final class PingCommand implements Callable<Integer> {
             names = {"-h", "--help"},
             usageHelp = true,
             description = "Show this help.")
-    private boolean help;
+    boolean help;
 
     @Override
     public Integer call() throws IOException, InterruptedException {

@@ -12,10 +12,11 @@ public interface Exchange {
     void receive(long number) throws IOException, InterruptedException;
 
     /**
-     * Starts {@code count} round trips and records the nanoseconds of each. The clock is read just after each send, while
-     * the message is on its way, so that it adds nothing to the time from one send to the next.
+     * Starts {@code count} round trips and records the nanoseconds of each. The clock is read just after each send,
+     * while the message is on its way, so that it adds nothing to the time from one send to the next.
      */
-    static void lead(Exchange exchange, long first, int count, Histogram nanos) throws IOException, InterruptedException {
+    static void lead(Exchange exchange, long first, int count, Histogram nanos)
+            throws IOException, InterruptedException {
         exchange.send(first);
         long previous = System.nanoTime();
         for (long number = first + 1; number <= first + count; number++) {

@@ -69,7 +69,8 @@ final class Exchanges {
             long start = System.nanoTime();
             link.drainTo(0);
             while (!watch(number)) {
-                if (link.connection.state() != Connection.State.ESTABLISHED || System.nanoTime() - start > Link.TIMEOUT.toNanos()) {
+                if (link.connection.state() != Connection.State.ESTABLISHED
+                        || System.nanoTime() - start > Link.TIMEOUT.toNanos()) {
                     throw Link.lostPeer();
                 }
                 Thread.yield();

@@ -15,9 +15,11 @@ final class Flow {
         this.link = link;
         for (int list = 0; list < lists.length; list++) {
             IntStream slots = IntStream.range(list * Link.LIST, (list + 1) * Link.LIST);
-            lists[list] = link.queuePair.prepareSend(slots.mapToObj(link::request).toList());
+            lists[list] =
+                    link.queuePair.prepareSend(slots.mapToObj(link::request).toList());
             lists[list].request(Link.LIST - 1).signaled(true);
-            singles[list] = link.queuePair.prepareSend(link.request(list * Link.LIST).signaled());
+            singles[list] =
+                    link.queuePair.prepareSend(link.request(list * Link.LIST).signaled());
         }
     }
 

@@ -72,14 +72,20 @@ final class Link implements AutoCloseable {
         sendQueue = connection.device().createCompletionQueue(DEPTH);
         receiveQueue = connection.device().createCompletionQueue(DEPTH);
         region = domain.allocate(2 * inboxStart, Access.values());
-        var sizes = QueuePairOptions.defaults().sendDepth(DEPTH).receiveDepth(DEPTH).sendSegments(1).receiveSegments(1);
+        var sizes = QueuePairOptions.defaults()
+                .sendDepth(DEPTH)
+                .receiveDepth(DEPTH)
+                .sendSegments(1)
+                .receiveSegments(1);
         queuePair = domain.createQueuePair(sendQueue, receiveQueue, sizes);
         sent = sendQueue.preparePoll(LIST).idleStrategy(idle);
         arrived = receiveQueue.preparePoll(4 * LIST).idleStrategy(idle);
         signal = queuePair.prepareSend(SendRequest.send().signaled());
         for (int list = 0; list < receives.length; list++) {
             IntStream slots = IntStream.range(list * LIST, (list + 1) * LIST);
-            receives[list] = queuePair.prepareReceive(slots.mapToObj(slot -> ReceiveRequest.into(region, inbox(slot), size)).toList());
+            receives[list] =
+                    queuePair.prepareReceive(slots.mapToObj(slot -> ReceiveRequest.into(region, inbox(slot), size))
+                            .toList());
             receives[list].execute();
         }
     }
@@ -141,7 +147,8 @@ final class Link implements AutoCloseable {
         if (size < Long.BYTES) {
             return region.getByte(offset + size - 1) == (byte) number;
         }
-        return region.getLong(offset + size - Long.BYTES) == number && (size < 2 * Long.BYTES || region.getLong(offset) == number);
+        return region.getLong(offset + size - Long.BYTES) == number
+                && (size < 2 * Long.BYTES || region.getLong(offset) == number);
     }
 
     /** Posts a list whose last request is signaled. It must fit: see {@link #drainTo}. */

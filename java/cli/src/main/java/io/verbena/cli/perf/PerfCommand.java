@@ -7,9 +7,11 @@ import io.verbena.Listener;
 import io.verbena.NoRdmaRouteException;
 import io.verbena.Provider;
 import io.verbena.cli.support.PeerJvm;
+import io.verbena.cli.support.Ranges;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.net.NetworkInterface;
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.List;
@@ -21,23 +23,25 @@ import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.Parameters;
 import picocli.CommandLine.Spec;
-import picocli.CommandLine;
-import io.verbena.cli.support.Ranges;
-import java.net.NetworkInterface;
 
 /** The command line of {@code verbena perf}. */
-@Command(name = "perf", sortOptions = false,
-        description = "Measures latency or bandwidth. With no host it serves one client, whose options decide what runs.")
+@Command(
+        name = "perf",
+        sortOptions = false,
+        description =
+                "Measures latency or bandwidth. With no host it serves one client, whose options decide what runs.")
 public final class PerfCommand implements Callable<Integer> {
     private static final Duration FIRST_WARM_UP = Duration.ofSeconds(2);
     private static final Duration LATER_WARM_UP = Duration.ofMillis(300);
-    private static final List<Integer> ALL_SIZES = IntStream.rangeClosed(3, 23).mapToObj(bits -> 1 << bits).toList();
+    private static final List<Integer> ALL_SIZES =
+            IntStream.rangeClosed(3, 23).mapToObj(bits -> 1 << bits).toList();
 
     @Spec
     private CommandSpec spec;
@@ -48,34 +52,54 @@ public final class PerfCommand implements Callable<Integer> {
     @Parameters(index = "1", arity = "0..1", paramLabel = "HOST", description = "The server's name or address.")
     private @Nullable String host;
 
-    @Option(names = "--local", description = "Start a server in a second JVM, on localhost or on HOST if that is this host.")
+    @Option(
+            names = "--local",
+            description = "Start a server in a second JVM, on localhost or on HOST if that is this host.")
     private boolean local;
 
-    @Option(names = "--size", paramLabel = "N", converter = SizeConverter.class,
+    @Option(
+            names = "--size",
+            paramLabel = "N",
+            converter = SizeConverter.class,
             description = "Bytes in a message, such as 8, 4K or 1M (default: 64 for latency, 64K for bandwidth).")
     private @Nullable Long size;
 
     @Option(names = "--all-sizes", description = "Run every power of two from 8 bytes to 8 MiB.")
     private boolean allSizes;
 
-    @Option(names = "--iters", paramLabel = "N", description = "Iterations at each size, after the warm-up (default: a second's worth).")
+    @Option(
+            names = "--iters",
+            paramLabel = "N",
+            description = "Iterations at each size, after the warm-up (default: a second's worth).")
     private @Nullable Long iterations;
 
-    @Option(names = "--device", paramLabel = "NAME", description = "Use this device only (default: the address decides).")
+    @Option(
+            names = "--device",
+            paramLabel = "NAME",
+            description = "Use this device only (default: the address decides).")
     private @Nullable String deviceName;
 
-    @Option(names = "--port", paramLabel = "N", description = "The server's port (default: 18515; with --local, a free one).")
+    @Option(
+            names = "--port",
+            paramLabel = "N",
+            description = "The server's port (default: 18515; with --local, a free one).")
     private @Nullable Integer port;
 
-    @Option(names = "--idle", paramLabel = "STRATEGY", converter = IdleConverter.class,
+    @Option(
+            names = "--idle",
+            paramLabel = "STRATEGY",
+            converter = IdleConverter.class,
             description = "How this side waits: spin, yield, back-off, block or spin-then-block (the default).")
     private IdleStrategy idle = IdleStrategy.SPIN_THEN_BLOCK;
 
     @Option(names = "--json", description = "Print one JSON object a line.")
     private boolean json;
 
-    @Option(names = {"-h", "--help"}, usageHelp = true, description = "Show this help.")
-    private boolean help;
+    @Option(
+            names = {"-h", "--help"},
+            usageHelp = true,
+            description = "Show this help.")
+    boolean help;
 
     @Override
     public Integer call() throws IOException, InterruptedException {
@@ -108,15 +132,19 @@ public final class PerfCommand implements Callable<Integer> {
             return "localhost";
         }
         var addresses = NetworkInterface.networkInterfaces().flatMap(NetworkInterface::inetAddresses);
-        for (InetAddress address : addresses.sorted(Comparator.comparingInt(each -> each.getAddress().length)).toList()) {
+        for (InetAddress address : addresses
+                .sorted(Comparator.comparingInt(each -> each.getAddress().length))
+                .toList()) {
             try {
-                Connection.resolve(new InetSocketAddress(address, 1), device, Link.TIMEOUT).close();
+                Connection.resolve(new InetSocketAddress(address, 1), device, Link.TIMEOUT)
+                        .close();
                 return address.getHostAddress();
             } catch (NoRdmaRouteException notThisOne) {
                 continue;
             }
         }
-        throw new IOException("No address of this host is on " + device + ". Give its network interface an IP address.");
+        throw new IOException(
+                "No address of this host is on " + device + ". Give its network interface an IP address.");
     }
 
     private void serve(int wanted, @Nullable Device device) throws IOException, InterruptedException {
@@ -125,29 +153,39 @@ public final class PerfCommand implements Callable<Integer> {
             PeerJvm.announce(listener.port());
             Duration patience = Duration.ofSeconds(Long.MAX_VALUE);
             for (boolean more = true; more; patience = Link.TIMEOUT) {
-                try (Connection request = listener.awaitRequest(patience); Session session = Session.answer(request, idle)) {
+                try (Connection request = listener.awaitRequest(patience);
+                        Session session = Session.answer(request, idle)) {
                     while (session.follow()) {
                         Thread.onSpinWait();
                     }
                     more = !session.plan().isLast();
                     if (!PeerJvm.isPeer()) {
-                        System.err.println("Served " + session.plan().drill() + ", " + session.plan().size() + " bytes, on " + request.device());
+                        System.err.println("Served " + session.plan().drill() + ", "
+                                + session.plan().size() + " bytes, on " + request.device());
                     }
                 }
             }
         }
     }
 
-    private void measure(String server, int serverPort, @Nullable Device device) throws IOException, InterruptedException {
-        List<Integer> sizes = allSizes ? ALL_SIZES : List.of(size != null ? size.intValue() : drill.isLatency() ? 64 : 65_536);
+    private void measure(String server, int serverPort, @Nullable Device device)
+            throws IOException, InterruptedException {
+        List<Integer> sizes =
+                allSizes ? ALL_SIZES : List.of(size != null ? size.intValue() : drill.isLatency() ? 64 : 65_536);
         var address = InetSocketAddress.createUnresolved(server, serverPort);
         var printer = new Printer(json);
         for (int i = 0; i < sizes.size(); i++) {
             var plan = new Plan(drill, sizes.get(i), i == sizes.size() - 1);
-            try (Connection connection = device == null ? Connection.resolve(address, Link.TIMEOUT) : Connection.resolve(address, device, Link.TIMEOUT);
+            try (Connection connection = device == null
+                            ? Connection.resolve(address, Link.TIMEOUT)
+                            : Connection.resolve(address, device, Link.TIMEOUT);
                     Session session = Session.call(connection, plan, idle)) {
-                printer.print(Measurement.take(session, connection.device().name(), i == 0 ? FIRST_WARM_UP : LATER_WARM_UP,
-                        iterations == null ? 0 : iterations, (phase, done) -> printer.progress(plan, phase, done)));
+                printer.print(Measurement.take(
+                        session,
+                        connection.device().name(),
+                        i == 0 ? FIRST_WARM_UP : LATER_WARM_UP,
+                        iterations == null ? 0 : iterations,
+                        (phase, done) -> printer.progress(plan, phase, done)));
                 session.finish();
             } finally {
                 printer.show("");
@@ -173,7 +211,8 @@ public final class PerfCommand implements Callable<Integer> {
             return Stream.of(IdleStrategy.values())
                     .filter(strategy -> strategy.name().equalsIgnoreCase(text.replace('-', '_')))
                     .findFirst()
-                    .orElseThrow(() -> new CommandLine.TypeConversionException("expected spin, yield, back-off, block or spin-then-block"));
+                    .orElseThrow(() -> new CommandLine.TypeConversionException(
+                            "expected spin, yield, back-off, block or spin-then-block"));
         }
     }
 }

@@ -24,7 +24,8 @@ public record Plan(Drill drill, int size, boolean isLast) {
     }
 
     static IOException notPerf() {
-        return new IOException("The peer is not this version of verbena perf. Check the port, and use one version on both sides.");
+        return new IOException(
+                "The peer is not this version of verbena perf. Check the port, and use one version on both sides.");
     }
 
     @SuppressWarnings("EnumOrdinal")

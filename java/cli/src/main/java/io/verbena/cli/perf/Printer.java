@@ -54,7 +54,8 @@ final class Printer {
         Drill drill = result.plan().drill();
         String title = drill + " on " + result.device() + ", through " + Verbena.dataPath();
         return drill.isLatency()
-                ? title + "; whole round trips in nanoseconds\n" + LATENCY_ROW.formatted("bytes", "iterations", "min", "median", "99%", "99.9%", "max")
+                ? title + "; whole round trips in nanoseconds\n"
+                        + LATENCY_ROW.formatted("bytes", "iterations", "min", "median", "99%", "99.9%", "max")
                 : title + "\n" + BANDWIDTH_ROW.formatted("bytes", "messages", "MB/s", "messages/s");
     }
 
@@ -62,9 +63,18 @@ final class Printer {
         String size = grouped(result.plan().size());
         String iterations = grouped(result.iterations());
         return result.plan().drill().isLatency()
-                ? LATENCY_ROW.formatted(size, iterations, grouped(result.percentile(0)), grouped(result.percentile(50)),
-                        grouped(result.percentile(99)), grouped(result.percentile(99.9)), grouped(result.percentile(100)))
-                : BANDWIDTH_ROW.formatted(size, iterations, String.format(Locale.ROOT, "%,.2f", result.bytesPerSecond() / 1e6),
+                ? LATENCY_ROW.formatted(
+                        size,
+                        iterations,
+                        grouped(result.percentile(0)),
+                        grouped(result.percentile(50)),
+                        grouped(result.percentile(99)),
+                        grouped(result.percentile(99.9)),
+                        grouped(result.percentile(100)))
+                : BANDWIDTH_ROW.formatted(
+                        size,
+                        iterations,
+                        String.format(Locale.ROOT, "%,.2f", result.bytesPerSecond() / 1e6),
                         grouped(Math.round(result.messagesPerSecond())));
     }
 
@@ -75,10 +85,26 @@ final class Printer {
     private static String jsonLine(Measurement result) {
         String device = result.device().replace("\\", "\\\\").replace("\"", "\\\"");
         String figures = result.plan().drill().isLatency()
-                ? String.format(Locale.ROOT, "\"rtt_min_ns\":%d,\"rtt_p50_ns\":%d,\"rtt_p99_ns\":%d,\"rtt_p999_ns\":%d,\"rtt_max_ns\":%d",
-                        result.percentile(0), result.percentile(50), result.percentile(99), result.percentile(99.9), result.percentile(100))
-                : String.format(Locale.ROOT, "\"bytes_per_second\":%.0f,\"messages_per_second\":%.1f", result.bytesPerSecond(), result.messagesPerSecond());
-        return String.format(Locale.ROOT, "{\"test\":\"%s\",\"size\":%d,\"device\":\"%s\",\"iterations\":%d,%s}%n",
-                result.plan().drill(), result.plan().size(), device, result.iterations(), figures);
+                ? String.format(
+                        Locale.ROOT,
+                        "\"rtt_min_ns\":%d,\"rtt_p50_ns\":%d,\"rtt_p99_ns\":%d,\"rtt_p999_ns\":%d,\"rtt_max_ns\":%d",
+                        result.percentile(0),
+                        result.percentile(50),
+                        result.percentile(99),
+                        result.percentile(99.9),
+                        result.percentile(100))
+                : String.format(
+                        Locale.ROOT,
+                        "\"bytes_per_second\":%.0f,\"messages_per_second\":%.1f",
+                        result.bytesPerSecond(),
+                        result.messagesPerSecond());
+        return String.format(
+                Locale.ROOT,
+                "{\"test\":\"%s\",\"size\":%d,\"device\":\"%s\",\"iterations\":%d,%s}%n",
+                result.plan().drill(),
+                result.plan().size(),
+                device,
+                result.iterations(),
+                figures);
     }
 }

@@ -31,7 +31,8 @@ public final class Session implements AutoCloseable {
     }
 
     /** Connects a resolved connection as the client. */
-    public static Session call(Connection connection, Plan plan, IdleStrategy idle) throws IOException, InterruptedException {
+    public static Session call(Connection connection, Plan plan, IdleStrategy idle)
+            throws IOException, InterruptedException {
         return new Session(connection, plan, idle);
     }
 

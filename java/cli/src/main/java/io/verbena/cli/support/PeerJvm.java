@@ -26,7 +26,9 @@ public final class PeerJvm implements AutoCloseable {
                 .forEach(command::add);
         command.addAll(List.of("-D" + IS_PEER + "=true", "-cp", System.getProperty("java.class.path"), mainClass));
         command.addAll(arguments);
-        process = new ProcessBuilder(command).redirectError(ProcessBuilder.Redirect.INHERIT).start();
+        process = new ProcessBuilder(command)
+                .redirectError(ProcessBuilder.Redirect.INHERIT)
+                .start();
         BufferedReader output = process.inputReader();
         String line;
         do {

@@ -1,0 +1,58 @@
+package io.verbena.benchmarks;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+
+/** The scores of one JMH run, by method and parameter values, as in {@code stateful 1000}. */
+record Jmh(Map<String, Double> scores) {
+    private static final String ALLOCATION = ":gc.alloc.rate.norm";
+    private static final int SCORE_COLUMN = 4;
+    private static final int FIRST_PARAMETER_COLUMN = 7;
+
+    /** A command that leaves its results in {@code csv}. */
+    static ProcessBuilder command(Jvm jvm, String csv, String options) {
+        return jvm.command(
+                "org.openjdk.jmh.Main", List.of((options + " -foe true -rf csv -rff " + csv).split(" ", -1)));
+    }
+
+    static Jmh run(Jvm jvm, String options, Map<String, String> environment) throws IOException, InterruptedException {
+        String csv = Report.OUTPUT.resolve("jmh.csv").toString();
+        ProcessBuilder command = command(jvm, csv, options + " -prof gc").redirectErrorStream(true);
+        command.environment().putAll(environment);
+        Commands.output(command);
+        return read(Path.of(csv));
+    }
+
+    static Jmh read(Path csv) throws IOException {
+        Map<String, Double> scores = new HashMap<>();
+        for (String line : Files.readAllLines(csv).stream().skip(1).toList()) {
+            List<String> cells = List.of(line.replace("\"", "").split(",", -1));
+            String name = cells.get(0).replaceFirst(".*Benchmark\\.", "");
+            String parameters = String.join(" ", cells.subList(FIRST_PARAMETER_COLUMN, cells.size()));
+            scores.put(
+                    name.replaceFirst("(:.*)?$", " " + parameters + "$1")
+                            .replace(" :", ":")
+                            .strip(),
+                    Double.parseDouble(cells.get(SCORE_COLUMN)));
+        }
+        return new Jmh(scores);
+    }
+
+    double nanos(String name) {
+        return Objects.requireNonNull(scores.get(name), () -> name + " is not among " + scores.keySet());
+    }
+
+    double onlyScore() {
+        return scores.values().stream().findFirst().orElseThrow();
+    }
+
+    /** Bytes allocated in each operation. JMH's own few show as a fraction. */
+    double bytes(String name) {
+        return nanos(name + ALLOCATION);
+    }
+}

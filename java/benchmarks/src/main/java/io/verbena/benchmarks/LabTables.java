@@ -1,0 +1,55 @@
+package io.verbena.benchmarks;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+
+/** The comparisons that need the kernel's RDMA stack, run in one boot of the lab. */
+final class LabTables {
+    private static final String LONG_ENOUGH_FOR_THE_JIT = "-f 0 -wi 5 -w 2 -i 5 -r 2";
+
+    private LabTables() {}
+
+    static String tables() throws IOException, InterruptedException {
+        String preload = "LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$')"
+                + " JAVA_TOOL_OPTIONS=-Djava.net.preferIPv4Stack=true ";
+        List<String> steps = List.of(
+                quoted(Jvm.JNI.command(RealStack.class.getName(), List.of())) + " $RDMA_ADDR >$VM_OUT/stack.md",
+                roundTrip("verbena"),
+                roundTrip("tcp"),
+                preload + roundTrip("rsockets"));
+        // Spinning needs a host thread for each core, and then QEMU crashes a JVM now and then.
+        String script = steps.stream()
+                .map(step -> "for try in 1 2 3 4; do [ $try != 4 ] || exit 1; " + step + " && break; done")
+                .collect(Collectors.joining("\n"));
+        var lab = new ProcessBuilder("tests/lab/run", script).redirectErrorStream(true);
+        lab.environment()
+                .putAll(Map.of("VM_OUT", Report.OUTPUT.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));
+        Commands.output(lab);
+
+        var table = new Table("64 B round trip in JMH, Soft-RoCE under emulation", "mean µs");
+        for (var row : List.of(
+                List.of("Verbena", "verbena"),
+                List.of("Java sockets over rsockets", "rsockets"),
+                List.of("Java sockets over TCP loopback", "tcp"))) {
+            double nanos = Jmh.read(Report.OUTPUT.resolve(row.get(1) + ".csv")).onlyScore();
+            table.row(row.get(0), Table.cell("%,.0f", nanos / 1000));
+        }
+        return Files.readString(Report.OUTPUT.resolve("stack.md")).replace("on rxe0", "on Soft-RoCE under emulation")
+                + "\n" + table;
+    }
+
+    /** In the guest's own JVM, since JMH talks to a forked one over a socket that rsockets would take over. */
+    private static String roundTrip(String transport) {
+        String options = "RoundTripBenchmark " + LONG_ENOUGH_FOR_THE_JIT + " -p transport=" + transport;
+        return quoted(Jmh.command(Jvm.JNI, "/run/job/out/" + transport + ".csv", options)) + " -p host=$RDMA_ADDR";
+    }
+
+    private static String quoted(ProcessBuilder command) {
+        return command.command().stream()
+                .map(word -> "'" + word.replace("'", "'\\''") + "'")
+                .collect(Collectors.joining(" "));
+    }
+}

@@ -1,0 +1,148 @@
+package io.verbena.benchmarks;
+
+import io.verbena.benchmarks.Entrant.Transport;
+import java.io.IOException;
+import java.util.Collections;
+import java.util.Comparator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+
+/** Races two JVMs on the embedded device against the other ways to talk on one host. */
+final class RaceTables {
+    /** Each launch is a new pair of JVMs, with new compiled code and new memory. */
+    private static final int LAUNCHES = 3;
+
+    private static final int ROUNDS = 12;
+    private static final int CHART_ROUNDS = 10;
+
+    /**
+     * Our entrant, then its peers. For a rate the target is a multiple of the first peer, and otherwise of the floor.
+     */
+    private record Contest(String title, int size, double target, List<Transport> field) {
+        List<Entrant> entrants() {
+            return field.stream().map(transport -> new Entrant(transport, size)).toList();
+        }
+    }
+
+    private static final List<Transport> MESSAGING = List.of(
+            Transport.SEND,
+            Transport.UCX_SEND,
+            Transport.AERON,
+            Transport.UNIX_SPINNING,
+            Transport.TCP_SPINNING,
+            Transport.UNIX_BLOCKING,
+            Transport.TCP_BLOCKING);
+
+    private static final List<Contest> CONTESTS = List.of(
+            new Contest("64 B send", 64, 1.7, MESSAGING),
+            new Contest("8 B write", 8, 1.3, List.of(Transport.WRITE, Transport.UCX_WRITE)),
+            new Contest("8 B messages, million/s", 8, 1.5, List.of(Transport.SEND_STREAM, Transport.UCX_SEND_STREAM)),
+            new Contest(
+                    "1 MiB writes, GB/s",
+                    Entrant.MEBIBYTE,
+                    0.85,
+                    List.of(Transport.WRITE_STREAM, Transport.MEMCPY, Transport.UCX_WRITE_STREAM)),
+            new Contest(
+                    "1 MiB reads, GB/s",
+                    Entrant.MEBIBYTE,
+                    0.85,
+                    List.of(Transport.READ_STREAM, Transport.MEMCPY, Transport.UCX_READ_STREAM)));
+
+    private RaceTables() {}
+
+    static String tables() throws IOException, InterruptedException {
+        List<Entrant> everyone = CONTESTS.stream()
+                .flatMap(contest -> contest.entrants().stream())
+                .distinct()
+                .toList();
+        // This Aeron does not run on JDK 25, and the sockets gain nothing there.
+        List<Entrant> onFfm = everyone.stream()
+                .filter(entrant -> entrant.transport().drill != null
+                        || (entrant.size() <= 64 && entrant.transport().isUcx()))
+                .toList();
+        var samples = new Samples();
+        for (int launch = 0; launch < LAUNCHES; launch++) {
+            samples.race(Jvm.JNI, ROUNDS, everyone);
+            samples.race(Jvm.FFM, ROUNDS, onFfm);
+        }
+        return samples.byPlacement().stream().map(RaceTables::tablesOf).collect(Collectors.joining("\n"));
+    }
+
+    private static String tablesOf(Samples samples) {
+        var latency = new Table("round trip, ns", "slices", "best", "median", "99th percentile", "floors", "target");
+        var rate = new Table("rate", "slices", "best", "median", "times the next", "target");
+        for (Contest contest : CONTESTS) {
+            List<Entrant> entrants = contest.entrants();
+            boolean isRate = entrants.get(0).transport().isRate();
+            for (Entrant entrant : entrants) {
+                boolean ours = entrant.transport().drill != null;
+                for (Jvm jvm : ours ? List.of(Jvm.JNI, Jvm.FFM) : List.of(Jvm.JNI)) {
+                    String label = contest.title() + ": "
+                            + (ours ? "**Verbena, " + jvm.dataPath() + "**" : entrant.transport().label);
+                    Samples own = ours ? samples.of(entrant).on(jvm) : samples.of(entrant);
+                    double target = ours ? contest.target() : Double.NaN;
+                    if (isRate) {
+                        rateRow(rate, label, own, contest.size(), samples.of(entrants.get(1)), target);
+                    } else {
+                        latencyRow(latency, label, own, target);
+                    }
+                }
+            }
+        }
+        return "### With a floor of " + Table.cell("%.0f", Table.median(samples.floors())) + " ns\n\n" + latency + "\n"
+                + rate;
+    }
+
+    private static void latencyRow(Table table, String label, Samples own, double target) {
+        double floors = own.median(sample -> sample.value() / sample.floor());
+        table.row(
+                label,
+                "" + own.all().size(),
+                Table.cell("%,.0f", own.each(Sample::value).min().orElse(Double.NaN)),
+                Table.cell("%,.0f", own.median(Sample::value)),
+                Table.cell("%,.0f", own.median(Sample::tail)),
+                Table.judged("%.2f", floors, Double.isNaN(target) || floors <= target),
+                Table.cell("%.1f", target));
+    }
+
+    private static void rateRow(Table table, String label, Samples own, int size, Samples yardstick, double target) {
+        double scale = size == Entrant.MEBIBYTE ? size / 1e9 : 1e-6;
+        double times = Double.isNaN(target) ? Double.NaN : own.median(Sample::value) / yardstick.median(Sample::value);
+        table.row(
+                label,
+                "" + own.all().size(),
+                Table.cell("%.1f", scale * own.each(Sample::value).max().orElse(Double.NaN)),
+                Table.cell("%.1f", scale * own.median(Sample::value)),
+                Table.judged("%.2f", times, times >= target),
+                Table.cell("%.2f", target));
+    }
+
+    /** Draws the placement that the most slices fell in. */
+    static String chart() throws IOException, InterruptedException {
+        List<Transport> lines = MESSAGING.stream()
+                .filter(transport -> transport != Transport.UNIX_BLOCKING)
+                .toList();
+        var samples = new Samples();
+        samples.race(
+                Jvm.JNI,
+                CHART_ROUNDS,
+                Entrant.CHART_SIZES.stream()
+                        .flatMap(size -> lines.stream().map(line -> new Entrant(line, size)))
+                        .toList());
+        Samples commonest = Collections.max(
+                samples.byPlacement(),
+                Comparator.comparingInt(group -> group.all().size()));
+        Map<String, double[]> series = new LinkedHashMap<>();
+        for (Transport line : lines) {
+            series.put(
+                    line.label,
+                    Entrant.CHART_SIZES.stream()
+                            .mapToDouble(size ->
+                                    commonest.of(new Entrant(line, size)).median(Sample::value))
+                            .toArray());
+        }
+        return new Chart(Entrant.CHART_SIZES, series, Table.median(commonest.floors())).toSvg();
+    }
+}

@@ -1,0 +1,94 @@
+package io.verbena.benchmarks;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Matcher;
+
+/** {@code ./dev bench}: runs the benchmarks from the repository's root, and writes their tables and chart. */
+public final class Report {
+    static final Path OUTPUT = Path.of("build/bench");
+
+    private static final Path PAGE = Path.of("docs/performance.md");
+    private static final String USAGE = """
+        Usage: ./dev bench [--publish] [PART...]    all parts by default; about 20 minutes
+               ./dev bench stack ADDRESS [SHELL...]
+
+          binding   the cost of a call, over the stub driver
+          calls     stateful and one-shot calls, a shared queue, and an idle connection
+          race      two JVMs on the embedded device, beside UCX, Aeron and sockets
+          chart     the same by message size, as latency.svg
+          lab       Soft-RoCE under emulation, beside perftest and rsockets
+
+        Results go to build/bench. --publish also puts them in docs/performance.md.
+
+        stack compares Verbena with perftest on your own adapters. ADDRESS is the other host's
+        RDMA address, and SHELL runs a command there:  ./dev bench stack 192.0.2.2 ssh node2
+        """;
+
+    private interface Part {
+        String run() throws IOException, InterruptedException;
+    }
+
+    private Report() {}
+
+    public static void main(String[] args) throws IOException, InterruptedException {
+        Files.createDirectories(OUTPUT);
+        if (args.length >= 2 && args[0].equals("stack")) {
+            RealStack.main(Arrays.copyOfRange(args, 1, args.length));
+            return;
+        }
+        Map<String, Part> parts = new LinkedHashMap<>();
+        parts.put("binding", CallTables::binding);
+        parts.put("calls", CallTables::embedded);
+        parts.put("race", RaceTables::tables);
+        parts.put("chart", RaceTables::chart);
+        parts.put("lab", LabTables::tables);
+        List<String> chosen = new ArrayList<>(List.of(args));
+        boolean publish = chosen.remove("--publish");
+        if (!parts.keySet().containsAll(chosen)) {
+            System.err.print(USAGE);
+            System.exit(chosen.contains("--help") ? 0 : 2);
+        }
+        write("machine", machine(), publish);
+        for (var part : parts.entrySet()) {
+            if (chosen.isEmpty() || chosen.contains(part.getKey())) {
+                System.err.println("bench: running " + part.getKey());
+                write(part.getKey(), part.getValue().run(), publish);
+            }
+        }
+    }
+
+    private static String machine() throws IOException {
+        String processor = Files.readAllLines(Path.of("/proc/cpuinfo")).stream()
+                .filter(line -> line.startsWith("model name"))
+                .map(line -> line.replaceFirst(".*: ", ""))
+                .findFirst()
+                .orElse(System.getProperty("os.arch"));
+        return "Measured on %d cores (%s), under Linux %s. JNI is JDK %s, and FFM is JDK %s.%n"
+                .formatted(
+                        Runtime.getRuntime().availableProcessors(),
+                        processor,
+                        System.getProperty("os.version").replaceFirst("-.*", ""),
+                        Jvm.JNI.version(),
+                        Jvm.FFM.version());
+    }
+
+    private static void write(String part, String text, boolean publish) throws IOException {
+        boolean isChart = part.equals("chart");
+        Path file = Files.writeString(OUTPUT.resolve(isChart ? "latency.svg" : part + ".md"), text);
+        System.out.println(isChart ? "The chart is " + file + "\n" : text);
+        if (publish && isChart) {
+            Files.writeString(PAGE.resolveSibling("latency.svg"), text);
+        } else if (publish) {
+            String section = "(?s)(<!-- " + part + " -->\n).*?(<!-- end -->)";
+            Files.writeString(
+                    PAGE, Files.readString(PAGE).replaceFirst(section, "$1" + Matcher.quoteReplacement(text) + "$2"));
+        }
+    }
+}

@@ -1,0 +1,40 @@
+package io.verbena.benchmarks;
+
+import java.util.Locale;
+import java.util.stream.DoubleStream;
+
+/** A Markdown table whose first column is text and whose others are figures. */
+final class Table {
+    private final StringBuilder text = new StringBuilder();
+
+    Table(String... headings) {
+        row(headings);
+        text.append("| --- |").append(" ---: |".repeat(headings.length - 1)).append('\n');
+    }
+
+    Table row(String... cells) {
+        text.append("| ").append(String.join(" | ", cells)).append(" |\n");
+        return this;
+    }
+
+    /** Formats figures alike everywhere; one that was not measured is left empty. */
+    static String cell(String format, double value) {
+        return Double.isNaN(value) ? "" : String.format(Locale.ROOT, format, value);
+    }
+
+    /** A figure that has a target, marked if it misses it. */
+    static String judged(String format, double value, boolean met) {
+        return cell(format, value) + (met || Double.isNaN(value) ? "" : " **(short)**");
+    }
+
+    /** Returns NaN for no values. */
+    static double median(DoubleStream values) {
+        double[] sorted = values.filter(value -> !Double.isNaN(value)).sorted().toArray();
+        return sorted.length == 0 ? Double.NaN : (sorted[(sorted.length - 1) / 2] + sorted[sorted.length / 2]) / 2;
+    }
+
+    @Override
+    public String toString() {
+        return text.toString();
+    }
+}

@@ -1,0 +1,187 @@
+/*
+ * A stand-in for libibverbs and librdmacm, for measuring the binding alone. Never shipped.
+ *
+ * It has one device, stub0, which moves no data and completes each request at once. Listening
+ * produces one connection request from nobody. One thread may use a queue at a time.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <rdma/rdma_cma.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#undef ibv_query_port
+#undef ibv_reg_mr
+
+enum { CAPACITY = 1024, QUEUE_PAIR_NUMBER = 2 };
+
+/* Like a real driver, it keeps each request's id and builds the completion when it is polled. */
+struct queue {
+    struct ibv_cq cq;
+    uint64_t head, tail;
+    uint64_t ids[CAPACITY];
+};
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **bad) {
+    struct queue *queue = (struct queue *)qp->send_cq;
+    uint64_t tail = queue->tail, full = queue->head + CAPACITY;
+    for (; request && tail != full; request = request->next) {
+        if (request->send_flags & IBV_SEND_SIGNALED)
+            queue->ids[tail++ % CAPACITY] = request->wr_id;
+    }
+    queue->tail = tail;
+    if (!request)
+        return 0;
+    *bad = request;
+    return ENOMEM;
+}
+
+/* Nobody ever sends. */
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **bad) { return 0; }
+
+static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *out) {
+    struct queue *queue = (struct queue *)cq;
+    uint64_t head = queue->head, tail = queue->tail;
+    int count = 0;
+    for (; count < most && head != tail; count++) {
+        out[count].wr_id = queue->ids[head++ % CAPACITY];
+        out[count].status = IBV_WC_SUCCESS;
+        out[count].opcode = IBV_WC_SEND;
+        out[count].qp_num = QUEUE_PAIR_NUMBER;
+        out[count].wc_flags = 0;
+    }
+    queue->head = head;
+    return count;
+}
+
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only) { return 0; }
+
+static struct ibv_device device = {.name = "stub0"};
+static struct ibv_context context = {
+    .device = &device,
+    .ops = {.post_send = post_send, .post_recv = post_recv, .poll_cq = poll_cq, .req_notify_cq = req_notify_cq},
+};
+
+#define NEW(type, ...) ({ type *made = malloc(sizeof(type)); if (made) *made = (type){__VA_ARGS__}; made; })
+
+static int release(void *object) {
+    free(object);
+    return 0;
+}
+
+static int unsupported(void) {
+    errno = EOPNOTSUPP;
+    return -1;
+}
+
+const char *ibv_get_device_name(struct ibv_device *named) { return named->name; }
+
+int ibv_query_device(struct ibv_context *opened, struct ibv_device_attr *out) {
+    *out = (struct ibv_device_attr){
+        .vendor_id = 1, .phys_port_cnt = 1, .max_mr_size = 1 << 30, .max_qp_wr = CAPACITY, .max_sge = 4, .max_cqe = CAPACITY};
+    return 0;
+}
+
+int ibv_query_port(struct ibv_context *opened, uint8_t number, struct _compat_ibv_port_attr *out) {
+    ((struct ibv_port_attr *)out)->state = IBV_PORT_ACTIVE;
+    return 0;
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *opened) { return NEW(struct ibv_pd, .context = opened); }
+int ibv_dealloc_pd(struct ibv_pd *pd) { return release(pd); }
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access) {
+    return NEW(struct ibv_mr, .pd = pd, .addr = start, .length = length, .lkey = 1, .rkey = 1);
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr) { return release(mr); }
+
+struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *opened) {
+    return NEW(struct ibv_comp_channel, .context = opened, .fd = eventfd(0, EFD_CLOEXEC));
+}
+
+int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) {
+    close(channel->fd);
+    return release(channel);
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *opened, int size, void *token, struct ibv_comp_channel *channel, int vector) {
+    return (struct ibv_cq *)NEW(struct queue, .cq = {.context = opened, .cqe = CAPACITY});
+}
+
+int ibv_destroy_cq(struct ibv_cq *cq) { return release(cq); }
+
+int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **token) {
+    errno = EAGAIN;
+    return -1;
+}
+
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count) {}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish) {
+    return NEW(struct ibv_qp, .context = pd->context, .send_cq = wish->send_cq, .recv_cq = wish->recv_cq, .qp_num = QUEUE_PAIR_NUMBER);
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) {
+    qp->state = attributes->qp_state;
+    return 0;
+}
+
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *out, int mask, struct ibv_qp_init_attr *initial) {
+    out->qp_state = qp->state;
+    return 0;
+}
+
+int ibv_destroy_qp(struct ibv_qp *qp) { return release(qp); }
+
+struct ibv_context **rdma_get_devices(int *count) {
+    static struct ibv_context *all[] = {&context, NULL};
+    *count = 1;
+    return all;
+}
+
+void rdma_free_devices(struct ibv_context **list) {}
+
+/* Events cross a pipe as pointers. */
+static int event_pipe[2];
+
+static int raise_event(enum rdma_cm_event_type type, struct rdma_cm_id *id, struct rdma_cm_id *listener) {
+    struct rdma_cm_event *event = NEW(struct rdma_cm_event, .event = type, .id = id, .listen_id = listener);
+    return write(event_pipe[1], &event, sizeof event) == sizeof event ? 0 : -1;
+}
+
+struct rdma_event_channel *rdma_create_event_channel(void) {
+    return pipe2(event_pipe, O_CLOEXEC) ? NULL : NEW(struct rdma_event_channel, .fd = event_pipe[0]);
+}
+
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event) {
+    return read(channel->fd, event, sizeof *event) == sizeof *event ? 0 : -1;
+}
+
+int rdma_ack_cm_event(struct rdma_cm_event *event) { return release(event); }
+
+int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *token, enum rdma_port_space space) {
+    struct sockaddr_in somewhere = {.sin_family = AF_INET, .sin_port = htons(1)};
+    *id = NEW(struct rdma_cm_id, .verbs = &context, .route.addr.src_sin = somewhere, .route.addr.dst_sin = somewhere);
+    return *id ? 0 : -1;
+}
+
+int rdma_listen(struct rdma_cm_id *listener, int backlog) {
+    struct rdma_cm_id *id;
+    return rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP) ? -1 : raise_event(RDMA_CM_EVENT_CONNECT_REQUEST, id, listener);
+}
+
+int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *with) { return raise_event(RDMA_CM_EVENT_ESTABLISHED, id, NULL); }
+int rdma_destroy_id(struct rdma_cm_id *id) { return release(id); }
+int rdma_set_option(struct rdma_cm_id *id, int level, int name, void *value, size_t length) { return 0; }
+int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address) { return 0; }
+int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *attributes, int *mask) { return 0; }
+int rdma_reject(struct rdma_cm_id *id, const void *data, uint8_t length) { return 0; }
+int rdma_disconnect(struct rdma_cm_id *id) { return 0; }
+int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct sockaddr *to, int milliseconds) { return unsupported(); }
+int rdma_resolve_route(struct rdma_cm_id *id, int milliseconds) { return unsupported(); }
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *with) { return unsupported(); }
+int rdma_establish(struct rdma_cm_id *id) { return unsupported(); }
