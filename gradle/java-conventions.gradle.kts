@@ -62,7 +62,8 @@ sourceSets.matching { it.name != "test" }.all {
         options.compilerArgs.addAll(listOf(
             "-XDcompilePolicy=simple",
             "--should-stop=ifError=FLOW",
-            "-Xplugin:ErrorProne -Xep:NullAway:ERROR -XepOpt:NullAway:AnnotatedPackages=io.verbena" +
+            // A fence needs no `finally` after a raw load or store, which cannot throw.
+            "-Xplugin:ErrorProne -Xep:ReachabilityFenceUsage:OFF -Xep:NullAway:ERROR -XepOpt:NullAway:AnnotatedPackages=io.verbena" +
                 " -XepOpt:NullAway:CustomInitializerAnnotations=org.openjdk.jmh.annotations.Setup" +
                 " -XepOpt:NullAway:ExcludedFieldAnnotations=picocli.CommandLine,org.openjdk.jmh.annotations.Param",
         ))

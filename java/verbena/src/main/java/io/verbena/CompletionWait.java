@@ -85,6 +85,7 @@ final class CompletionWait {
         return found > 0 ? found : block(deadline);
     }
 
+    @SuppressWarnings("ThreadPriorityCheck") // Yielding is what the caller chose.
     private int backOff(long deadline, long yields) throws RdmaException, InterruptedException {
         long nap = SHORTEST_NAP_NANOS;
         int found = 0;

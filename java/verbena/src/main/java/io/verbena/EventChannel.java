@@ -56,7 +56,7 @@ public final class EventChannel implements AutoCloseable {
 
     /** Takes the oldest event without blocking, or returns null if there is none. */
     public @Nullable ConnectionEvent poll() throws RdmaException {
-        for (long[] facts; (facts = Native.nextEvent(handle)).length > 0; ) {
+        for (long[] facts = Native.nextEvent(handle); facts.length > 0; facts = Native.nextEvent(handle)) {
             ConnectionEvent event = eventFor(facts);
             if (event != null) {
                 return event;

@@ -2,6 +2,7 @@ package io.verbena;
 
 import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -89,10 +90,13 @@ public final class Listener implements AutoCloseable {
 
     @Nullable
     Connection takeRequest() throws RdmaException {
-        return membership.<@Nullable Connection>add((channel, newToken) -> {
+        Optional<Connection> taken = membership.addIfMade((channel, newToken) -> {
             long request = Native.takeRequest(handle, channel, newToken);
-            return request == Native.NONE ? null : Connection.adopt(request, membership, newToken);
+            return request == Native.NONE
+                    ? Optional.empty()
+                    : Optional.of(Connection.adopt(request, membership, newToken));
         });
+        return taken.orElse(null);
     }
 
     /** Stops listening, rejects the requests that nobody took, and ends every wait. Connections are not affected. */

@@ -2,6 +2,7 @@ package io.verbena;
 
 import java.util.HashMap;
 import java.util.Map;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /** The listeners and connections of one event channel, by the token that their events carry. */
@@ -9,8 +10,8 @@ final class Membership {
     /** For objects that report to no channel. */
     static final Membership NONE = new Membership(Native.NONE);
 
-    /** Makes an object whose events will carry {@code token}, or returns null. */
-    interface Maker<T extends @Nullable Object> {
+    /** Makes an object whose events will carry {@code token}. */
+    interface Maker<T> {
         T make(long channel, long token) throws RdmaException;
     }
 
@@ -22,17 +23,19 @@ final class Membership {
         this.channel = channel;
     }
 
-    <T extends @Nullable Object> T add(Maker<T> maker) throws RdmaException {
+    <T> T add(Maker<T> maker) throws RdmaException {
+        return addIfMade((into, token) -> Optional.of(maker.make(into, token))).orElseThrow();
+    }
+
+    <T> Optional<T> addIfMade(Maker<Optional<T>> maker) throws RdmaException {
         if (channel == Native.NONE) {
             return maker.make(Native.NONE, 0);
         }
         // The first event can come before the maker returns; the lock makes its reader wait.
         synchronized (this) {
-            T member = maker.make(channel, ++lastToken);
-            if (member != null) {
-                members.put(lastToken, member);
-            }
-            return member;
+            Optional<T> made = maker.make(channel, ++lastToken);
+            made.ifPresent(member -> members.put(lastToken, member));
+            return made;
         }
     }
 

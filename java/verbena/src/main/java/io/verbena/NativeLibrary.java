@@ -12,6 +12,7 @@ final class NativeLibrary {
     /** Tells the library which class to bind to. The JVM interns it, so it also locks across class loaders. */
     private static final String LOADING_PROPERTY = "verbena.loading";
 
+    @SuppressWarnings("StaticAssignmentOfThrowable") // It is only ever the cause of a new exception.
     private static final @Nullable Throwable FAILURE = load();
 
     private NativeLibrary() {}

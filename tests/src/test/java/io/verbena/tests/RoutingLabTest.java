@@ -77,6 +77,12 @@ class RoutingLabTest {
     }
 
     @Test
+    void perfFindsANamedDevicesOwnAddress() throws Exception {
+        assertThat(Program.run(0, "verbena perf send-bw --local --device rxe0 --size 8 --iters 100 --json"))
+                .contains("\"device\":\"rxe0\",\"iterations\":100,");
+    }
+
+    @Test
     void objectsOfTwoDevicesDoNotMix() throws Exception {
         Side rdma = rig.side();
         Side embedded = new Side(rig, rig.own(Device.open(Device.EMBEDDED)), QueuePairOptions.defaults(), null);

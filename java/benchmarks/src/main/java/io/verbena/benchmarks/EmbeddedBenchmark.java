@@ -45,14 +45,15 @@ public class EmbeddedBenchmark {
         sent = hub.nearQueue.preparePoll(1);
         received = hub.farQueue.preparePoll(1);
         // Each is busy for a while first, as a server's idle connections once were. The last stays busy.
-        for (int i = 0; i <= idleConnections; i++) {
+        int made = 0;
+        do {
             busy = hub.connect();
             send = busy.near().prepareSend(SendRequest.send(hub.region, 0, SIZE).signaled());
             receive = busy.far().prepareReceive(ReceiveRequest.into(hub.region, SIZE, SIZE));
             for (int message = 0; message < 100; message++) {
                 stateful();
             }
-        }
+        } while (made++ < idleConnections);
     }
 
     @Benchmark

@@ -135,16 +135,22 @@ public final class PerfCommand implements Callable<Integer> {
         for (InetAddress address : addresses
                 .sorted(Comparator.comparingInt(each -> each.getAddress().length))
                 .toList()) {
-            try {
-                Connection.resolve(new InetSocketAddress(address, 1), device, Link.TIMEOUT)
-                        .close();
+            if (reaches(device, address)) {
                 return address.getHostAddress();
-            } catch (NoRdmaRouteException notThisOne) {
-                continue;
             }
         }
         throw new IOException(
                 "No address of this host is on " + device + ". Give its network interface an IP address.");
+    }
+
+    private static boolean reaches(Device device, InetAddress address) throws IOException, InterruptedException {
+        try {
+            Connection.resolve(new InetSocketAddress(address, 1), device, Link.TIMEOUT)
+                    .close();
+            return true;
+        } catch (NoRdmaRouteException notThisOne) {
+            return false;
+        }
     }
 
     private void serve(int wanted, @Nullable Device device) throws IOException, InterruptedException {

@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 
 /** What one connection is for. The client sends it as private data, so the server needs no options. */
+@SuppressWarnings("EnumOrdinal") // The mark changes with the drills.
 public record Plan(Drill drill, int size, boolean isLast) {
     public static final int MOST_SIZE = 1 << 30;
 
@@ -28,7 +29,6 @@ public record Plan(Drill drill, int size, boolean isLast) {
                 "The peer is not this version of verbena perf. Check the port, and use one version on both sides.");
     }
 
-    @SuppressWarnings("EnumOrdinal")
     ByteBuffer write(ByteBuffer out) {
         return out.putInt(MARK).put((byte) drill.ordinal()).putInt(size).put((byte) (isLast ? 1 : 0));
     }

@@ -32,7 +32,7 @@ final class Printer {
 
     void progress(Plan plan, String phase, double done) {
         if (showsProgress) {
-            show(plan.drill() + ", " + plan.size() + " bytes: " + phase + " " + (int) (done * 20) * 5 + "%");
+            show(plan.drill() + ", " + plan.size() + " bytes: " + phase + " " + (int) (done * 100) + "%");
         }
     }
 
