@@ -66,7 +66,10 @@ impl QueuePair {
     pub fn send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
         self.next_target.claim();
         let queue = &mut *self.sends.queue.lock_unless_slow(guard).ok_or(Error::RETRY)?;
-        if guard.is_brief() && !self.is_quick(queue, chain, guard) {
+        // A list cannot be declined halfway. One request can be, after the short way has turned it down.
+        let quick =
+            || self.send_queue.is_owned_by(guard) && (chain.length == 1 || is_quick(queue, chain));
+        if guard.is_brief() && !quick() {
             return Err(Error::RETRY);
         }
         let held = queue.finished.wrapping_sub(self.sends.freed.load(Acquire)) as usize;
@@ -91,6 +94,9 @@ impl QueuePair {
             }
             let Some(later) = rest.after(finished) else { return Ok(chain.length) };
             rest = later;
+        }
+        if guard.is_brief() && chain.length == 1 && !is_quick(queue, chain) {
+            return Err(Error::RETRY);
         }
         Ok(chain.length - rest.length + self.send_generally(queue, rest, guard)?)
     }
@@ -134,15 +140,6 @@ impl QueuePair {
             self.work_off(queue, guard);
         }
         Ok(accepted)
-    }
-
-    #[inline(always)]
-    fn is_quick(&self, queue: &Queue, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> bool {
-        let mut bytes = 0;
-        for posted in Posted::all(chain) {
-            bytes += posted.segments().map(|segment| segment.length as usize).sum::<usize>();
-        }
-        bytes <= MOST_BRIEF_BYTES && queue.backlog.is_empty() && self.send_queue.is_owned_by(guard)
     }
 
     #[cold]
@@ -370,6 +367,15 @@ impl QueuePair {
         self.sends.look_due.store(false, Relaxed);
         self.work_off(queue, guard);
     }
+}
+
+#[inline(always)]
+fn is_quick(queue: &Queue, chain: Chain<'_, SendWorkRequest>) -> bool {
+    let mut bytes = 0;
+    for posted in Posted::all(chain) {
+        bytes += posted.segments().map(|segment| segment.length as usize).sum::<usize>();
+    }
+    bytes <= MOST_BRIEF_BYTES && queue.backlog.is_empty()
 }
 
 #[cold]

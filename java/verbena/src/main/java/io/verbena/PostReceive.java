@@ -64,7 +64,9 @@ public final class PostReceive implements AutoCloseable {
 
     /** One request of the list. Each setter is a store into the descriptor, and takes effect at the next post. */
     public static final class Request {
+        @SuppressWarnings("unused") // It keeps the memory at the address below.
         private final Descriptor descriptor;
+
         private final long address;
         private final Segment[] segments;
 
@@ -76,7 +78,8 @@ public final class PostReceive implements AutoCloseable {
 
         /** Sets the number that comes back as {@link Completion#id()}. */
         public Request id(long value) {
-            descriptor.putLong(address + Abi.RECEIVE_ID, value);
+            RawMemory.RAW.putLong(address + Abi.RECEIVE_ID, value);
+            Reference.reachabilityFence(this);
             return this;
         }
 

@@ -102,7 +102,8 @@ public final class PostSend implements AutoCloseable {
 
         /** Sets the number that comes back as {@link Completion#id()}. */
         public Request id(long value) {
-            descriptor.putLong(address + Abi.SEND_ID, value);
+            RawMemory.RAW.putLong(address + Abi.SEND_ID, value);
+            Reference.reachabilityFence(this);
             return this;
         }
 
