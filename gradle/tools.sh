@@ -189,8 +189,7 @@ need_lab() {
   fi
 }
 
-need_benchmark_peers() {
-  want perftest has ib_send_lat
+need_ucx() {
   if ! has ucx_perftest && [ ! -x "$TOOLS/ucx/bin/ucx_perftest" ]; then
     from_conda_forge ucx ucx || missing+=(ucx-utils)
   fi

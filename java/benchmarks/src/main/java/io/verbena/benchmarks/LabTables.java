@@ -8,7 +8,7 @@ import java.util.stream.Collectors;
 
 /** The comparisons that need the kernel's RDMA stack, run in one boot of the lab. */
 final class LabTables {
-    private static final String LONG_ENOUGH_FOR_THE_JIT = "-f 0 -wi 5 -w 2 -i 5 -r 2";
+    private static final String LONG_ENOUGH_FOR_THE_JIT = "-f 0 -wi 10 -w 2 -i 5 -r 2";
 
     private LabTables() {}
 
@@ -29,7 +29,7 @@ final class LabTables {
                 .putAll(Map.of("VM_OUT", Report.OUTPUT.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));
         Commands.output(lab);
 
-        var table = new Table("64 B round trip in JMH, Soft-RoCE under emulation", "mean µs");
+        var table = new Table("64 B round trip in JMH, Soft-RoCE under emulation", "mean microseconds");
         for (var row : List.of(
                 List.of("Verbena", "verbena"),
                 List.of("Java sockets over rsockets", "rsockets"),

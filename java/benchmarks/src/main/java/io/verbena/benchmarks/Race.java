@@ -122,6 +122,8 @@ public final class Race {
     }
 
     private double measure(int lane, int count) throws IOException, InterruptedException {
+        // A lead-in that is not counted, as UCX has: the last entrant has left the caches and predictors cold.
+        run(lane, count / 2);
         long nanos = run(lane, count);
         return entrants.get(lane).transport().isRate() ? count * 1e9 / nanos : roundTrips.getValueAtPercentile(50);
     }

@@ -8,14 +8,16 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /** Races two JVMs on the embedded device against the other ways to talk on one host. */
 final class RaceTables {
     /** Each launch is a new pair of JVMs, with new compiled code and new memory. */
     private static final int LAUNCHES = 3;
 
-    private static final int ROUNDS = 12;
+    private static final int ROUNDS = 11;
     private static final int CHART_ROUNDS = 10;
+    private static final int MOST_TAIL_IN_MEDIANS = 3;
 
     /**
      * Our entrant, then its peers. For a rate the target is a multiple of the first peer, and otherwise of the floor.
@@ -86,7 +88,14 @@ final class RaceTables {
                     if (isRate) {
                         rateRow(rate, label, own, contest.size(), samples.of(entrants.get(1)), target);
                     } else {
-                        latencyRow(latency, label, own, target);
+                        Stream<Entrant> rivals =
+                                entrants.stream().skip(1).filter(any -> entrant.transport() == Transport.SEND);
+                        double toBeat = rivals.mapToDouble(
+                                        rival -> samples.of(rival).median(Sample::value))
+                                .filter(Double::isFinite)
+                                .min()
+                                .orElse(Double.NaN);
+                        latencyRow(latency, label, own, target, toBeat);
                     }
                 }
             }
@@ -95,14 +104,17 @@ final class RaceTables {
                 + rate;
     }
 
-    private static void latencyRow(Table table, String label, Samples own, double target) {
+    /** {@code toBeat} is the best peer's median for our sends, whose median and tail have targets too; or NaN. */
+    private static void latencyRow(Table table, String label, Samples own, double target, double toBeat) {
         double floors = own.median(sample -> sample.value() / sample.floor());
+        double median = own.median(Sample::value);
+        double tail = own.median(Sample::tail);
         table.row(
                 label,
                 "" + own.all().size(),
                 Table.cell("%,.0f", own.each(Sample::value).min().orElse(Double.NaN)),
-                Table.cell("%,.0f", own.median(Sample::value)),
-                Table.cell("%,.0f", own.median(Sample::tail)),
+                Table.judged("%,.0f", median, Double.isNaN(toBeat) || median < toBeat),
+                Table.judged("%,.0f", tail, Double.isNaN(toBeat) || tail <= MOST_TAIL_IN_MEDIANS * median),
                 Table.judged("%.2f", floors, Double.isNaN(target) || floors <= target),
                 Table.cell("%.1f", target));
     }

@@ -14,7 +14,12 @@ import java.util.stream.Stream;
  * is sent {@code build/dist}. With no SHELL they run here.
  */
 public final class RealStack {
+    private static final List<String> HERE = List.of("sh", "-c");
     private static final int ROUNDS = 3;
+
+    /** Enough for the JIT compiler to have finished before the median, even under emulation. */
+    private static final int ITERATIONS = 30_000;
+
     private static final int FIRST_PORT = 18_600;
     private static final int TYPICAL_MICROSECONDS = 4;
 
@@ -31,11 +36,7 @@ public final class RealStack {
     }
 
     public static void main(String[] args) throws IOException, InterruptedException {
-        List<String> shell = List.of(args).subList(1, args.length);
-        if (shell.isEmpty()) {
-            System.out.print(new RealStack(args[0], List.of("sh", "-c"), "build/dist").compare());
-            return;
-        }
+        List<String> shell = args.length > 1 ? List.of(args).subList(1, args.length) : HERE;
         Path archive = Report.OUTPUT.resolve("dist.tar");
         Commands.output(new ProcessBuilder("tar", "-cf", archive.toString(), "-C", "build/dist", "bin", "lib"));
         String unpack = "folder=$(mktemp -d) && tar -xf - -C \"$folder\" && echo \"$folder\"";
@@ -72,23 +73,26 @@ public final class RealStack {
                 Table.cell("%.2f", verbena / inC)
             });
         }
-        var table = new Table("median round trip on " + device, "Verbena, µs", "C, µs", "ratio");
+        var table = new Table("median round trip on " + device, "Verbena, microseconds", "C, microseconds", "ratio");
         rows.forEach(table::row);
         return table.toString();
     }
 
     private double verbena(String operation) throws IOException, InterruptedException {
-        String perf = "/bin/verbena perf " + operation + "-lat --idle spin --port " + port++;
-        String json = pair(dist + perf, "build/dist" + perf + " --json --size 64 " + address, "Listening");
+        String perf = "/bin/verbena perf " + operation + "-lat --port " + port++;
+        String json = pair(
+                dist + perf,
+                "build/dist" + perf + " --json --size 64 --iters " + ITERATIONS + " " + address,
+                "Listening");
         device = json.replaceAll("(?s).*\"device\":\"([^\"]*).*", "$1");
         return Double.parseDouble(json.replaceAll("(?s).*\"rtt_p50_ns\":(\\d+).*", "$1")) / 1000;
     }
 
     private double perftest(String operation) throws IOException, InterruptedException {
-        String tool = "ib_" + operation + "_lat -R -F -s 64 -n 2000 -p " + port++;
+        String tool = "ib_" + operation + "_lat -R -F -s 64 -n " + ITERATIONS + " -p " + port++;
         String output = pair("stdbuf -oL " + tool, tool + " " + address, "Waiting for client");
         String figures = output.lines()
-                .filter(line -> line.matches(" *64 +2000 .*"))
+                .filter(line -> line.matches(" *64 +" + ITERATIONS + " .*"))
                 .findFirst()
                 .orElseThrow(() -> new IOException("perftest printed no result:\n" + output));
         // It prints half a round trip, except for reads.
@@ -108,7 +112,7 @@ public final class RealStack {
                 }
                 said.append(line).append('\n');
             }
-            return Commands.outputOnceServed(through(List.of("sh", "-c"), "exec timeout 300 " + client), serving);
+            return Commands.outputOnceServed(through(HERE, "exec timeout 300 " + client), serving);
         } finally {
             if (!serving.waitFor(10, TimeUnit.SECONDS)) {
                 serving.destroy();
