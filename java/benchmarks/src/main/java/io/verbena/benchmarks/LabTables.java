@@ -27,7 +27,7 @@ final class LabTables {
         var lab = new ProcessBuilder("tests/lab/run", script).redirectErrorStream(true);
         lab.environment()
                 .putAll(Map.of("VM_OUT", Report.OUTPUT.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));
-        Commands.output(lab);
+        Files.writeString(Report.OUTPUT.resolve("lab.log"), Commands.output(lab));
 
         var table = new Table("64 B round trip in JMH, Soft-RoCE under emulation", "mean microseconds");
         for (var row : List.of(

@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /**
@@ -18,8 +19,9 @@ public final class RealStack {
     private static final int ROUNDS = 3;
 
     /** Enough for the JIT compiler to have finished before the median, even under emulation. */
-    private static final int ITERATIONS = 30_000;
+    private static final int ITERATIONS = 20_000;
 
+    private static final int MOST_TRIES = 5;
     private static final int FIRST_PORT = 18_600;
     private static final int TYPICAL_MICROSECONDS = 4;
 
@@ -100,8 +102,22 @@ public final class RealStack {
                 * (operation.equals("read") ? 1 : 2);
     }
 
-    /** Runs a client once its server has printed {@code ready}. */
+    /** Tries again after a failure, since the emulator crashes a JVM now and then. */
     private String pair(String server, String client, String ready) throws IOException, InterruptedException {
+        for (int tries = 1; ; tries++) {
+            try {
+                return pairOnce(server, client, ready);
+            } catch (IOException e) {
+                if (tries == MOST_TRIES) {
+                    throw e;
+                }
+                System.err.println("Trying again: " + e.getMessage());
+            }
+        }
+    }
+
+    /** Runs a client once its server has printed {@code ready}. */
+    private String pairOnce(String server, String client, String ready) throws IOException, InterruptedException {
         Process serving = through(shell, "exec timeout 300 " + server + " 2>&1").start();
         try {
             var said = new StringBuilder();
@@ -113,6 +129,9 @@ public final class RealStack {
                 said.append(line).append('\n');
             }
             return Commands.outputOnceServed(through(HERE, "exec timeout 300 " + client), serving);
+        } catch (IOException e) {
+            String last = serving.isAlive() ? "" : serving.inputReader().lines().collect(Collectors.joining("\n"));
+            throw new IOException(e.getMessage() + last, e);
         } finally {
             if (!serving.waitFor(10, TimeUnit.SECONDS)) {
                 serving.destroy();
