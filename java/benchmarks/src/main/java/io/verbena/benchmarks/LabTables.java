@@ -8,7 +8,7 @@ import java.util.stream.Collectors;
 
 /** The comparisons that need the kernel's RDMA stack, run in one boot of the lab. */
 final class LabTables {
-    private static final String LONG_ENOUGH_FOR_THE_JIT = "-f 0 -wi 10 -w 2 -i 5 -r 2";
+    private static final String LONG_ENOUGH_FOR_THE_JIT = "-f 0 -wi 5 -w 2 -i 5 -r 2";
 
     private LabTables() {}
 

@@ -18,9 +18,7 @@ public final class RealStack {
     private static final List<String> HERE = List.of("sh", "-c");
     private static final int ROUNDS = 3;
 
-    /** Enough for the JIT compiler to have finished before the median, even under emulation. */
-    private static final int ITERATIONS = 20_000;
-
+    private static final int ITERATIONS = 2000;
     private static final int MOST_TRIES = 5;
     private static final int FIRST_PORT = 18_600;
     private static final int TYPICAL_MICROSECONDS = 4;
@@ -81,11 +79,8 @@ public final class RealStack {
     }
 
     private double verbena(String operation) throws IOException, InterruptedException {
-        String perf = "/bin/verbena perf " + operation + "-lat --port " + port++;
-        String json = pair(
-                dist + perf,
-                "build/dist" + perf + " --json --size 64 --iters " + ITERATIONS + " " + address,
-                "Listening");
+        String perf = "/bin/verbena perf " + operation + "-lat --idle spin --port " + port++;
+        String json = pair(dist + perf, "build/dist" + perf + " --json --size 64 " + address, "Listening");
         device = json.replaceAll("(?s).*\"device\":\"([^\"]*).*", "$1");
         return Double.parseDouble(json.replaceAll("(?s).*\"rtt_p50_ns\":(\\d+).*", "$1")) / 1000;
     }
