@@ -15,15 +15,15 @@ final class LabTables {
     static String tables() throws IOException, InterruptedException {
         String preload = "LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$')"
                 + " JAVA_TOOL_OPTIONS=-Djava.net.preferIPv4Stack=true ";
-        List<String> steps = List.of(
-                quoted(Jvm.JNI.command(RealStack.class.getName(), List.of())) + " $RDMA_ADDR >$VM_OUT/stack.md",
+        // Each side has a core. Two that spin on one would wait for the scheduler, and QEMU can crash a JVM whose
+        // compiler writes code on one host thread while another runs it.
+        String script = String.join(
+                " && ",
+                "taskset -c 0 " + quoted(Jvm.JNI.command(RealStack.class.getName(), List.of()))
+                        + " $RDMA_ADDR taskset -c 1 sh -c >$VM_OUT/stack.md",
                 roundTrip("verbena"),
                 roundTrip("tcp"),
                 preload + roundTrip("rsockets"));
-        // Spinning needs a host thread for each core, and then QEMU crashes a JVM now and then.
-        String script = steps.stream()
-                .map(step -> "for try in 1 2 3 4; do [ $try != 4 ] || exit 1; " + step + " && break; done")
-                .collect(Collectors.joining("\n"));
         var lab = new ProcessBuilder("tests/lab/run", script).redirectErrorStream(true);
         lab.environment()
                 .putAll(Map.of("VM_OUT", Report.OUTPUT.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));

@@ -18,8 +18,11 @@ public final class RealStack {
     private static final List<String> HERE = List.of("sh", "-c");
     private static final int ROUNDS = 3;
 
-    private static final int ITERATIONS = 2000;
-    private static final int MOST_TRIES = 5;
+    private static final int ITERATIONS = 10_000;
+
+    /** Enough for the JIT compiler even under emulation, where a round trip takes 200 microseconds. */
+    private static final int WARM_UP_SECONDS = 20;
+
     private static final int FIRST_PORT = 18_600;
     private static final int TYPICAL_MICROSECONDS = 4;
 
@@ -80,7 +83,8 @@ public final class RealStack {
 
     private double verbena(String operation) throws IOException, InterruptedException {
         String perf = "/bin/verbena perf " + operation + "-lat --idle spin --port " + port++;
-        String json = pair(dist + perf, "build/dist" + perf + " --json --size 64 " + address, "Listening");
+        String options = " --json --size 64 --warm-up " + WARM_UP_SECONDS + " --iters " + ITERATIONS + " ";
+        String json = pair(dist + perf, "build/dist" + perf + options + address, "Listening");
         device = json.replaceAll("(?s).*\"device\":\"([^\"]*).*", "$1");
         return Double.parseDouble(json.replaceAll("(?s).*\"rtt_p50_ns\":(\\d+).*", "$1")) / 1000;
     }
@@ -97,22 +101,8 @@ public final class RealStack {
                 * (operation.equals("read") ? 1 : 2);
     }
 
-    /** Tries again after a failure, since the emulator crashes a JVM now and then. */
-    private String pair(String server, String client, String ready) throws IOException, InterruptedException {
-        for (int tries = 1; ; tries++) {
-            try {
-                return pairOnce(server, client, ready);
-            } catch (IOException e) {
-                if (tries == MOST_TRIES) {
-                    throw e;
-                }
-                System.err.println("Trying again: " + e.getMessage());
-            }
-        }
-    }
-
     /** Runs a client once its server has printed {@code ready}. */
-    private String pairOnce(String server, String client, String ready) throws IOException, InterruptedException {
+    private String pair(String server, String client, String ready) throws IOException, InterruptedException {
         Process serving = through(shell, "exec timeout 300 " + server + " 2>&1").start();
         try {
             var said = new StringBuilder();
@@ -123,7 +113,9 @@ public final class RealStack {
                 }
                 said.append(line).append('\n');
             }
-            return Commands.outputOnceServed(through(HERE, "exec timeout 300 " + client), serving);
+            // perftest says that it is waiting a moment before it listens.
+            Thread.sleep(1000);
+            return Commands.output(through(HERE, "exec timeout 300 " + client));
         } catch (IOException e) {
             String last = serving.isAlive() ? "" : serving.inputReader().lines().collect(Collectors.joining("\n"));
             throw new IOException(e.getMessage() + last, e);

@@ -38,7 +38,7 @@ import picocli.CommandLine.Spec;
         description =
                 "Measures latency or bandwidth. With no host it serves one client, whose options decide what runs.")
 public final class PerfCommand implements Callable<Integer> {
-    private static final Duration FIRST_WARM_UP = Duration.ofSeconds(2);
+    
     private static final Duration LATER_WARM_UP = Duration.ofMillis(300);
     private static final List<Integer> ALL_SIZES =
             IntStream.rangeClosed(3, 23).mapToObj(bits -> 1 << bits).toList();
@@ -72,6 +72,9 @@ public final class PerfCommand implements Callable<Integer> {
             paramLabel = "N",
             description = "Iterations at each size, after the warm-up (default: a second's worth).")
     private @Nullable Long iterations;
+
+    @Option(names = "--warm-up", paramLabel = "SECONDS", description = "How long to run before measuring (default: 2).")
+    private int warmUpSeconds = 2;
 
     @Option(
             names = "--device",
@@ -108,6 +111,7 @@ public final class PerfCommand implements Callable<Integer> {
         Ranges.require(spec, "--port", chosenPort, serves || local ? 0 : 1, 65_535);
         Ranges.require(spec, "--size", size == null ? 1 : size, 1, Plan.MOST_SIZE);
         Ranges.require(spec, "--iters", iterations == null ? 1 : iterations, 1, Long.MAX_VALUE);
+        Ranges.require(spec, "--warm-up", warmUpSeconds, 0, 3600);
         if (allSizes && size != null) {
             throw new ParameterException(spec.commandLine(), "Give --size or --all-sizes, not both.");
         }
@@ -189,7 +193,7 @@ public final class PerfCommand implements Callable<Integer> {
                 printer.print(Measurement.take(
                         session,
                         connection.device().name(),
-                        i == 0 ? FIRST_WARM_UP : LATER_WARM_UP,
+                        i == 0 ? Duration.ofSeconds(warmUpSeconds) : LATER_WARM_UP,
                         iterations == null ? 0 : iterations,
                         (phase, done) -> printer.progress(plan, phase, done)));
                 session.finish();
