@@ -21,9 +21,9 @@ final class LabTables {
                 " && ",
                 "taskset -c 0 " + quoted(Jvm.JNI.command(RealStack.class.getName(), List.of()))
                         + " $RDMA_ADDR taskset -c 1 sh -c >$VM_OUT/stack.md",
-                roundTrip("verbena"),
-                roundTrip("tcp"),
-                preload + roundTrip("rsockets"));
+                roundTrip("", "verbena"),
+                roundTrip("", "tcp"),
+                roundTrip(preload, "rsockets"));
         var lab = new ProcessBuilder("tests/lab/run", script).redirectErrorStream(true);
         lab.environment()
                 .putAll(Map.of("VM_OUT", Report.OUTPUT.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));
@@ -42,9 +42,12 @@ final class LabTables {
     }
 
     /** In the guest's own JVM, since JMH talks to a forked one over a socket that rsockets would take over. */
-    private static String roundTrip(String transport) {
+    private static String roundTrip(String setting, String transport) {
         String options = "RoundTripBenchmark " + LONG_ENOUGH_FOR_THE_JIT + " -p transport=" + transport;
-        return quoted(Jmh.command(Jvm.JNI, "/run/job/out/" + transport + ".csv", options)) + " -p host=$RDMA_ADDR";
+        String run = setting + quoted(Jmh.command(Jvm.JNI, "/run/job/out/" + transport + ".csv", options))
+                + " -p host=$RDMA_ADDR";
+        // These JVMs have both cores, so the emulator may crash one.
+        return "{ " + run + " || " + run + "; }";
     }
 
     private static String quoted(ProcessBuilder command) {

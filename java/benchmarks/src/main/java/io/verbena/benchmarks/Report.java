@@ -16,7 +16,7 @@ public final class Report {
 
     private static final Path PAGE = Path.of("docs/performance.md");
     private static final String USAGE = """
-        Usage: ./dev bench [--publish] [PART...]    all parts by default; about 15 minutes
+        Usage: ./dev bench [--publish] [PART...]    all parts by default; about 20 minutes
                ./dev bench stack ADDRESS [SHELL...]
 
           binding   the cost of a call, over the stub driver
