@@ -11,11 +11,23 @@ plugins { `java-library` }
 
 dependencies {
     testImplementation(project(":verbena"))
+    testImplementation(project(":examples"))
+    testImplementation(project(":cli"))
+    testImplementation(libs.picocli)
     testImplementation(platform(libs.junit.bom))
     testImplementation(libs.junit.jupiter)
     testImplementation(libs.assertj)
     testImplementation(libs.jqwik)
     testRuntimeOnly(libs.junit.console)
+}
+
+// One file plays both of rdma-core's libraries.
+val buildStubDriver by tasks.registering(Exec::class) {
+    val (source, folder) = file("stub-driver/stub.c") to layout.buildDirectory.dir("stub-driver").get().asFile
+    inputs.file(source)
+    outputs.dir(folder)
+    workingDir = folder
+    commandLine("sh", "-c", "cc -O2 -Wall -Werror -shared -fPIC -o libibverbs.so.1 '$source' && ln -sf libibverbs.so.1 librdmacm.so.1")
 }
 
 val defaultDataPath = if (Runtime.version().feature() >= 22) "FFM" else "JNI"
@@ -42,7 +54,8 @@ tasks.withType<Test>().configureEach {
 }
 
 tasks.test {
-    dependsOn(":dist")
+    dependsOn(":dist", buildStubDriver)
+
     exclude("**/NewJdkTest*")
     systemProperty("verbena.test.dataPath", defaultDataPath)
     jvmArgs("-Xcheck:jni")
@@ -57,7 +70,9 @@ val testWithoutMembarrier by tasks.registering(Test::class) {
 val newJdkTests = listOf("FFM", "JNI").map { dataPath ->
     tasks.register<Test>("testNewJdk$dataPath") {
         executable = "${System.getenv("VERBENA_NEW_JDK") ?: error("Run ./dev test, or set VERBENA_NEW_JDK.")}/bin/java"
+        dependsOn(":dist")
         exclude("**/*ProgramTest*")
+
         systemProperty("verbena.test.dataPath", dataPath)
         if (dataPath == "JNI") systemProperty("verbena.dataPath", "jni")
     }

@@ -23,7 +23,18 @@ typedef struct verbena_segment {
   uint32_t local_key;
 } verbena_segment;
 
-// A send, write or read; the layout of `struct ibv_send_wr`.
+// What a bind does. The address handle above, and the window and the region here, are Verbena's
+// handles in a descriptor that Java can write, and the driver's objects in a private copy.
+typedef struct WindowBinding {
+  uint64_t window;
+  uint32_t key;
+  uint64_t region;
+  uint64_t address;
+  uint64_t length;
+  uint32_t access;
+} WindowBinding;
+
+// A request for the send queue; the layout of `struct ibv_send_wr`.
 typedef struct verbena_send_request {
   uint64_t id;
   struct verbena_send_request *next;
@@ -32,11 +43,18 @@ typedef struct verbena_send_request {
   uint32_t opcode;
   // Never holds the inline flag in a descriptor that Java can write.
   uint32_t flags;
-  // Big-endian.
+  // Big-endian immediate data, or the key to invalidate.
   uint32_t immediate;
+  // For a datagram, the address handle.
   uint64_t remote_address;
+  // For a datagram, the queue pair number. For an atomic, this and the next field hold the value
+  // to compare or add.
   uint32_t remote_key;
-  uint32_t reserved[19];
+  uint32_t queue_key;
+  uint64_t swap;
+  uint32_t atomic_key;
+  uint32_t reserved[3];
+  struct WindowBinding binding;
 } verbena_send_request;
 
 // A receive; the layout of `struct ibv_recv_wr`.
@@ -59,7 +77,10 @@ typedef struct verbena_completion {
   uint32_t queue_pair;
   uint32_t source_queue_pair;
   uint32_t flags;
-  uint32_t reserved[2];
+  uint16_t partition_key_index;
+  uint16_t source_lid;
+  uint8_t service_level;
+  uint8_t reserved[3];
 } verbena_completion;
 
 #ifdef __cplusplus

@@ -126,8 +126,9 @@ mod tests {
 
     use super::*;
     use crate::abi::codes::connection_state::ESTABLISHED;
-    use crate::abi::codes::{access, opcode, send_flag};
-    use crate::cm::{Connection, Listener, Sink};
+    use crate::abi::codes::{access, opcode, send_flag, transport};
+    use crate::abi::records::{QueueWish, RequestFields};
+    use crate::cm::{Choice, Connection, Listener, Sink};
     use crate::handle::get;
     use crate::provider::connection::Parameters;
     use crate::sync::{barrier, wait_until};
@@ -141,11 +142,20 @@ mod tests {
         let domain = Domain::new(&device).unwrap();
         let queue = CompletionQueue::create(&device, 16, None).unwrap().handle;
         let shared = get::<CompletionQueue>(queue, "test").unwrap();
-        let [near, far] = [(); 2]
-            .map(|()| QueuePair::create(&domain, [&shared; 2], [4, 4, 1, 1, 0]).unwrap().handle);
+        let wish = QueueWish {
+            transport: transport::RELIABLE.into(),
+            send_depth: 4,
+            receive_depth: 4,
+            ..Default::default()
+        };
+        let [near, far] =
+            [(); 2].map(|()| QueuePair::create(&domain, [&shared; 2], None, &wish).unwrap().handle);
         let (with, limit) = (Parameters::default(), Duration::from_secs(60));
-        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), None, Sink::default()).unwrap();
-        let client = Connection::resolve(listener.address(), None, limit, Sink::default()).unwrap();
+        let listener =
+            Listener::bind(([127, 0, 0, 1], 0).into(), Choice::default(), Sink::default()).unwrap();
+        let client =
+            Connection::resolve(listener.address(), Choice::default(), limit, Sink::default())
+                .unwrap();
         client.join(false, &get(near, "test").unwrap(), &with, limit).unwrap();
         let server =
             std::iter::repeat_with(|| listener.take(Sink::default())).flatten().next().unwrap();
@@ -153,11 +163,18 @@ mod tests {
         wait_until(|| client.inspect(|progress| progress.state == ESTABLISHED));
 
         let region =
-            Region::allocate(&domain, SIZE, access::LOCAL_WRITE | access::REMOTE_WRITE).unwrap();
+            Region::allocate(&domain, SIZE, access::LOCAL_WRITE | access::REMOTE_WRITE, false)
+                .unwrap();
         let [small, large] = [64, SIZE].map(|length| {
-            let (address, key) = (region.address as i64, region.remote_key as i64);
-            let fields = [0, opcode::WRITE.into(), send_flag::SIGNALED.into(), 0, address, key];
-            SendCall::prepare(near, &[&fields[..], &[1, region.handle as i64, 0, length]].concat())
+            let fields = Vec::from(RequestFields {
+                opcode: opcode::WRITE.into(),
+                flags: send_flag::SIGNALED.into(),
+                remote_address: region.address,
+                remote_key: region.remote_key,
+                segments: 1,
+                ..RequestFields::default()
+            });
+            SendCall::prepare(near, &[&fields[..], &[region.handle as i64, 0, length]].concat())
                 .unwrap()
                 .handle
         });

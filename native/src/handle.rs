@@ -34,6 +34,10 @@ pub enum Kind {
     Listener,
     Connection,
     Waker,
+    SharedQueue,
+    AddressHandle,
+    Window,
+    Subscription,
 }
 
 /// Something that a handle can name.
@@ -99,12 +103,23 @@ fn index_of(handle: Handle) -> usize {
     handle as usize % CAPACITY
 }
 
+/// Whether a handle, open or closed, was made for this type.
+#[inline(always)]
+pub fn is_for<T: Named>(handle: Handle) -> bool {
+    handle as u32 >> INDEX_BITS == T::KIND as u32
+}
+
+/// A number that this process has not used before, and that is never 0.
+pub fn next_token() -> u64 {
+    static TOKENS: AtomicU64 = AtomicU64::new(1);
+    TOKENS.fetch_add(1, Relaxed)
+}
+
 /// The object's address, if the handle is open and of this type.
 #[inline(always)]
 fn find<T: Named>(handle: Handle) -> Option<*const T> {
     let entry = &ENTRIES[index_of(handle)];
-    let matches =
-        handle as u32 >> INDEX_BITS == T::KIND as u32 && entry.handle.load(Acquire) == handle;
+    let matches = is_for::<T>(handle) && entry.handle.load(Acquire) == handle;
     matches.then(|| entry.object.load(Relaxed).cast_const().cast())
 }
 

@@ -14,15 +14,54 @@ codes! {
     /// `enum ibv_wr_opcode`.
     opcode: u32 {
         WRITE = 0, WRITE_WITH_IMMEDIATE = 1, SEND = 2, SEND_WITH_IMMEDIATE = 3, READ = 4,
+        COMPARE_AND_SWAP = 5, FETCH_AND_ADD = 6, INVALIDATE = 7, BIND_WINDOW = 8,
+        SEND_WITH_INVALIDATE = 9,
     }
     /// `enum ibv_send_flags`.
     send_flag: u32 { FENCE = 1, SIGNALED = 2, SOLICITED = 4, INLINE = 8 }
     /// `enum ibv_access_flags`.
-    access: u32 { LOCAL_WRITE = 1, REMOTE_WRITE = 2, REMOTE_READ = 4 }
+    access: u32 {
+        LOCAL_WRITE = 1, REMOTE_WRITE = 2, REMOTE_READ = 4, REMOTE_ATOMIC = 8, BIND_WINDOWS = 16,
+        ON_DEMAND = 64, ANY_REMOTE = REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC,
+    }
     /// `enum ibv_wc_opcode`.
-    completed: u32 { SEND = 0, WRITE = 1, READ = 2, RECEIVE = 128, RECEIVE_WRITE = 129 }
-    /// `enum ibv_wc_flags`.
-    completion_flag: u32 { IMMEDIATE = 2 }
+    completed: u32 {
+        SEND = 0, WRITE = 1, READ = 2, COMPARE_AND_SWAP = 3, FETCH_AND_ADD = 4, BIND_WINDOW = 5,
+        INVALIDATE = 6, RECEIVE = 128, RECEIVE_WRITE = 129,
+    }
+    /// `enum ibv_wc_flags`, and one of our own for a completion that has an origin.
+    completion_flag: u32 {
+        ROUTING_HEADER = 1, IMMEDIATE = 2, CHECKSUM = 4, INVALIDATED = 8, DATAGRAM = 1 << 30,
+    }
+    /// `enum ibv_qp_type`.
+    transport: u32 { RELIABLE = 2, UNRELIABLE = 3, DATAGRAM = 4 }
+    /// `enum ibv_qp_attr_mask`.
+    attribute: u32 {
+        DRAIN_EVENT = 1 << 2, ACCESS = 1 << 3, PARTITION_KEY_INDEX = 1 << 4, PORT = 1 << 5,
+        QUEUE_KEY = 1 << 6, ROUTE = 1 << 7, PATH_MTU = 1 << 8, ACK_TIMEOUT = 1 << 9,
+        RETRIES = 1 << 10, RECEIVER_RETRIES = 1 << 11, RECEIVE_SEQUENCE = 1 << 12,
+        ISSUED_READS = 1 << 13, RECEIVER_RETRY_TIMER = 1 << 15, SEND_SEQUENCE = 1 << 16,
+        SERVED_READS = 1 << 17, PEER_NUMBER = 1 << 20,
+    }
+    /// `enum ibv_event_type`, and one of our own.
+    device_event: u32 {
+        QUEUE_ERROR = 0, QUEUE_PAIR_FATAL = 1, INVALID_REQUEST = 2, ACCESS_VIOLATION = 3,
+        FIRST_PACKET = 4, DRAINED = 5, PATH_MIGRATED = 6, PATH_MIGRATION_FAILED = 7,
+        DEVICE_FATAL = 8, PORT_UP = 9, PORT_DOWN = 10, LID_CHANGED = 11, PARTITION_KEYS_CHANGED = 12,
+        SUBNET_MANAGER_CHANGED = 13, SHARED_QUEUE_ERROR = 14, SHARED_QUEUE_LOW = 15,
+        LAST_RECEIVE = 16, REREGISTER = 17, GIDS_CHANGED = 18, DEVICE_REMOVED = 256,
+    }
+    /// `enum ibv_gid_type`.
+    gid_type: u32 { INFINIBAND = 0, ROCE_V1 = 1, ROCE_V2 = 2 }
+    capability: u32 {
+        UNRELIABLE = 1, DATAGRAMS = 2, MULTICAST = 4, SHARED_QUEUES = 8, ATOMICS = 16,
+        WINDOWS_TYPE_1 = 32, WINDOWS_TYPE_2 = 64, ON_DEMAND = 128, DMA_BUF = 256,
+        MANUAL_CONNECTION = 512, FAULTS = 1024,
+    }
+    /// What a connection manager's identifier is for.
+    purpose: u32 { CONNECTION = 0, LOOKUP = 1, JOIN = 2, JOIN_TO_SEND = 3 }
+    /// What is given to a new queue pair, or used to connect one, unless the user says otherwise.
+    usual: u32 { QUEUE_KEY = 0x0123_4567, RECEIVER_RETRY_TIMER = 12, ACK_TIMEOUT = 14, READS = 16 }
     /// `enum ibv_wc_status`.
     status: u32 {
         SUCCESS = 0, LOCAL_LENGTH = 1, LOCAL_OPERATION = 2, LOCAL_PROTECTION = 4, FLUSHED = 5,
@@ -37,6 +76,8 @@ codes! {
     }
     /// `enum ibv_port_state`.
     port_state: u32 { DOWN = 1, INITIALIZING = 2, ARMED = 3, ACTIVE = 4, ACTIVE_DEFERRED = 5 }
+    /// InfiniBand's physical port states.
+    link_state: u32 { POLLING = 2, DISABLED = 3, TRAINING = 4, UP = 5, RECOVERING = 6 }
     /// `IBV_LINK_LAYER_*`, and one of our own.
     link_layer: u32 { INFINIBAND = 1, ETHERNET = 2, SHARED_MEMORY = 256 }
     provider: u32 { IBVERBS = 0, EMBEDDED = 1 }
@@ -53,5 +94,6 @@ codes! {
     result: i32 { FAILED = -1, RETRY = -2 }
     limit: u32 {
         SEGMENTS = 32, CONNECT_DATA = 56, ACCEPT_DATA = 196, REJECT_DATA = 148, RETRIES = 7,
+        LOOKUP_DATA = 180, ANSWER_DATA = 136, NUMBER = 0xff_ffff,
     }
 }

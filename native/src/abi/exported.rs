@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use super::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
+use super::layout::*;
 use super::{codes, records};
 
 macro_rules! offsets {
@@ -17,10 +17,15 @@ macro_rules! offsets {
 /// Only the fields that Java may touch: list pointers and counts are left out on purpose.
 const OFFSETS: &[(&str, &str, i64)] = offsets! {
     segment: Segment { address, length, local_key }
-    send: SendWorkRequest { id, opcode, flags, immediate, remote_address, remote_key }
+    send: SendWorkRequest {
+        id, opcode, flags, immediate, remote_address, remote_key, queue_key, swap, atomic_key, binding
+    }
+    binding: WindowBinding { key, region, address, length }
+    origin: Origin { source }
     receive: ReceiveWorkRequest { id }
     completion: WorkCompletion {
-        id, status, opcode, vendor_error, length, immediate, queue_pair, flags
+        id, status, opcode, vendor_error, length, immediate, queue_pair, flags,
+        source_queue_pair, source_lid
     }
 };
 

@@ -9,7 +9,7 @@ pub struct Segment {
     pub local_key: u32,
 }
 
-/// A send, write or read; the layout of `struct ibv_send_wr`.
+/// A request for the send queue; the layout of `struct ibv_send_wr`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct SendWorkRequest {
@@ -20,11 +20,31 @@ pub struct SendWorkRequest {
     pub opcode: u32,
     /// Never holds the inline flag in a descriptor that Java can write.
     pub flags: u32,
-    /// Big-endian.
+    /// Big-endian immediate data, or the key to invalidate.
     pub immediate: u32,
+    /// For a datagram, the address handle.
     pub remote_address: u64,
+    /// For a datagram, the queue pair number. For an atomic, this and the next field hold the value
+    /// to compare or add.
     pub remote_key: u32,
-    pub reserved: [u32; 19],
+    pub queue_key: u32,
+    pub swap: u64,
+    pub atomic_key: u32,
+    pub reserved: [u32; 3],
+    pub binding: WindowBinding,
+}
+
+/// What a bind does. The address handle above, and the window and the region here, are Verbena's
+/// handles in a descriptor that Java can write, and the driver's objects in a private copy.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WindowBinding {
+    pub window: u64,
+    pub key: u32,
+    pub region: u64,
+    pub address: u64,
+    pub length: u64,
+    pub access: u32,
 }
 
 /// A receive; the layout of `struct ibv_recv_wr`.
@@ -51,5 +71,20 @@ pub struct WorkCompletion {
     pub queue_pair: u32,
     pub source_queue_pair: u32,
     pub flags: u32,
-    pub reserved: [u32; 2],
+    pub partition_key_index: u16,
+    pub source_lid: u16,
+    pub service_level: u8,
+    pub reserved: [u8; 3],
+}
+
+/// What a datagram's routing header says. GIDs are in network byte order.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub source: [u8; 16],
+    pub destination: [u8; 16],
+    pub flow_label: u32,
+    pub traffic_class: u16,
+    /// Non-zero if it came in a UDP packet, which is RoCE v2.
+    pub over_udp: u16,
 }

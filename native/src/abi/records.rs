@@ -1,4 +1,4 @@
-//! Answers to the queries off the data path. Each crosses as a `long[]`, one element a field.
+//! Arguments and answers off the data path. Each crosses as a `long[]`, one element a field.
 
 /// Declares records of `u64` fields, and lists each field's index for Java.
 macro_rules! records {
@@ -6,8 +6,15 @@ macro_rules! records {
         $(
             $(#[$doc])*
             #[repr(C)]
-            #[derive(Clone, Copy, Debug, Default)]
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
             pub struct $record { $(pub $field: u64),* }
+
+            impl From<&[i64]> for $record {
+                fn from(fields: &[i64]) -> Self {
+                    let mut fields = fields.iter();
+                    Self { $($field: fields.next().map_or(0, |field| *field as u64)),* }
+                }
+            }
 
             impl From<$record> for Vec<i64> {
                 fn from(record: $record) -> Self {
@@ -16,7 +23,8 @@ macro_rules! records {
             }
         )*
 
-        pub const ALL: &[(&str, &str, i64)] = &[$($((
+        pub const ALL: &[(&str, &str, i64)] = &[$(
+            (stringify!($prefix), "fields", (size_of::<$record>() / size_of::<u64>()) as i64), $((
             stringify!($prefix),
             stringify!($field),
             (std::mem::offset_of!($record, $field) / size_of::<u64>()) as i64,
@@ -28,20 +36,58 @@ records! {
     /// A device's identity and limits.
     DeviceFacts as device {
         identity, provider, guid, ports, max_region_size, max_queue_depth, max_segments,
-        max_completion_queue_capacity,
+        max_completion_queue_capacity, capabilities, system_image_guid, vendor, part,
+        max_shared_depth, max_shared_segments, max_served_reads, max_issued_reads,
     }
     /// A port as it is now.
-    PortFacts as port { state, link_layer, lid, active_mtu, max_mtu, max_message_size }
+    PortFacts as port {
+        state, link_layer, lid, active_mtu, max_mtu, max_message_size, subnet_manager_lid,
+        physical_state, megabits, needs_gid,
+    }
+    /// An entry of a port's GID table. `interface` is a network interface's index, or 0.
+    GidFacts as gid { index, high, low, kind, interface }
+    /// The way to another port. The GID and what follows it count only if `global` is non-zero.
+    Route as route {
+        port, lid, service_level, global, gid_high, gid_low, source_gid_index, hop_limit,
+        traffic_class, flow_label,
+    }
+    /// A queue pair's settings. `given` says which of them a change sets.
+    Attributes as attributes {
+        given, state, port, partition_key_index, queue_key, access, path_mtu, peer_number,
+        receive_sequence, send_sequence, served_reads, issued_reads, receiver_retry_timer,
+        ack_timeout, retries, receiver_retries,
+    }
+    /// What a peer needs to reach a queue pair. `gid_type` is 0 where it is not known.
+    QueuePairAddress as address {
+        transport, lid, gid_high, gid_low, gid_type, number, sequence, queue_key, mtu, served_reads,
+    }
+    /// What is asked of a new queue pair or shared receive queue. A segment count of 0, and an inline
+    /// size or GID index of -1, leave the choice to us.
+    QueueWish as wish {
+        transport, send_depth, receive_depth, send_segments, receive_segments, inline_size, port,
+        gid_index, partition_key_index, queue_key,
+    }
+    /// How a side retries. An ACK timeout of -1 leaves the choice to us.
+    Retries as retries { unanswered, receiver, ack_timeout }
+    /// A request without its segments, which follow it as a region, an offset and a length each.
+    RequestFields as request {
+        id, opcode, flags, immediate, remote_address, remote_key, operand, swap, address_handle,
+        queue_key, window, window_region, window_length, window_access, segments,
+    }
+    /// A new memory window.
+    WindowFacts as window { handle, key }
+    /// An asynchronous event. `subject` is a port's number or an object's token.
+    DeviceEvent as happening { kind, subject }
     /// A new region. `memory` is a handle that keeps its pages mapped.
-    RegionFacts as region { handle, memory, address, local_key, remote_key }
+    RegionFacts as region { handle, memory, address, length, local_key, remote_key }
     /// A new completion queue.
     QueueFacts as queue { handle, capacity, token }
-    /// A new queue pair, with the sizes that the device granted.
+    /// A new queue pair or shared receive queue, with the sizes that the device granted.
     QueuePairFacts as queue_pair {
-        handle, number, send_depth, receive_depth, send_segments, receive_segments, inline_size,
+        handle, token, number, send_depth, receive_depth, send_segments, receive_segments, inline_size,
     }
     /// A prepared call. `memory` is a handle that keeps the addresses after it valid.
-    CallFacts as call { handle, memory, entries, segments, regions, inline_marks, verdict }
+    CallFacts as call { handle, memory, entries, segments, regions, inline_marks, verdict, origins }
     /// A connection event: the state that the object with this token has reached.
     EventFacts as event { token, state }
 }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::progress::Progress;
-use super::{Sink, route};
+use super::{Choice, Sink, route};
 use crate::abi::codes::connection_state::{CONNECTING, REQUESTED, RESOLVED, RESOLVING};
-use crate::abi::codes::limit;
+use crate::abi::codes::{limit, purpose};
 use crate::error::{Result, fail};
 use crate::handle::{Resource, named};
 use crate::provider::connection::{Notice, Observer, Parameters, Path};
 use crate::reactor::{self, Reactor, Task, Timer};
-use crate::verbs::{Device, QueuePair};
+use crate::verbs::QueuePair;
 use crate::wait::Signal;
 
 pub struct Connection {
@@ -47,11 +47,11 @@ impl Connection {
     /// Starts finding the route to `remote`.
     pub fn resolve(
         remote: SocketAddr,
-        device: Option<&Device>,
+        choice: Choice<'_>,
         limit: Duration,
         sink: Sink,
     ) -> Result<Arc<Self>> {
-        let connection = Self::start(route::path_to(remote, device)?, None, sink)?;
+        let connection = Self::start(route::path_to(remote, choice)?, None, sink)?;
         let mut inner = connection.inner.lock();
         if inner.progress.state == RESOLVING {
             connection.set_deadline(&mut inner, limit);
@@ -96,16 +96,19 @@ impl Connection {
         with: &Parameters,
         limit: Duration,
     ) -> Result<()> {
-        let (needed, attempt, most) = match accepting {
-            true => (REQUESTED, "accept", limit::ACCEPT_DATA),
-            false => (RESOLVED, "connect", limit::CONNECT_DATA),
+        let (needed, attempt, most) = match (accepting, self.path.purpose()) {
+            (true, purpose::CONNECTION) => (REQUESTED, "accept", limit::ACCEPT_DATA),
+            (false, purpose::CONNECTION) => (RESOLVED, "connect", limit::CONNECT_DATA),
+            (true, _) => (REQUESTED, "accept", limit::ANSWER_DATA),
+            (false, _) => (RESOLVED, "connect", limit::LOOKUP_DATA),
         };
         check_length(&with.private_data, most, attempt)?;
         let mut inner = self.inner.lock();
         inner.progress.require(needed, attempt)?;
         let me = Arc::downgrade(self);
         let end = move || drop(me.upgrade().inspect(|connection| connection.disconnect()));
-        let queue_pair = queue_pair.claim(&self.path.device(), attempt, end)?;
+        let queue_pair =
+            queue_pair.claim(&self.path.device(), (self.path.purpose(), attempt), end)?;
         inner.progress.state = CONNECTING;
         self.set_deadline(&mut inner, limit);
         drop(inner);
@@ -118,7 +121,12 @@ impl Connection {
     }
 
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
-        check_length(private_data, limit::REJECT_DATA, "reject")?;
+        let is_lookup = self.path.purpose() == purpose::LOOKUP;
+        check_length(
+            private_data,
+            if is_lookup { limit::ANSWER_DATA } else { limit::REJECT_DATA },
+            "reject",
+        )?;
         // A peer that has given up needs no answer.
         if self.inspect(|progress| progress.failure.is_some() && !progress.was_established) {
             return Ok(());

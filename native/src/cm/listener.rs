@@ -7,13 +7,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::progress::Progress;
-use super::{Connection, Sink, route};
+use super::{Choice, Connection, Sink, route};
 use crate::abi::codes::connection_state::REQUESTED;
 use crate::error::Result;
 use crate::handle::{Resource, named};
 use crate::provider::connection::{Binding, Path, Reception};
 use crate::provider::{self, same_device};
-use crate::verbs::Device;
+
 use crate::wait::Signal;
 
 /// A request that finds this many waiting is refused.
@@ -44,17 +44,17 @@ impl Resource for Listener {
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, device: Option<&Device>, sink: Sink) -> Result<Arc<Self>> {
+    pub fn bind(address: SocketAddr, choice: Choice<'_>, sink: Sink) -> Result<Arc<Self>> {
         let listener = Arc::new(Self {
             address,
-            only_on: device.map(|device| device.0.clone()),
+            only_on: choice.device.map(|device| device.0.clone()),
             sink,
             signal: Signal::default(),
             bindings: Mutex::default(),
             requests: Mutex::new(Some(VecDeque::new())),
         });
         *listener.bindings.lock() =
-            route::listen(address, device, Arc::<Self>::downgrade(&listener))?;
+            route::listen(address, choice, Arc::<Self>::downgrade(&listener))?;
         Ok(listener)
     }
 

@@ -10,3 +10,4 @@ mod route;
 pub use self::connection::Connection;
 pub use self::events::{EventChannel, Sink};
 pub use self::listener::Listener;
+pub use self::route::Choice;

@@ -10,31 +10,36 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Weak};
 
-use crate::abi::codes::failure;
+use crate::abi::codes::{capability, failure, purpose};
 use crate::error::{Error, Result, fail};
-use crate::provider::connection::{Binding, Path, Reception, ip_address};
-use crate::provider::{embedded, ibverbs};
+use crate::provider::connection::{Binding, Path, Reception, Wish, ip_address};
+use crate::provider::{self, embedded, ibverbs};
 use crate::verbs::Device;
 
 /// How many free RDMA ports to try before concluding that the embedded device has none of them free.
 const PORT_TRIES: usize = 64;
 
-/// The devices that a call may use: all, or the one that the caller named.
-#[derive(Clone, Copy)]
-struct Choice<'a>(Option<&'a str>);
+/// What the caller says beside an address.
+#[derive(Clone, Copy, Default)]
+pub struct Choice<'a> {
+    /// The only device that may be used.
+    pub device: Option<&'a Device>,
+    pub source: Option<SocketAddr>,
+    pub wish: Wish,
+}
 
 impl<'a> Choice<'a> {
-    fn of(device: Option<&'a Device>) -> Self {
-        Self(device.map(|device| device.0.name()))
+    fn named(self) -> Option<&'a str> {
+        self.device.map(|device| device.0.name())
     }
 
     fn allows(self, device: &str) -> bool {
-        self.0.is_none_or(|named| named == device)
+        self.named().is_none_or(|named| named == device)
     }
 
     /// Loopback is left out because rdma_cm takes it, and fails only later.
     fn tries_hardware(self, address: IpAddr) -> bool {
-        self.0 != Some(embedded::NAME) && !address.is_loopback() && ibverbs::devices().is_ok()
+        self.named() != Some(embedded::NAME) && !address.is_loopback() && ibverbs::devices().is_ok()
     }
 
     fn falls_to_embedded(self, address: IpAddr) -> bool {
@@ -43,8 +48,17 @@ impl<'a> Choice<'a> {
     }
 }
 
-pub fn path_to(mut remote: SocketAddr, device: Option<&Device>) -> Result<Arc<dyn Path>> {
-    if remote.port() == 0 {
+pub fn path_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn Path>> {
+    let (joins, wish) = (choice.wish.joins_group(), choice.wish);
+    let attempt = if joins { "join" } else { "connect to" };
+    if joins && !remote.ip().is_multicast() {
+        return Err(fail!(
+            ARGUMENT,
+            "Cannot join {}: it is not a multicast address. Use one such as 239.1.2.3.",
+            remote.ip()
+        ));
+    }
+    if !joins && remote.port() == 0 {
         return Err(fail!(
             ARGUMENT,
             "Cannot connect to {remote}: port 0 is only for listening. Use the port that the listener reports."
@@ -55,36 +69,58 @@ pub fn path_to(mut remote: SocketAddr, device: Option<&Device>) -> Result<Arc<dy
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => remote.set_ip(Ipv6Addr::LOCALHOST.into()),
         _ => {}
     }
-    let choice = Choice::of(device);
-    if let Some(source) = choice.tries_hardware(remote.ip()).then(|| source_for(remote)).flatten() {
-        let path = ibverbs::path_between(source, remote)?;
-        if let Some(path) = path.filter(|path| choice.allows(path.device().name())) {
-            return Ok(path);
+    let source = choice.source.filter(|source| !source.ip().is_unspecified());
+    // A group is on no host, so it is this end that decides the device.
+    let deciding = if joins { source.map(|source| source.ip()) } else { Some(remote.ip()) };
+    let mut sources = Vec::from_iter(source.or_else(|| source_for(remote)));
+    if joins && source.is_none() {
+        sources.extend(
+            own_addresses().map(|(own, _)| own).filter(|own| own.is_ipv4() == remote.is_ipv4()),
+        );
+    }
+    for source in sources
+        .into_iter()
+        .filter(|source| !remote.ip().is_loopback() && choice.tries_hardware(source.ip()))
+    {
+        if let Some(path) = ibverbs::path_between(source, remote, wish)?
+            .filter(|path| choice.allows(path.device().name()))
+        {
+            return usable(path, attempt);
         }
     }
-    if choice.falls_to_embedded(remote.ip()) {
-        return embedded::path_to(remote);
+    if choice.falls_to_embedded(deciding.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
+        return usable(embedded::path_to(remote, wish)?, attempt);
     }
-    Err(no_route("connect to", remote, choice))
+    Err(no_route(attempt, remote, choice))
+}
+
+fn usable(path: Arc<dyn Path>, attempt: &str) -> Result<Arc<dyn Path>> {
+    let (device, attempt) = (Device(path.device()), format!("{attempt} {}", path.remote_address()));
+    match path.purpose() {
+        purpose::CONNECTION => {}
+        purpose::LOOKUP => device.require(capability::DATAGRAMS, &attempt)?,
+        _ => device.require(capability::MULTICAST, &attempt)?,
+    }
+    device.usable_port(path.port().into(), &attempt).map(|_| path)
 }
 
 pub fn listen(
     address: SocketAddr,
-    device: Option<&Device>,
+    choice: Choice<'_>,
     reception: Weak<dyn Reception>,
 ) -> Result<Vec<Box<dyn Binding>>> {
-    let (choice, ip) = (Choice::of(device), address.ip());
+    let ip = address.ip();
     if ip.is_unspecified() {
         return listen_everywhere(address, choice, &reception);
     }
     let mut portless = address;
     portless.set_port(0);
-    let owner = choice.tries_hardware(ip).then(|| ibverbs::device_at(portless)).flatten();
+    let owner = if choice.tries_hardware(ip) { ibverbs::device_at(portless)? } else { None };
     if owner.is_some_and(|owner| choice.allows(&owner)) {
-        return Ok(vec![ibverbs::listen(address, reception)?]);
+        return Ok(vec![ibverbs::listen(address, choice.wish, reception)?]);
     }
     if choice.falls_to_embedded(ip) {
-        return Ok(vec![embedded::listen(address, reception)?]);
+        return Ok(vec![embedded::listen(address, choice.wish, reception)?]);
     }
     Err(no_route("listen on", address, choice))
 }
@@ -99,11 +135,11 @@ fn listen_everywhere(
     loop {
         let mut bindings = Vec::new();
         if choice.tries_hardware(address.ip()) {
-            bindings.push(ibverbs::listen(address, reception.clone())?);
+            bindings.push(ibverbs::listen(address, choice.wish, reception.clone())?);
         }
         if choice.allows(embedded::NAME) {
             let port = bindings.first().map_or(address.port(), |binding| binding.port());
-            match embedded::listen((address.ip(), port).into(), reception.clone()) {
+            match embedded::listen((address.ip(), port).into(), choice.wish, reception.clone()) {
                 Err(error) if error.kind() == failure::ADDRESS_IN_USE && tries_left > 0 => {
                     tries_left -= 1;
                     continue;
@@ -147,14 +183,16 @@ fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
     for (own, prefix) in
         own_addresses().filter(|(own, _)| !own.ip().is_loopback() && hardware.is_ok())
     {
-        if let Some(device) = ibverbs::device_at(own).filter(|device| choice.allows(device)) {
+        if let Some(device) =
+            ibverbs::device_at(own).ok().flatten().filter(|device| choice.allows(device))
+        {
             usable.push(format!("{}/{prefix} on {device}", own.ip()));
         }
     }
     if choice.allows(embedded::NAME) {
         usable.push("localhost or another address of this host, on the embedded device".into());
     }
-    let cause = match choice.0 {
+    let cause = match choice.named() {
         Some(device) if device != embedded::NAME && address.ip().is_loopback() => {
             format!("loopback addresses do not reach {device}")
         }
@@ -165,6 +203,20 @@ fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
         true => "Give the device's network interface an IP address".into(),
         false => format!("These would work: {}", usable.join("; ")),
     };
-    let why_none = hardware.err().map(|why| format!(" {}", why.message())).unwrap_or_default();
-    fail!(NO_ROUTE, "Cannot {attempt} {address}: {cause}. {remedy}.{why_none}")
+    let obstacles = match hardware {
+        Ok(devices) => devices
+            .into_iter()
+            .filter(|device| choice.allows(device.name()))
+            .flat_map(port_troubles)
+            .collect(),
+        Err(why_none) => vec![why_none],
+    };
+    let obstacles: String =
+        obstacles.iter().flat_map(|obstacle| [" ", obstacle.message()]).collect();
+    fail!(NO_ROUTE, "Cannot {attempt} {address}: {cause}. {remedy}.{obstacles}")
+}
+
+fn port_troubles(device: Arc<dyn provider::Device>) -> impl Iterator<Item = Error> {
+    let (device, attempt) = (Device(device.clone()), format!("use {}", device.name()));
+    (1..=device.0.facts().ports).filter_map(move |port| device.usable_port(port, &attempt).err())
 }

@@ -6,14 +6,20 @@ use std::time::Duration;
 
 use super::natives;
 use super::verbs::optional;
-use crate::cm::{Connection, EventChannel, Listener, Sink};
-use crate::error::Result;
+use crate::abi::records::Retries;
+use crate::cm::{Choice, Connection, EventChannel, Listener, Sink};
+use crate::error::{Result, fail};
 use crate::handle::{self, Handle, get};
-use crate::provider::connection::Parameters;
+use crate::provider::connection::{Parameters, Wish};
 use crate::verbs::Device;
 
 fn sink(channel: Handle, token: u64, attempt: &str) -> Result<Sink> {
     Ok(optional(channel, attempt)?.map_or_else(Sink::default, |channel| Sink::new(&channel, token)))
+}
+
+/// A negative type of service is none.
+fn wish(purpose: i32, type_of_service: i32) -> Wish {
+    Wish { purpose: purpose as u32, type_of_service: type_of_service.try_into().ok() }
 }
 
 fn connection(handle: Handle) -> Result<Arc<Connection>> {
@@ -29,9 +35,10 @@ natives! {
         Ok(get::<EventChannel>(channel, "wait for an event")?.next().map(Vec::from).unwrap_or_default())
     }
 
-    fn listen(address: SocketAddr, device: Handle, channel: Handle, token: u64) -> Handle {
+    fn listen(address: SocketAddr, device: Handle, purpose: i32, type_of_service: i32, channel: Handle, token: u64) -> Handle {
         let (device, sink) = (optional(device, "listen")?, sink(channel, token, "listen")?);
-        handle::insert(Listener::bind(address, device.as_deref(), sink)?)
+        let choice = Choice { device: device.as_deref(), source: None, wish: wish(purpose, type_of_service) };
+        handle::insert(Listener::bind(address, choice, sink)?)
     }
 
     fn listenerAddress(listener: Handle) -> String {
@@ -44,9 +51,13 @@ natives! {
         get::<Listener>(listener, "wait for a request")?.take(sink).map_or(Ok(0), handle::insert)
     }
 
-    fn resolve(address: SocketAddr, device: Handle, limit: Duration, channel: Handle, token: u64) -> Handle {
+    fn resolve(
+        address: SocketAddr, source: SocketAddr, device: Handle, purpose: i32, type_of_service: i32,
+        limit: Duration, channel: Handle, token: u64,
+    ) -> Handle {
         let (device, sink) = (optional(device, "connect")?, sink(channel, token, "connect")?);
-        handle::insert(Connection::resolve(address, device.as_deref(), limit, sink)?)
+        let choice = Choice { device: device.as_deref(), source: Some(source), wish: wish(purpose, type_of_service) };
+        handle::insert(Connection::resolve(address, choice, limit, sink)?)
     }
 
     fn openDeviceOf(handle: Handle) -> Handle {
@@ -62,6 +73,19 @@ natives! {
         Ok(connection(handle)?.inspect(|progress| progress.state))
     }
 
+    fn connectionPort(handle: Handle) -> u32 {
+        Ok(connection(handle)?.path.port().into())
+    }
+
+    fn destination(handle: Handle) -> Vec<i64> {
+        let found = connection(handle)?.path.destination().ok_or_else(|| fail!(
+            STATE,
+            "Cannot create an address handle: this connection has not found a datagram service. \
+             Resolve it with RouteOptions.datagramService, and connect; a server replies to completions."
+        ))?;
+        Ok([Vec::from(found.route), vec![found.number.into(), found.queue_key.into()]].concat())
+    }
+
     fn wasEstablished(handle: Handle) -> bool {
         Ok(connection(handle)?.inspect(|progress| progress.was_established))
     }
@@ -75,11 +99,10 @@ natives! {
     }
 
     fn join(
-        handle: Handle, accepting: bool, queue_pair: Handle, private_data: Vec<u8>, retries: i32,
-        receiver_retries: i32, limit: Duration,
+        handle: Handle, accepting: bool, queue_pair: Handle, private_data: Vec<u8>, retries: Retries, limit: Duration,
     ) -> () {
         let attempt = if accepting { "accept" } else { "connect" };
-        let with = Parameters { private_data, retries: retries as u8, receiver_retries: receiver_retries as u8 };
+        let with = Parameters { private_data, retries };
         get::<Connection>(handle, attempt)?.join(accepting, &*get(queue_pair, attempt)?, &with, limit)
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jni::Env;
 use jni::objects::{JByteArray, JLongArray, JString};
 
+use crate::abi::records;
 use crate::error::{Result, fail};
 
 pub trait FromJava: Sized {
@@ -63,6 +64,17 @@ from_java! {
         values
     };
 }
+
+/// Records cross as arrays.
+macro_rules! records {
+    ($($record:ident),*) => {
+        from_java! {$(
+            records::$record: "[J", |env, array: JLongArray<'local>| Vec::<i64>::from_java(env, array)?[..].into();
+        )*}
+    };
+}
+
+records!(Attributes, QueuePairAddress, QueueWish, Retries, Route);
 
 into_java! {
     (): "V", |_, nothing| -> () { nothing }

@@ -4,6 +4,8 @@ mod buffer;
 mod cm;
 mod convert;
 mod data_path;
+mod device;
+mod memory;
 mod verbs;
 mod wait;
 
@@ -101,8 +103,15 @@ fn register(env: &mut Env<'_>) -> jni::errors::Result<()> {
     )?;
     let name = env.cast_local::<JString>(name.l()?)?.try_to_string(env)?;
     let class = env.find_class(JNIString::from(name.replace('.', "/")))?;
-    for (name, signature, code) in
-        [verbs::methods(), cm::methods(), wait::methods(), data_path::methods()].concat()
+    for (name, signature, code) in [
+        device::methods(),
+        memory::methods(),
+        verbs::methods(),
+        cm::methods(),
+        wait::methods(),
+        data_path::methods(),
+    ]
+    .concat()
     {
         let (name, signature) = (JNIString::from(name), JNIString::from(signature));
         // SAFETY: each function is a static method's, with the parameters of its signature.

@@ -1,17 +1,26 @@
-//! Natives for the verbs objects.
+//! Natives for domains, queues and their calls.
 
+use std::mem::transmute;
 use std::sync::Arc;
 
-use super::buffer::{PinnedBuffer, View};
 use super::natives;
-use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
-use crate::error::Result;
+use crate::abi::layout::{Origin, ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
+use crate::abi::records::{Attributes, QueuePairAddress, QueueWish, Retries, Route};
+use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Named, get};
+use crate::provider::gid;
 use crate::verbs::{
-    Channel, CompletionQueue, Device, Domain, PollCall, QueuePair, ReceiveCall, Region, SendCall,
-    post_once,
+    AddressHandle, Channel, CompletionQueue, Domain, PollCall, QueuePair, ReceiveCall, SendCall,
+    SharedQueue, bind_once, post_once,
 };
 use crate::{abi, crossing};
+
+/// A completion and its origin, as they cross in a byte array.
+#[repr(C)]
+struct Arrival {
+    completion: WorkCompletion,
+    origin: Origin,
+}
 
 /// Looks up an argument that Java may leave out by passing 0.
 pub(super) fn optional<T: Named>(handle: Handle, attempt: &str) -> Result<Option<Arc<T>>> {
@@ -32,51 +41,8 @@ natives! {
         Ok(())
     }
 
-    fn deviceNames() -> String {
-        Ok(Device::names().join("\n"))
-    }
-
-    fn checkHardware() -> () {
-        Device::check_hardware()
-    }
-
-    fn openDevice(name: String) -> Handle {
-        handle::insert(Arc::new(Device::open(&name)?))
-    }
-
-    fn openDefaultDevice() -> Handle {
-        handle::insert(Arc::new(Device::open_default()?))
-    }
-
-    fn deviceName(device: Handle) -> String {
-        Ok(get::<Device>(device, "query a device")?.0.name().into())
-    }
-
-    fn deviceFacts(device: Handle) -> Vec<i64> {
-        Ok(get::<Device>(device, "query a device")?.0.facts().into())
-    }
-
-    fn portFacts(device: Handle, number: i32) -> Vec<i64> {
-        Ok(get::<Device>(device, "query a port")?.port(number.into())?.into())
-    }
-
     fn createDomain(device: Handle) -> Handle {
         handle::insert(Arc::new(Domain::new(&*get(device, "create a protection domain")?)?))
-    }
-
-    fn allocate(domain: Handle, length: i64, access: i32) -> Vec<i64> {
-        Ok(Region::allocate(&*get(domain, "allocate a region")?, length, access as u32)?.into())
-    }
-
-    fn register(domain: Handle, buffer: PinnedBuffer, access: i32) -> Vec<i64> {
-        let (domain, pin) = (get(domain, "register a buffer")?, Arc::new(buffer.pin));
-        // SAFETY: Java passes only buffers whose memory lives as long as they do, and refuses write
-        // access to a read-only one.
-        Ok(unsafe { Region::register(&domain, buffer.start, buffer.length as i64, access as u32, pin) }?.into())
-    }
-
-    fn view(address: u64, length: i32) -> View {
-        Ok(View { address, length: length as usize })
     }
 
     fn createChannel(device: Handle) -> Handle {
@@ -98,24 +64,83 @@ natives! {
     }
 
     fn pollOnce(queue: Handle, limit: i32) -> Vec<u8> {
-        let completions = get::<CompletionQueue>(queue, "poll")?.poll_once(PollCall::check_limit(limit)?)?;
-        let length = size_of_val::<[WorkCompletion]>(&completions);
-        // SAFETY: a completion is all integers, with no padding.
-        Ok(unsafe { std::slice::from_raw_parts(completions.as_ptr().cast(), length) }.to_vec())
+        let (completions, origins) = get::<CompletionQueue>(queue, "poll")?.poll_once(PollCall::check_limit(limit)?)?;
+        let mut bytes = Vec::with_capacity(completions.len() * size_of::<Arrival>());
+        for (at, completion) in completions.into_iter().enumerate() {
+            let arrival = Arrival { completion, origin: origins.get(at).copied().unwrap_or_default() };
+            // SAFETY: an arrival is all integers, with no padding.
+            bytes.extend(unsafe { transmute::<Arrival, [u8; size_of::<Arrival>()]>(arrival) });
+        }
+        Ok(bytes)
     }
 
-    fn createQueuePair(
-        domain: Handle, send_queue: Handle, receive_queue: Handle, send_depth: i32,
-        receive_depth: i32, send_segments: i32, receive_segments: i32, inline_size: i32,
-    ) -> Vec<i64> {
+    fn createQueuePair(domain: Handle, send_queue: Handle, receive_queue: Handle, shared: Handle, wish: QueueWish) -> Vec<i64> {
         const ATTEMPT: &str = "create a queue pair";
         let (domain, sends, receives) = (get(domain, ATTEMPT)?, get(send_queue, ATTEMPT)?, get(receive_queue, ATTEMPT)?);
-        let asked = [send_depth, receive_depth, send_segments, receive_segments, inline_size];
-        Ok(QueuePair::create(&domain, [&sends, &receives], asked)?.into())
+        Ok(QueuePair::create(&domain, [&sends, &receives], optional(shared, ATTEMPT)?, &wish)?.into())
     }
 
-    fn queuePairState(queue_pair: Handle) -> u32 {
-        get::<QueuePair>(queue_pair, "query a queue pair")?.state()
+    fn queryQueuePair(queue_pair: Handle) -> Vec<i64> {
+        let (attributes, route) = get::<QueuePair>(queue_pair, "query a queue pair")?.backend.query()?;
+        Ok([Vec::from(attributes), route.into()].concat())
+    }
+
+    fn modifyQueuePair(queue_pair: Handle, change: Attributes, route: Route) -> () {
+        get::<QueuePair>(queue_pair, "change a queue pair's state")?.modify(change, route)
+    }
+
+    fn renewQueuePair(queue_pair: Handle) -> () {
+        get::<QueuePair>(queue_pair, "reset a queue pair")?.renew()
+    }
+
+    fn queuePairAddress(queue_pair: Handle) -> Vec<i64> {
+        Ok(get::<QueuePair>(queue_pair, "give a queue pair's address")?.address()?.into())
+    }
+
+    fn routeTo(queue_pair: Handle, peer: QueuePairAddress) -> Vec<i64> {
+        Ok(get::<QueuePair>(queue_pair, "reach a peer")?.route_to(&peer)?.into())
+    }
+
+    fn connectQueuePair(queue_pair: Handle, peer: QueuePairAddress, route: Route, retries: Retries) -> () {
+        get::<QueuePair>(queue_pair, "connect")?.connect(&peer, route, &retries)
+    }
+
+    fn replyDestination(queue_pair: Handle, arrival: Vec<u8>) -> Vec<i64> {
+        let bytes = arrival.try_into().map_err(|_| fail!(INTERNAL, "A completion has the wrong size."))?;
+        // SAFETY: any bits are a valid arrival.
+        let Arrival { completion, origin } = unsafe { transmute::<[u8; size_of::<Arrival>()], Arrival>(bytes) };
+        let queue_pair = get::<QueuePair>(queue_pair, "create an address handle")?;
+        let (device, port, queue_key) = queue_pair.reply_settings();
+        let route = device.reply_route(port, &completion, &origin)?;
+        Ok([Vec::from(route), vec![completion.source_queue_pair.into(), queue_key as i64]].concat())
+    }
+
+    fn createAddressHandle(queue_pair: Handle, route: Route) -> Handle {
+        AddressHandle::create(&get::<QueuePair>(queue_pair, "create an address handle")?.domain, route)
+    }
+
+    fn setAttached(queue_pair: Handle, high: u64, low: u64, lid: i32, attached: bool) -> () {
+        match get::<QueuePair>(queue_pair, "attach to a multicast group") {
+            // Closing has detached it already.
+            Err(_) if !attached => Ok(()),
+            queue_pair => queue_pair?.set_attached(gid::joined(high, low), lid as u16, attached),
+        }
+    }
+
+    fn createSharedQueue(domain: Handle, wish: QueueWish) -> Vec<i64> {
+        Ok(SharedQueue::create(&*get(domain, "create a shared receive queue")?, &wish)?.into())
+    }
+
+    fn sharedQueueLimit(queue: Handle) -> u32 {
+        get::<SharedQueue>(queue, "query a shared receive queue")?.limit()
+    }
+
+    fn setSharedQueueLimit(queue: Handle, limit: i32) -> () {
+        get::<SharedQueue>(queue, "set a limit")?.set_limit(limit)
+    }
+
+    fn bindWindow(queue_pair: Handle, encoded: Vec<i64>) -> u64 {
+        Ok(bind_once(queue_pair, &encoded)?.map_or(u64::MAX, u64::from))
     }
 
     fn prepareSend(queue_pair: Handle, encoded: Vec<i64>) -> Vec<i64> {

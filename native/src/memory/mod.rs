@@ -1,24 +1,47 @@
 //! Mappings, and the sealed memory files through which processes share them.
 
+pub mod fragile;
+
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use once_cell::sync::Lazy;
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
-use rustix::io::Errno;
+
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use crate::error::{Attempt, Bytes, Result, fail};
+use crate::error::{Attempt, Bytes, Error, Result, fail};
+
+const HUGE_PAGE_FILE_SYSTEM: u32 = 0x9584_58f6;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// Zeroed, writable pages that stay mapped until this is dropped.
+/// Pages that stay mapped until this is dropped.
 pub struct Mapping {
     start: *mut u8,
     length: usize,
-    shared: bool,
+    release: Release,
     _counted: Counted,
+}
+
+/// How a mapping's pages are given back while its range stays mapped.
+#[derive(Clone, Copy)]
+enum Release {
+    Discard,
+    PunchHole,
+    /// For a user's file, whose contents must stay, and for huge pages, where touching a hole can
+    /// raise SIGBUS.
+    Cover,
+}
+
+/// The kind of pages that a region gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pages {
+    Ordinary,
+    /// Taken only when touched.
+    OnDemand,
+    Huge,
 }
 
 /// One of the process's limited number of mappings. The JVM aborts when it cannot get one, so we
@@ -59,41 +82,99 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn private(length: usize) -> Result<Self> {
-        let _counted = Counted::take()?;
+        Self::private_of(Pages::Ordinary, length)
+    }
+
+    pub fn private_of(pages: Pages, length: usize) -> Result<Self> {
+        let (_counted, length) = (Counted::take()?, pages.round_up(length)?);
+        let (flags, release) = match pages {
+            Pages::Ordinary => (MapFlags::PRIVATE, Release::Discard),
+            Pages::OnDemand => (MapFlags::PRIVATE | MapFlags::NORESERVE, Release::Discard),
+            Pages::Huge => (MapFlags::PRIVATE | MapFlags::HUGETLB, Release::Cover),
+        };
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), length, READ_WRITE, MapFlags::PRIVATE) };
-        let start = start.attempting(format_args!("map {}", Bytes(length as u64)))?;
-        Ok(Self { start: start.cast(), length, shared: false, _counted })
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, READ_WRITE, flags) };
+        let start = start.attempting(format_args!("map {}", Bytes(length as u64)));
+        let start = start.map_err(|error| pages.explain(length, error))?;
+        Ok(Self { start: start.cast(), length, release, _counted })
     }
 
     /// Makes a memory file whose size can never change, and maps it. Pages appear when touched.
     pub fn shareable(name: &str, length: usize) -> Result<(Self, OwnedFd)> {
-        let attempt = format!("create {} of shared memory", Bytes(length as u64));
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = fs::memfd_create(name, flags).attempting(&attempt)?;
-        fs::ftruncate(&file, length as u64).attempting(&attempt)?;
-        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
-        fs::fcntl_add_seals(&file, seals).attempting(&attempt)?;
+        let file = sealed_file(name, length, MemfdFlags::empty())?;
         Ok((Self::of_sealed_file(&file, length)?, file))
+    }
+
+    /// As [`Self::shareable`], for a region. Unless the pages are on demand they are taken now, as
+    /// registration with hardware would, so that a shortage is an error here and not a fault later.
+    pub fn shareable_of(pages: Pages, length: usize) -> Result<(Self, OwnedFd)> {
+        let length = pages.round_up(length)?;
+        let create = || {
+            let flags =
+                if pages == Pages::Huge { MemfdFlags::HUGETLB } else { MemfdFlags::empty() };
+            let file = sealed_file("verbena-region", length, flags)?;
+            let mut mapping = Self::of_sealed_file(&file, length)?;
+            if pages == Pages::Huge {
+                mapping.release = Release::Cover;
+            }
+            if pages != Pages::OnDemand {
+                rustix::io::retry_on_intr(|| {
+                    fs::fallocate(&file, FallocateFlags::empty(), 0, length as u64)
+                })
+                .attempting(format_args!("allocate {}", Bytes(length as u64)))?;
+            }
+            Ok((mapping, file))
+        };
+        create().map_err(|error| pages.explain(length, error))
     }
 
     /// Maps the start of a memory file, if it cannot shrink below `length` and so raise SIGBUS.
     pub fn of_sealed_file(file: impl AsFd, length: usize) -> Result<Self> {
-        let sealed = fs::fcntl_get_seals(&file).is_ok_and(|all| all.contains(SealFlags::SHRINK));
-        if !sealed || !fs::fstat(&file).is_ok_and(|facts| facts.st_size as u64 >= length as u64) {
+        if !is_sealed(&file, length as u64) {
             return Err(fail!(
                 DEVICE,
                 "Cannot map the peer's memory: it is not a sealed file of {length} bytes. Check \
                  that the peer is a Verbena program."
             ));
         }
-        let _counted = Counted::take()?;
+        let mut mapping =
+            Self::of_file(file, 0, length, true, format_args!("map {}", Bytes(length as u64)))?.0;
+        mapping.release = Release::PunchHole;
+        Ok(mapping)
+    }
+
+    /// Maps the pages that hold part of any file. Returns where that part starts in them.
+    pub fn of_file(
+        file: impl AsFd,
+        offset: u64,
+        length: usize,
+        writable: bool,
+        attempt: impl std::fmt::Display,
+    ) -> Result<(Self, *mut u8)> {
+        let page = match fs::fstatfs(&file) {
+            Ok(system) if system.f_type as u32 == HUGE_PAGE_FILE_SYSTEM => system.f_bsize as usize,
+            _ => rustix::param::page_size(),
+        };
+        let (_counted, lead) = (Counted::take()?, offset as usize % page);
+        let length = (lead + length).next_multiple_of(page);
+        let rights = if writable { READ_WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start =
-            unsafe { mm::mmap(ptr::null_mut(), length, READ_WRITE, MapFlags::SHARED, file, 0) };
-        let start = start.attempting(format_args!("map {}", Bytes(length as u64)))?;
-        Ok(Self { start: start.cast(), length, shared: true, _counted })
+        let start = unsafe {
+            mm::mmap(ptr::null_mut(), length, rights, MapFlags::SHARED, file, offset - lead as u64)
+        };
+        let start = start.attempting(attempt)?.cast::<u8>();
+        Ok((Self { start, length, release: Release::Cover, _counted }, start.wrapping_add(lead)))
+    }
+
+    /// Puts a new, zeroed memory file in the place of the one that [`Self::shareable`] made. Whoever
+    /// else has mapped the old one is left alone with it.
+    pub fn renew(&self, name: &str) -> Result<OwnedFd> {
+        let file = sealed_file(name, self.length, MemfdFlags::empty())?;
+        let flags = MapFlags::SHARED | MapFlags::FIXED;
+        // SAFETY: the range is ours and stays mapped, and only raw pointers and atomics see it change.
+        unsafe { mm::mmap(self.start.cast(), self.length, READ_WRITE, flags, &file, 0) }
+            .attempting("map shared memory")?;
+        Ok(file)
     }
 
     #[inline(always)]
@@ -108,10 +189,19 @@ impl Mapping {
 
     /// Gives the pages back to the system. The range stays mapped, and reads as zeros.
     pub fn release_pages(&self) {
-        let advice = if self.shared { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
-        // SAFETY: the range is ours, and only raw pointers see its contents change.
+        let (start, cover) =
+            (self.start.cast(), MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
+        // SAFETY: the range is ours and stays mapped, and only raw pointers see its contents change.
         // A refusal (locked pages) costs memory only until the unmap.
-        let _ = unsafe { mm::madvise(self.start.cast(), self.length, advice) };
+        let _ = unsafe {
+            match self.release {
+                Release::Discard => mm::madvise(start, self.length, Advice::LinuxDontNeed),
+                Release::PunchHole => mm::madvise(start, self.length, Advice::LinuxRemove),
+                Release::Cover => {
+                    mm::mmap_anonymous(start, self.length, READ_WRITE, cover).map(drop)
+                }
+            }
+        };
     }
 }
 
@@ -123,17 +213,57 @@ impl Drop for Mapping {
     }
 }
 
-/// Takes a memory file's pages now, as registration with hardware would, so that a shortage is an
-/// error here and not a fault in the data path.
-pub fn reserve_pages(file: &OwnedFd, length: usize) -> Result<()> {
-    loop {
-        match fs::fallocate(file, FallocateFlags::empty(), 0, length as u64) {
-            Err(Errno::INTR) => {}
-            outcome => {
-                return outcome.attempting(format_args!("allocate {}", Bytes(length as u64)));
+impl Pages {
+    fn round_up(self, length: usize) -> Result<usize> {
+        if self != Self::Huge {
+            return Ok(length);
+        }
+        let kibibytes = memory_fact("Hugepagesize:").ok_or_else(|| {
+            fail!(
+                UNAVAILABLE,
+                "Cannot allocate huge pages: this kernel has none. Use ordinary pages."
+            )
+        })?;
+        Ok(length.next_multiple_of(kibibytes << 10))
+    }
+
+    fn explain(self, length: usize, error: Error) -> Error {
+        let (free, size) = (memory_fact("HugePages_Free:"), memory_fact("Hugepagesize:"));
+        match (self, free, size) {
+            (Self::Huge, Some(free), Some(kibibytes)) if free * (kibibytes << 10) < length => {
+                fail!(
+                    LIMIT,
+                    "Cannot allocate {} in huge pages: that takes {} of {}, and {free} are free. Reserve \
+                 more (sysctl vm.nr_hugepages), or use ordinary pages.",
+                    Bytes(length as u64),
+                    length / (kibibytes << 10),
+                    Bytes((kibibytes as u64) << 10)
+                )
             }
+            _ => error,
         }
     }
+}
+
+fn memory_fact(name: &str) -> Option<usize> {
+    let facts = std::fs::read_to_string("/proc/meminfo").ok()?;
+    facts.split_once(name)?.1.split_whitespace().next()?.parse().ok()
+}
+
+fn sealed_file(name: &str, length: usize, flags: MemfdFlags) -> Result<OwnedFd> {
+    let attempt = format!("create {} of shared memory", Bytes(length as u64));
+    let file = fs::memfd_create(name, flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+        .attempting(&attempt)?;
+    fs::ftruncate(&file, length as u64).attempting(&attempt)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+        .attempting(&attempt)?;
+    Ok(file)
+}
+
+/// Whether a file has `length` bytes and can never have fewer.
+pub fn is_sealed(file: impl AsFd, length: u64) -> bool {
+    fs::fcntl_get_seals(&file).is_ok_and(|all| all.contains(SealFlags::SHRINK))
+        && fs::fstat(&file).is_ok_and(|facts| facts.st_size as u64 >= length)
 }
 
 /// The machine's memory in bytes.

@@ -6,16 +6,36 @@ use std::sync::{Arc, Weak};
 use nix::sys::socket::SockaddrStorage;
 
 use super::{Device, QueuePair};
+use crate::abi::codes::purpose;
+use crate::abi::records::{Retries, Route};
 use crate::error::{Error, Result, fail};
 
 /// How this side connects or accepts.
 #[derive(Clone, Debug, Default)]
 pub struct Parameters {
     pub private_data: Vec<u8>,
-    /// How often this side repeats a request that gets no answer.
-    pub retries: u8,
-    /// How often this side repeats a send that finds no receive; 7 means for ever.
-    pub receiver_retries: u8,
+    pub retries: Retries,
+}
+
+/// What a path or a listener is for, and how it is routed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wish {
+    pub purpose: u32,
+    pub type_of_service: Option<u8>,
+}
+
+impl Wish {
+    pub fn joins_group(self) -> bool {
+        matches!(self.purpose, purpose::JOIN | purpose::JOIN_TO_SEND)
+    }
+}
+
+/// Where datagrams go to reach a service or a group.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub route: Route,
+    pub number: u32,
+    pub queue_key: u32,
 }
 
 /// What happened to a path.
@@ -35,11 +55,19 @@ pub trait Observer: Send + Sync {
     fn notice(&self, notice: Notice);
 }
 
-/// One side of a connection. No method blocks on the peer.
+/// One side of a connection, the lookup of a datagram service, or the membership of a multicast
+/// group, which is complete once resolved. No method blocks on the peer.
 pub trait Path: Send + Sync {
     fn device(&self) -> Arc<dyn Device>;
     fn local_address(&self) -> SocketAddr;
     fn remote_address(&self) -> SocketAddr;
+    fn purpose(&self) -> u32;
+    fn port(&self) -> u8;
+
+    /// What a lookup or a join has found.
+    fn destination(&self) -> Option<Destination> {
+        None
+    }
 
     /// Starts reporting to `observer`. An outgoing path begins to resolve its route.
     fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()>;
@@ -48,7 +76,7 @@ pub trait Path: Send + Sync {
     fn accept(self: Arc<Self>, queue_pair: Arc<dyn QueuePair>, with: &Parameters) -> Result<()>;
     fn reject(&self, private_data: &[u8]);
 
-    /// Tells the peer, flushes the queue pair and frees the path. It may be called again.
+    /// Tells the peer, flushes a connected queue pair and frees the path. It may be called again.
     fn end(&self);
 }
 

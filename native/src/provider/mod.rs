@@ -2,21 +2,25 @@
 //!
 //! Arguments arrive validated. An object keeps what it was made from alive, so any drop order works.
 
+mod chain;
 pub mod connection;
 pub mod direct;
 pub mod embedded;
+pub mod events;
+pub mod gid;
 pub mod ibverbs;
 
 use std::any::Any;
-use std::marker::PhantomData;
+use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+pub use self::chain::{Chain, is_atomic};
 use self::direct::{DirectPoll, DirectPost};
-use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{DeviceFacts, PortFacts};
+use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
+use crate::abi::records::{Attributes, DeviceFacts, GidFacts, PortFacts, Route};
 use crate::error::{Error, Result, fail};
-use crate::memory::Mapping;
+use crate::memory::{Mapping, Pages};
 use crate::sync::gate::Guard;
 
 /// Lets a provider recover its own type from an object that is handed back to it.
@@ -38,7 +42,14 @@ fn own<T: Object>(object: Arc<impl Object + ?Sized>) -> Result<Arc<T>> {
 pub trait Device: Object {
     fn name(&self) -> &str;
     fn facts(&self) -> DeviceFacts;
+    fn firmware(&self) -> String;
     fn port(&self, number: u8) -> Result<PortFacts>;
+    /// The entries that are in use.
+    fn gids(&self, port: u8) -> Result<Vec<GidFacts>>;
+    fn partition_keys(&self, port: u8) -> Result<Vec<u16>>;
+    /// The names of the network interfaces that belong to a port.
+    fn interfaces(&self, port: u8) -> Result<Vec<String>>;
+    fn events(&self) -> &events::Hub;
     fn create_domain(self: Arc<Self>) -> Result<Arc<dyn Domain>>;
     fn create_channel(self: Arc<Self>) -> Result<Arc<dyn Channel>>;
 }
@@ -50,34 +61,94 @@ pub fn same_device(one: &Arc<dyn Device>, other: &Arc<dyn Device>) -> bool {
 
 pub trait Domain: Object {
     /// Maps memory of the kind that this device serves best, with the file behind it, if any.
-    fn allocate(&self, length: usize) -> Result<(Mapping, Option<OwnedFd>)>;
+    fn allocate(&self, length: usize, pages: Pages) -> Result<(Mapping, Option<OwnedFd>)>;
 
-    /// Registers a range. `file` is what [`Self::allocate`] returned with it.
-    ///
     /// # Safety
-    /// The range must stay mapped, and writable if `access` allows any write, until the result is
-    /// dropped.
+    /// Unless it is fragile, the range must stay mapped, and writable if `access` allows any write,
+    /// until the result is dropped. If it is, whatever is mapped there must be the device's to use.
     unsafe fn register(
         self: Arc<Self>,
         start: *mut u8,
         length: usize,
         access: u32,
-        file: Option<OwnedFd>,
+        backing: Backing,
     ) -> Result<Box<dyn Registration>>;
 
-    /// Creates a reliable connected queue pair that already accepts receives.
-    fn create_queue_pair(
+    /// Registers part of a dma-buf.
+    fn register_descriptor(
         self: Arc<Self>,
-        send_queue: Arc<dyn CompletionQueue>,
-        receive_queue: Arc<dyn CompletionQueue>,
+        file: OwnedFd,
+        offset: u64,
+        length: usize,
+        access: u32,
+    ) -> Result<Box<dyn Registration>>;
+
+    fn create_window(self: Arc<Self>, is_type_2: bool) -> Result<Box<dyn Window>>;
+    fn create_address_handle(self: Arc<Self>, route: &Route) -> Result<Box<dyn AddressHandle>>;
+
+    /// Only the receive sizes count. Its events carry `token`.
+    fn create_shared_queue(
+        self: Arc<Self>,
         sizes: Sizes,
-    ) -> Result<Arc<dyn QueuePair>>;
+        token: u64,
+    ) -> Result<Arc<dyn SharedQueue>>;
+
+    /// The queue pair starts in its reset state.
+    fn create_queue_pair(self: Arc<Self>, plan: Plan) -> Result<Arc<dyn QueuePair>>;
 }
 
-/// Once this is dropped, the device starts no access to the range.
+/// What is behind a range of this process's memory.
+pub enum Backing {
+    /// What [`Domain::allocate`] returned with it.
+    Allocated(Option<OwnedFd>),
+    /// It stays mapped.
+    Lent,
+    /// It may vanish, or not be the processor's to read: a mapped file, or foreign memory.
+    Fragile,
+}
+
+/// What a queue pair is made from.
+pub struct Plan {
+    pub transport: u32,
+    pub send_queue: Arc<dyn CompletionQueue>,
+    pub receive_queue: Arc<dyn CompletionQueue>,
+    pub shared_queue: Option<Arc<dyn SharedQueue>>,
+    pub sizes: Sizes,
+    /// What its events carry.
+    pub token: u64,
+}
+
+/// How requests name a region.
+#[derive(Clone, Copy)]
+pub struct Keys {
+    pub address: u64,
+    pub local: u32,
+    pub remote: u32,
+    /// What stands for the region in a bind.
+    pub object: u64,
+}
+
+/// Once this is released or dropped, the device starts no access to the range.
 pub trait Registration: Send + Sync {
-    fn local_key(&self) -> u32;
-    fn remote_key(&self) -> u32;
+    fn keys(&self) -> Keys;
+
+    /// Returns false, and does nothing, while a window is bound to the region.
+    fn release(&mut self) -> bool;
+
+    /// Starts to bring in pages that are on demand.
+    fn prefetch(&self, address: u64, length: u32, for_writing: bool) -> Result<()>;
+}
+
+/// Dropping it revokes its key.
+pub trait Window: Send + Sync {
+    /// What stands for the window in a bind.
+    fn object(&self) -> u64;
+    fn first_key(&self) -> u32;
+}
+
+pub trait AddressHandle: Send + Sync {
+    /// What stands for the handle in a datagram's request.
+    fn object(&self) -> u64;
 }
 
 /// Its descriptor is readable while an event may be waiting.
@@ -105,13 +176,13 @@ pub trait CompletionQueue: Object {
     fn arm(&self, solicited_only: bool, guard: &Guard) -> Result<()>;
 }
 
-pub trait QueuePair: Object {
-    fn number(&self) -> u32;
-    fn sizes(&self) -> Sizes;
-    fn state(&self) -> Result<u32>;
-
+/// The data path of a queue pair or a shared receive queue.
+pub trait Queues: Object {
     /// Returns how many requests went in; fewer than all means that the queue is full.
-    fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize>;
+    fn post_send(&self, _chain: Chain<'_, SendWorkRequest>, _guard: &Guard) -> Result<usize> {
+        Err(fail!(INTERNAL, "A send reached a shared receive queue."))
+    }
+
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize>;
 
     /// A function that is always brief, and does the same as [`Self::post_send`] once that has
@@ -124,6 +195,29 @@ pub trait QueuePair: Object {
     fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
         None
     }
+}
+
+pub trait SharedQueue: Object {
+    fn queues(self: Arc<Self>) -> Arc<dyn Queues>;
+    fn sizes(&self) -> Sizes;
+    fn limit(&self) -> Result<u32>;
+    fn set_limit(&self, limit: u32) -> Result<()>;
+}
+
+pub trait QueuePair: Object {
+    fn queues(self: Arc<Self>) -> Arc<dyn Queues>;
+    fn number(&self) -> u32;
+    fn sizes(&self) -> Sizes;
+    fn query(&self) -> Result<(Attributes, Route)>;
+
+    /// Takes a step that the state machine allows. No post runs beside a reset.
+    fn modify(&self, change: &Attributes, route: &Route) -> Result<()>;
+
+    /// Posts the bind of a type 1 window. Returns its new key, or `None` if the queue is full.
+    fn bind_window(&self, bind: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<Option<u32>>;
+
+    /// Joins a multicast group that it is not in, or leaves one that it is in.
+    fn set_attached(&self, group: Ipv6Addr, lid: u16, attached: bool) -> Result<()>;
 
     /// Releases the device's resources. Dropping the queue pair is not enough, since its connection
     /// may be using it at that moment.
@@ -133,7 +227,8 @@ pub trait QueuePair: Object {
     unsafe fn destroy(&self);
 }
 
-#[derive(Clone, Copy, Debug)]
+/// A queue pair that shares its receives has no receive sizes.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Sizes {
     pub send_depth: u32,
     pub receive_depth: u32,
@@ -143,65 +238,11 @@ pub struct Sizes {
     pub inline_size: Option<u32>,
 }
 
-/// Requests that lie side by side and are linked in that order. A racing Java thread may change
-/// any field but the links and counts, so readers take each field once, through raw pointers.
-#[derive(Clone, Copy)]
-pub struct Chain<'a, R> {
-    first: *mut R,
-    length: usize,
-    requests: PhantomData<&'a R>,
-}
-
-impl<R> Chain<'_, R> {
-    /// # Safety
-    /// `first` must start `length` (at least one) linked requests, the last with a null link. They
-    /// and their segments must outlive the chain, with no more segments than the queue pair allows.
-    /// A request with the inline flag must not change, and must name memory that stays mapped.
-    #[inline(always)]
-    pub unsafe fn new(first: *mut R, length: usize) -> Self {
-        Self { first, length, requests: PhantomData }
-    }
-
-    /// The requests after the first `count`, if there are any.
-    #[inline(always)]
-    fn after(self, count: usize) -> Option<Self> {
-        (count < self.length).then(|| Self {
-            first: self.first.wrapping_add(count),
-            length: self.length - count,
-            ..self
-        })
-    }
-
-    #[inline(always)]
-    fn requests(&self) -> impl Iterator<Item = *const R> + use<R> {
-        let first = self.first;
-        (0..self.length).map(move |index| first.wrapping_add(index).cast_const())
-    }
-}
-
-impl Segment {
-    /// Copies a segment that Java may be changing, reading each field once.
-    ///
-    /// # Safety
-    /// `shared` must be alive.
-    #[inline(always)]
-    pub unsafe fn read_shared(shared: *const Self) -> Self {
-        // SAFETY: `shared` is alive, and any bits are valid in any field.
-        unsafe {
-            Self {
-                address: (&raw const (*shared).address).read_volatile(),
-                length: (&raw const (*shared).length).read_volatile(),
-                local_key: (&raw const (*shared).local_key).read_volatile(),
-            }
-        }
-    }
-}
-
 #[cold]
 fn not_connected() -> Error {
     fail!(
         STATE,
-        "Cannot post a send: the queue pair is not connected. Pass it to Connection.connect or \
-         Connection.accept first; only receives may be posted before that."
+        "Cannot post a send: the queue pair is not connected. Connect it first, through a \
+         Connection or with QueuePair.connect; only receives may be posted before that."
     )
 }

@@ -1,12 +1,14 @@
 //! Prepared calls. Each names its queue by handle, so that it does not keep a closed one alive.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::descriptor::Descriptor;
 use super::request::Request;
+use super::target::Target;
 use super::work_list::WorkList;
-use super::{CompletionQueue, QueuePair, insert_with_memory};
-use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
+use super::{CompletionQueue, QueuePair, headers, insert_with_memory};
+use crate::abi::layout::{Origin, ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::CallFacts;
 use crate::error::{Error, Result, fail};
 use crate::handle::{self, Handle, Named, Resource, named};
@@ -29,7 +31,7 @@ unsafe impl<Direct: Sync, Backend: ?Sized + Sync> Sync for Route<Direct, Backend
 
 pub struct PostCall<R> {
     queue_pair: Handle,
-    route: Route<DirectPost<R>, dyn provider::QueuePair>,
+    route: Route<DirectPost<R>, dyn provider::Queues>,
     list: WorkList<R>,
 }
 
@@ -46,7 +48,7 @@ where
 {
     pub fn prepare(queue_pair: Handle, encoded: &[i64]) -> Result<CallFacts> {
         let guard = gate::enter();
-        let target: &QueuePair = handle::borrow(queue_pair, R::ATTEMPT, &guard)?;
+        let target = Target::borrow(queue_pair, R::ATTEMPT, &guard)?;
         let list = WorkList::new(encoded, target, &guard)?;
         list.check(target, &guard)?;
         let route = R::direct(&*target.backend)
@@ -80,7 +82,7 @@ where
 
     #[inline(never)]
     fn post_copies(&self, first: usize, count: usize, guard: &Guard) -> Result<usize> {
-        let target = handle::borrow(self.queue_pair, R::ATTEMPT, guard)?;
+        let target = Target::borrow(self.queue_pair, R::ATTEMPT, guard)?;
         match count {
             1 => self.list.post_one_copy(first, target, guard),
             _ => self.list.post_copies(first, count, target, guard),
@@ -89,17 +91,27 @@ where
 
     #[cold]
     pub fn why_not_ready(call: Handle, guard: &Guard) -> Error {
-        let call_is_open = handle::peek::<Self>(call, guard).is_some();
-        handle::closed(R::ATTEMPT, if call_is_open { QueuePair::NOUN } else { Self::NOUN })
+        let noun = handle::peek::<Self>(call, guard)
+            .map_or(Self::NOUN, |call| Target::noun_of(call.queue_pair));
+        handle::closed(R::ATTEMPT, noun)
     }
 }
 
 /// The one-shot form: serializes the requests, posts them and forgets them.
 pub fn post_once<R: Request>(queue_pair: Handle, encoded: &[i64]) -> Result<usize> {
     let guard = gate::enter();
-    let target = handle::borrow(queue_pair, R::ATTEMPT, &guard)?;
+    let target = Target::borrow(queue_pair, R::ATTEMPT, &guard)?;
     let list = WorkList::<R>::new(encoded, target, &guard)?;
     list.post_copies(0, list.length, target, &guard)
+}
+
+/// Posts the bind of a type 1 window. Returns its new key, or `None` if the queue is full.
+pub fn bind_once(queue_pair: Handle, encoded: &[i64]) -> Result<Option<u32>> {
+    let guard = gate::enter();
+    let QueuePair { backend, target, .. } = handle::borrow(queue_pair, "bind a window", &guard)?;
+    target.queues()?;
+    WorkList::new(encoded, target, &guard)?
+        .bind(target, &guard, |bind| backend.bind_window(bind, &guard))
 }
 
 pub struct PollCall {
@@ -107,10 +119,12 @@ pub struct PollCall {
     route: Route<DirectPoll, dyn provider::CompletionQueue>,
     entries: *mut WorkCompletion,
     limit: usize,
+    has_datagrams: Arc<AtomicBool>,
+    origins: *mut Origin,
     _descriptor: Arc<Descriptor>,
 }
 
-// SAFETY: `entries` points into the descriptor, which is only written, and may be by several threads.
+// SAFETY: `entries` and `origins` point into the descriptor, which racing threads may write.
 unsafe impl Send for PollCall {}
 // SAFETY: as above.
 unsafe impl Sync for PollCall {}
@@ -120,16 +134,31 @@ impl Resource for PollCall {}
 
 impl PollCall {
     pub fn prepare(queue: Handle, limit: i32) -> Result<CallFacts> {
-        let backend = &handle::get::<CompletionQueue>(queue, "prepare a poll")?.backend;
+        let CompletionQueue { backend, has_datagrams, .. } =
+            &*handle::get(queue, "prepare a poll")?;
         let route =
             backend.direct_poll().map_or(Route::Provider(Arc::as_ptr(backend)), Route::Driver);
         let limit = Self::check_limit(limit)?;
-        let (descriptor, [entries]) = Descriptor::of([limit * size_of::<WorkCompletion>()]);
+        let (descriptor, [entries, origins]) =
+            Descriptor::of([limit * size_of::<WorkCompletion>(), limit * size_of::<Origin>()]);
         let descriptor = Arc::new(descriptor);
-        let call =
-            Self { queue, route, entries: entries.cast(), limit, _descriptor: descriptor.clone() };
+        let call = Self {
+            queue,
+            route,
+            entries: entries.cast(),
+            limit,
+            has_datagrams: has_datagrams.clone(),
+            origins: origins.cast(),
+            _descriptor: descriptor.clone(),
+        };
         let (handle, memory) = insert_with_memory(Arc::new(call), descriptor)?;
-        Ok(CallFacts { handle, memory, entries: entries as u64, ..CallFacts::default() })
+        Ok(CallFacts {
+            handle,
+            memory,
+            entries: entries as u64,
+            origins: origins as u64,
+            ..CallFacts::default()
+        })
     }
 
     pub fn check_limit(limit: i32) -> Result<usize> {
@@ -147,14 +176,36 @@ impl PollCall {
     pub fn ready(call: Handle, guard: &Guard) -> Option<impl FnOnce() -> Result<usize>> {
         let call =
             handle::peek::<Self>(call, guard).filter(|call| handle::is_open(call.queue, guard))?;
-        // SAFETY: the queue was open inside the gate, which the closure cannot outlive, and it holds
-        // its backend. `prepare` made room for `limit` completions, and kept that number small.
-        Some(move || unsafe {
-            match call.route {
-                Route::Driver(direct) => direct.poll(call.entries, call.limit),
-                Route::Provider(backend) => (*backend).poll(call.entries, call.limit, guard),
-            }
+        // SAFETY: the queue was open inside the gate, which the closure cannot outlive.
+        Some(move || match unsafe { call.fill(guard) } {
+            // SAFETY: as above.
+            Ok(count @ 1..) if call.has_datagrams.load(Relaxed) => unsafe {
+                call.redeem(count, guard)
+            },
+            outcome => outcome,
         })
+    }
+
+    /// # Safety
+    /// The queue must have been open since `guard` was taken.
+    #[inline(always)]
+    unsafe fn fill(&self, guard: &Guard) -> Result<usize> {
+        // SAFETY: an open queue holds its backend. `prepare` made room for `limit` completions, and
+        // kept that number small.
+        unsafe {
+            match self.route {
+                Route::Driver(direct) => direct.poll(self.entries, self.limit),
+                Route::Provider(backend) => (*backend).poll(self.entries, self.limit, guard),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::fill`], which must have returned `count`.
+    #[inline(never)]
+    unsafe fn redeem(&self, count: usize, guard: &Guard) -> Result<usize> {
+        // SAFETY: both arrays have `limit` entries, and our caller promises the rest.
+        unsafe { headers::redeem(self.entries, self.origins, count, guard, || self.fill(guard)) }
     }
 
     #[cold]

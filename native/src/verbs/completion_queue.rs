@@ -1,10 +1,10 @@
 //! Completion queues.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Channel, Device, within};
-use crate::abi::layout::WorkCompletion;
+use super::{Channel, Device, headers, within};
+use crate::abi::layout::{Origin, WorkCompletion};
 use crate::abi::records::QueueFacts;
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Resource, named};
@@ -15,6 +15,8 @@ use crate::wait::Signal;
 pub struct CompletionQueue {
     pub(super) backend: Arc<dyn provider::CompletionQueue>,
     pub(super) device: Arc<dyn provider::Device>,
+    /// Whether a datagram queue pair has ever received into it.
+    pub(super) has_datagrams: Arc<AtomicBool>,
     /// A queue made without a channel gets one of its own, so that threads can sleep on it.
     own_channel: Option<Channel>,
 }
@@ -29,7 +31,6 @@ impl Resource for CompletionQueue {
 
 impl CompletionQueue {
     pub fn create(device: &Device, capacity: i64, shared: Option<&Channel>) -> Result<QueueFacts> {
-        static TOKENS: AtomicU64 = AtomicU64::new(1);
         const ATTEMPT: &str = "create a completion queue";
         let (most, name) = (device.0.facts().max_completion_queue_capacity, device.0.name());
         let capacity = within(capacity, most, ATTEMPT, "a capacity", name)? as u32;
@@ -44,11 +45,15 @@ impl CompletionQueue {
             Some(channel) => (channel.backend.clone(), None),
             None => Channel::new(device).map(|channel| (channel.backend.clone(), Some(channel)))?,
         };
-        let token = TOKENS.fetch_add(1, Relaxed);
+        let token = handle::next_token();
         let backend = channel.create_queue(capacity, token)?;
         let capacity = backend.capacity().into();
-        let handle =
-            handle::insert(Arc::new(Self { backend, device: device.0.clone(), own_channel }))?;
+        let handle = handle::insert(Arc::new(Self {
+            backend,
+            device: device.0.clone(),
+            has_datagrams: Arc::default(),
+            own_channel,
+        }))?;
         Ok(QueueFacts { handle, capacity, token })
     }
 
@@ -82,12 +87,21 @@ impl CompletionQueue {
         Ok(stamp)
     }
 
-    pub fn poll_once(&self, limit: usize) -> Result<Vec<WorkCompletion>> {
-        let limit = limit.min(self.backend.capacity() as usize);
-        let mut completions = vec![WorkCompletion::default(); limit];
+    /// There are no origins unless the queue has had datagrams.
+    pub fn poll_once(&self, limit: usize) -> Result<(Vec<WorkCompletion>, Vec<Origin>)> {
+        let (limit, guard) = (limit.min(self.backend.capacity() as usize), gate::enter());
+        let (mut completions, mut origins) = (vec![WorkCompletion::default(); limit], Vec::new());
+        let entries = completions.as_mut_ptr();
         // SAFETY: the vector has room for `limit`, which a capacity keeps within an `i32`.
-        let count = unsafe { self.backend.poll(completions.as_mut_ptr(), limit, &gate::enter()) }?;
+        let poll = || unsafe { self.backend.poll(entries, limit, &guard) };
+        let mut count = poll()?;
+        if count > 0 && self.has_datagrams.load(Relaxed) {
+            origins.resize(limit, Origin::default());
+            // SAFETY: both vectors have `limit` entries.
+            count = unsafe { headers::redeem(entries, origins.as_mut_ptr(), count, &guard, poll) }?;
+        }
         completions.truncate(count);
-        Ok(completions)
+        origins.truncate(count);
+        Ok((completions, origins))
     }
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::abi::codes::port_state;
+use crate::abi::codes::{capability, link_layer, port_state};
 use crate::abi::records::PortFacts;
 use crate::error::{Result, fail};
 use crate::handle::{Resource, named};
 use crate::provider::{self, embedded, ibverbs};
 
+#[derive(Clone)]
 pub struct Device(pub Arc<dyn provider::Device>);
 
 named!(Device, Device, "device");
@@ -30,6 +31,9 @@ impl Device {
         if name == embedded::NAME {
             return embedded::device().map(Self);
         }
+        if let Some(why) = ibverbs::why_unusable(name) {
+            return Err(fail!(UNAVAILABLE, "Cannot open the device \"{name}\". {}", why.message()));
+        }
         let hardware = ibverbs::devices().map_err(|why| {
             fail!(UNAVAILABLE, "Cannot open the device \"{name}\". {}", why.message())
         })?;
@@ -42,17 +46,86 @@ impl Device {
     /// The first RDMA device with an active port, or else the embedded one.
     pub fn open_default() -> Result<Self> {
         let mut hardware = ibverbs::devices().unwrap_or_default().into_iter().map(Self);
-        hardware.find(Self::has_active_port).map_or_else(|| embedded::device().map(Self), Ok)
+        hardware
+            .find(|device| device.active_port().is_some())
+            .map_or_else(|| embedded::device().map(Self), Ok)
     }
 
-    fn has_active_port(&self) -> bool {
-        let active = |port: PortFacts| port.state == u64::from(port_state::ACTIVE);
-        (1..=self.0.facts().ports).any(|number| self.port(number as i64).is_ok_and(active))
+    pub fn active_port(&self) -> Option<u64> {
+        (1..=self.0.facts().ports).find(|number| self.usable_port(*number, "").is_ok())
     }
 
-    pub fn port(&self, number: i64) -> Result<PortFacts> {
-        let number =
-            super::within(number, self.0.facts().ports, "query a port", "a number", self.0.name())?;
-        self.0.port(number as u8)
+    pub fn port_number(&self, number: u64) -> Result<u8> {
+        let ports = self.0.facts().ports;
+        Ok(super::within(number as i64, ports, "use a port", "a number", self.0.name())? as u8)
+    }
+
+    pub fn port(&self, number: u64) -> Result<PortFacts> {
+        self.0.port(self.port_number(number)?)
+    }
+
+    /// A port that can carry traffic now, or why it cannot.
+    pub fn usable_port(&self, number: u64, attempt: &str) -> Result<PortFacts> {
+        let (port, name) = (self.port(number)?, self.0.name());
+        let (state, layer) = (port.state as u32, port.link_layer as u32);
+        let why = match (state, layer) {
+            (port_state::ACTIVE | port_state::ACTIVE_DEFERRED, _)
+                if layer != link_layer::INFINIBAND || port.lid != 0 =>
+            {
+                return Ok(port);
+            }
+            (_, link_layer::SHARED_MEMORY) => {
+                "is down, because this program took it down. Call Faults.bringPortUp".into()
+            }
+            (_, link_layer::ETHERNET) => {
+                let interface =
+                    self.0.interfaces(number as u8).ok().and_then(|all| all.into_iter().next());
+                format!(
+                    "is down. Bring its network interface up (ip link set {} up), and check the \
+                     cable and the switch",
+                    interface.as_deref().unwrap_or("INTERFACE")
+                )
+            }
+            (..=port_state::DOWN, _) => {
+                "is down. Check the cable, and that the switch's port is enabled".into()
+            }
+            _ => format!(
+                "has a link, but no subnet manager has activated it (its LID is {}). Start one on \
+                 any host of the fabric (systemctl start opensm), or on the switch",
+                port.lid
+            ),
+        };
+        Err(fail!(NO_ROUTE, "Cannot {attempt}: port {number} of {name} {why}."))
+    }
+
+    /// Fails unless the device has a capability.
+    pub fn require(&self, needed: u32, attempt: &str) -> Result<()> {
+        if self.0.facts().capabilities & u64::from(needed) != 0 {
+            return Ok(());
+        }
+        let (lack, instead) = match needed {
+            capability::UNRELIABLE => ("unreliable connections", "Use a reliable connection"),
+            capability::DATAGRAMS => ("datagrams", "Use a reliable connection"),
+            capability::MULTICAST => ("multicast", "Send to each peer in turn"),
+            capability::SHARED_QUEUES => {
+                ("shared receive queues", "Post receives to each queue pair")
+            }
+            capability::ATOMICS => ("atomics", "Have the peer's program make the change"),
+            capability::WINDOWS_TYPE_1 => {
+                ("type 1 memory windows", "Register a region for the range")
+            }
+            capability::WINDOWS_TYPE_2 => {
+                ("type 2 memory windows", "Register a region for the range")
+            }
+            capability::ON_DEMAND => ("on-demand paging", "Leave out Access.ON_DEMAND"),
+            capability::DMA_BUF => ("dma-buf registration", "Copy through an allocated region"),
+            capability::MANUAL_CONNECTION => ("connections made by hand", "Use a Connection"),
+            _ => ("fault injection", "Use the embedded device"),
+        };
+        Err(fail!(
+            UNAVAILABLE,
+            "Cannot {attempt}: {} does not support {lack}. {instead}; Device.supports tells beforehand.",
+            self.0.name()
+        ))
     }
 }

@@ -1,18 +1,20 @@
 //! Protection domains.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Device;
+use super::window::Windows;
 use crate::error::Result;
-use crate::handle::{Resource, named};
+use crate::handle::{self, Resource, named};
 use crate::provider;
 
+#[derive(Clone)]
 pub struct Domain {
-    pub(super) device: Arc<dyn provider::Device>,
+    pub device: Device,
     pub(super) backend: Arc<dyn provider::Domain>,
     /// Tells this domain from every other, open or closed.
     pub(super) serial: u64,
+    pub(super) windows: Arc<Windows>,
 }
 
 named!(Domain, Domain, "protection domain");
@@ -20,8 +22,12 @@ impl Resource for Domain {}
 
 impl Domain {
     pub fn new(device: &Device) -> Result<Self> {
-        static SERIALS: AtomicU64 = AtomicU64::new(0);
         let backend = device.0.clone().create_domain()?;
-        Ok(Self { device: device.0.clone(), backend, serial: SERIALS.fetch_add(1, Relaxed) })
+        Ok(Self {
+            device: device.clone(),
+            backend,
+            serial: handle::next_token(),
+            windows: Arc::default(),
+        })
     }
 }

@@ -1,20 +1,30 @@
 //! The verbs objects: ownership, and every check that does not depend on the device.
 
+mod address_handle;
+mod addressing;
 mod calls;
 mod channel;
 mod completion_queue;
 mod descriptor;
 mod device;
 mod domain;
+mod headers;
 mod queue_pair;
+mod refusals;
 mod region;
 mod request;
+mod send_checks;
+mod shared_queue;
+mod states;
+mod target;
+mod window;
 mod work_list;
 
 use std::any::Any;
 use std::sync::Arc;
 
-pub use self::calls::{PollCall, PostCall, ReceiveCall, SendCall, post_once};
+pub use self::address_handle::AddressHandle;
+pub use self::calls::{PollCall, PostCall, ReceiveCall, SendCall, bind_once, post_once};
 pub use self::channel::Channel;
 pub use self::completion_queue::CompletionQueue;
 pub use self::device::Device;
@@ -22,6 +32,8 @@ pub use self::domain::Domain;
 pub use self::queue_pair::QueuePair;
 pub use self::region::Region;
 pub use self::request::Request;
+pub use self::shared_queue::SharedQueue;
+pub use self::window::Window;
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Resource, named};
 

@@ -1,32 +1,45 @@
 //! Memory regions.
 
 use std::any::Any;
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
+use super::window::Windows;
 use super::{Domain, insert_with_memory, within};
-use crate::abi::codes::access;
+use crate::abi::codes::{access, capability};
 use crate::abi::records::RegionFacts;
-use crate::error::{Bytes, Result, fail};
-use crate::handle::{Resource, named};
-use crate::memory::{self, Mapping};
-use crate::provider::Registration;
+use crate::error::{Bytes, Error, Result, fail};
+use crate::handle::{self, Resource, named};
+use crate::memory::{self, Mapping, Pages};
+use crate::provider::{Backing, Registration};
 
-/// Moves whenever a region closes, so that prepared calls know to check theirs again. Never 0.
+const ATTEMPT: &str = "create a memory region";
+
+/// Moves whenever a region closes or a queue pair is reset, so that prepared calls know to check
+/// their lists again. Never 0.
 pub static CLOSINGS: AtomicU64 = AtomicU64::new(1);
+
+type Owner = Arc<dyn Any + Send + Sync>;
 
 pub struct Region {
     pub(super) address: u64,
     pub(super) length: u64,
     pub(super) domain: u64,
     pub(super) local_key: u32,
-    pub(super) is_writable: bool,
+    pub(super) rights: u32,
+    /// Whether our own code may touch the memory, as an inline send does.
+    pub(super) is_sturdy: bool,
+    pub(super) object: u64,
+    pub(super) token: u64,
+    windows: Arc<Windows>,
     /// Declared before `owner`, so that it is dropped first.
     registration: Mutex<Option<Box<dyn Registration>>>,
-    owner: Arc<dyn Any + Send + Sync>,
+    owner: Owner,
 }
 
 named!(Region, Region, "memory region");
@@ -34,76 +47,226 @@ named!(Region, Region, "memory region");
 impl Resource for Region {
     fn close(&self) {
         CLOSINGS.fetch_add(1, SeqCst);
-        self.registration.lock().take();
+        let mut registration = self.registration.lock();
+        if let Some(mut registration) = registration.take() {
+            // A window's last bind may have failed or still be queued, and left an earlier one in force.
+            let suspects: [&dyn Fn(u64) -> bool; 2] =
+                [&|last| last == self.token, &|last| last != 0];
+            for picked in suspects {
+                if !registration.release() {
+                    self.windows.close_if(picked);
+                }
+            }
+        }
         self.owner.downcast_ref::<Mapping>().inspect(|mapping| mapping.release_pages());
     }
 }
 
 impl Region {
-    pub fn allocate(domain: &Domain, length: i64, rights: u32) -> Result<RegionFacts> {
+    pub fn allocate(domain: &Domain, length: i64, rights: u32, huge: bool) -> Result<RegionFacts> {
         let length = check(domain, length, rights)?;
-        let (mapping, file) = domain.backend.allocate(length)?;
+        let pages = match huge {
+            true => Pages::Huge,
+            false if rights & access::ON_DEMAND != 0 => Pages::OnDemand,
+            false if length as u64 > memory::installed() => {
+                return Err(fail!(
+                    LIMIT,
+                    "Cannot {ATTEMPT} of {}: a region stays in memory, and this machine has {} MiB. Ask for less.",
+                    Bytes(length as u64),
+                    memory::installed() >> 20
+                ));
+            }
+            false => Pages::Ordinary,
+        };
+        let (mapping, file) = domain.backend.allocate(length, pages)?;
         // SAFETY: the mapping is writable, and is its own owner.
-        unsafe { Self::open(domain, mapping.start(), length, rights, file, Arc::new(mapping)) }
+        unsafe {
+            Self::register(
+                domain,
+                mapping.start(),
+                length as i64,
+                rights,
+                Backing::Allocated(file),
+                Arc::new(mapping),
+            )
+        }
+    }
+
+    /// Maps part of a file, or the rest of it if `length` is `None`.
+    pub fn map(
+        domain: &Domain,
+        path: &str,
+        offset: u64,
+        length: Option<i64>,
+        rights: u32,
+    ) -> Result<RegionFacts> {
+        let writable = rights & access::LOCAL_WRITE != 0;
+        let refusal = |cause| {
+            let purpose = if writable { "write" } else { "read" };
+            fail!(DEVICE, "Cannot map {path}: {cause}. Name a file that this user may {purpose}.")
+        };
+        // Without this flag, opening a named pipe would wait for a writer.
+        let file = File::options()
+            .read(true)
+            .write(writable)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+            .map_err(refusal)?;
+        let facts = file.metadata().map_err(refusal)?;
+        if !facts.is_file() {
+            return Err(refusal(std::io::Error::other("it is not a regular file")));
+        }
+        let left = facts.len().saturating_sub(offset) as i64;
+        let length = length.unwrap_or(left);
+        if !(1..=left).contains(&length) {
+            return Err(fail!(
+                RANGE,
+                "Cannot map {length} bytes at offset {} of {path}: it has {}. Name at least one \
+                 byte, inside the file; mapping does not make it longer.",
+                offset as i64,
+                facts.len()
+            ));
+        }
+        let (mapping, start) = Mapping::of_file(
+            &file,
+            offset,
+            check(domain, length, rights)?,
+            writable,
+            format_args!("map {path}"),
+        )?;
+        // SAFETY: the mapping is its own owner.
+        unsafe {
+            Self::register(domain, start, length, rights, Backing::Fragile, Arc::new(mapping))
+        }
     }
 
     /// # Safety
-    /// The range must stay mapped until `owner` is dropped, and be writable if `rights` allow writes.
+    /// As for [`crate::provider::Domain::register`], until `owner` is dropped.
     pub unsafe fn register(
         domain: &Domain,
         start: *mut u8,
         length: i64,
         rights: u32,
-        owner: Arc<dyn Any + Send + Sync>,
+        backing: Backing,
+        owner: Owner,
     ) -> Result<RegionFacts> {
-        // SAFETY: as our caller promises.
-        unsafe { Self::open(domain, start, check(domain, length, rights)?, rights, None, owner) }
+        let (length, is_sturdy) =
+            (check(domain, length, rights)?, !matches!(backing, Backing::Fragile));
+        // SAFETY: the region drops `owner` only after the registration.
+        let registration =
+            unsafe { domain.backend.clone().register(start, length, rights, backing) }?;
+        Self::open(domain, registration, length, rights, is_sturdy, owner)
     }
 
-    /// # Safety
-    /// As for [`Self::register`].
-    unsafe fn open(
+    pub fn register_descriptor(
         domain: &Domain,
-        start: *mut u8,
+        descriptor: i32,
+        offset: i64,
+        length: i64,
+        rights: u32,
+    ) -> Result<RegionFacts> {
+        domain.device.require(capability::DMA_BUF, "register a dma-buf")?;
+        let length = check(domain, length, rights)?;
+        // SAFETY: duplicating changes nothing about a descriptor, whoever owns it.
+        let file = match unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) } {
+            -1 => Err(std::io::Error::last_os_error()),
+            // SAFETY: the duplicate is new, and ours.
+            copy => Ok(unsafe { OwnedFd::from_raw_fd(copy) }),
+        };
+        let file = file.map_err(|cause| match cause.raw_os_error() {
+            Some(libc::EBADF) => fail!(
+                ARGUMENT,
+                "Cannot register a dma-buf: descriptor {descriptor} is not open. Pass one that is."
+            ),
+            _ => Error::os("register a dma-buf", cause),
+        })?;
+        // A dma-buf reports its size here too.
+        let size = rustix::fs::fstat(&file).map_or(0, |facts| facts.st_size);
+        if offset < 0 || length as i64 > size.saturating_sub(offset) {
+            return Err(fail!(
+                RANGE,
+                "Cannot register {length} bytes at offset {offset} of a dma-buf that has {size}. Keep the range inside it."
+            ));
+        }
+        let registration =
+            domain.backend.clone().register_descriptor(file, offset as u64, length, rights)?;
+        Self::open(domain, registration, length, rights, false, Arc::new(()))
+    }
+
+    fn open(
+        domain: &Domain,
+        registration: Box<dyn Registration>,
         length: usize,
         rights: u32,
-        file: Option<OwnedFd>,
-        owner: Arc<dyn Any + Send + Sync>,
+        is_sturdy: bool,
+        owner: Owner,
     ) -> Result<RegionFacts> {
-        // SAFETY: the region drops `owner` only after the registration.
-        let registration = unsafe { domain.backend.clone().register(start, length, rights, file) }?;
-        let (local_key, remote_key) = (registration.local_key(), registration.remote_key());
+        let (keys, length) = (registration.keys(), length as u64);
         let region = Arc::new(Self {
-            address: start as u64,
-            length: length as u64,
+            address: keys.address,
+            length,
             domain: domain.serial,
-            local_key,
-            is_writable: rights & access::LOCAL_WRITE != 0,
+            local_key: keys.local,
+            rights,
+            is_sturdy,
+            object: keys.object,
+            token: handle::next_token(),
+            windows: domain.windows.clone(),
             registration: Mutex::new(Some(registration)),
             owner: owner.clone(),
         });
         let (handle, memory) = insert_with_memory(region, owner)?;
-        let (local_key, remote_key) = (local_key.into(), remote_key.into());
-        Ok(RegionFacts { handle, memory, address: start as u64, local_key, remote_key })
+        let (local_key, remote_key) = (keys.local.into(), keys.remote.into());
+        Ok(RegionFacts { handle, memory, address: keys.address, length, local_key, remote_key })
+    }
+
+    #[inline(always)]
+    pub(super) fn holds(&self, address: u64, length: u64) -> bool {
+        let offset = address.wrapping_sub(self.address);
+        offset <= self.length && length <= self.length - offset
+    }
+
+    /// Does nothing for a region whose pages are all in memory.
+    pub fn prefetch(&self, address: u64, length: u32) -> Result<()> {
+        match &*self.registration.lock() {
+            Some(registration)
+                if self.rights & access::ON_DEMAND != 0
+                    && length > 0
+                    && self.holds(address, length.into()) =>
+            {
+                registration.prefetch(address, length, self.rights & access::LOCAL_WRITE != 0)
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 fn check(domain: &Domain, length: i64, rights: u32) -> Result<usize> {
-    if rights & access::REMOTE_WRITE != 0 && rights & access::LOCAL_WRITE == 0 {
-        return Err(fail!(
-            ARGUMENT,
-            "Cannot create a memory region: REMOTE_WRITE needs LOCAL_WRITE as well. Pass both."
-        ));
+    for (right, name) in
+        [(access::REMOTE_WRITE, "REMOTE_WRITE"), (access::REMOTE_ATOMIC, "REMOTE_ATOMIC")]
+    {
+        if rights & right != 0 && rights & access::LOCAL_WRITE == 0 {
+            return Err(fail!(
+                ARGUMENT,
+                "Cannot {ATTEMPT}: {name} needs LOCAL_WRITE as well. Pass both."
+            ));
+        }
     }
-    if u64::try_from(length).is_ok_and(|length| length > memory::installed()) {
+    for (right, needed) in
+        [(access::REMOTE_ATOMIC, capability::ATOMICS), (access::ON_DEMAND, capability::ON_DEMAND)]
+    {
+        if rights & right != 0 {
+            domain.device.require(needed, ATTEMPT)?;
+        }
+    }
+    let (most, device) = (domain.device.0.facts().max_region_size, domain.device.0.name());
+    if length > most as i64 {
         return Err(fail!(
             LIMIT,
-            "Cannot create a memory region of {}: a region stays in memory, and this machine has \
-             {} MiB. Ask for less.",
+            "Cannot {ATTEMPT} of {}: {device} allows {}. Ask for less.",
             Bytes(length as u64),
-            memory::installed() >> 20
+            Bytes(most)
         ));
     }
-    let (most, device) = (domain.device.facts().max_region_size, domain.device.name());
-    Ok(within(length, most, "create a memory region", "a length", device)? as usize)
+    Ok(within(length, most, ATTEMPT, "a length", device)? as usize)
 }

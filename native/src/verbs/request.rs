@@ -2,16 +2,15 @@
 
 use std::ptr;
 
+use super::send_checks::{self, Use};
+use super::target::Target;
 use crate::abi::codes::{opcode, send_flag};
-use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest};
+use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WindowBinding};
+use crate::abi::records::RequestFields;
 use crate::error::Result;
 use crate::provider::direct::DirectPost;
-use crate::provider::{self, Chain, Sizes};
+use crate::provider::{Chain, Queues, Sizes, is_atomic};
 use crate::sync::gate::Guard;
-
-/// The fields that Java gives for a request: id, opcode, flags, immediate, remote address and
-/// remote key. A receive uses only the first.
-pub type Fields = [i64; 6];
 
 pub trait Request: Copy + 'static {
     /// Continues "Cannot ".
@@ -21,9 +20,10 @@ pub trait Request: Copy + 'static {
     fn limits(sizes: &Sizes) -> (u32, u32);
 
     /// An unlinked request with no segments, and whether it is to be sent inline.
-    fn from_fields(fields: Fields) -> (Self, bool);
+    fn from_fields(fields: &RequestFields) -> (Self, bool);
 
-    /// Copies a request that Java may be changing, reading each field once.
+    /// Copies what a connected send or write uses of a request that Java may be changing, reading
+    /// each field once.
     ///
     /// # Safety
     /// `shared` must be alive.
@@ -37,8 +37,27 @@ pub trait Request: Copy + 'static {
     /// Whether the device writes to the request's memory.
     fn fills_memory(&self) -> bool;
 
-    fn post(to: &dyn provider::QueuePair, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
-    fn direct(to: &dyn provider::QueuePair) -> Option<DirectPost<Self>>;
+    /// Whether it is a send or a write, with or without immediate data.
+    fn is_simple(&self) -> bool;
+
+    /// Whether its memory is read during the post, if it is inline.
+    fn can_be_inline(&self) -> bool;
+
+    /// As [`send_checks::complete`].
+    fn complete(
+        &mut self,
+        index: usize,
+        bytes: u64,
+        purpose: Use,
+        target: &Target,
+        guard: &Guard,
+    ) -> Result<bool>;
+
+    /// Posts private copies.
+    fn post_copies(target: &Target, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
+
+    fn post(to: &dyn Queues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
+    fn direct(to: &dyn Queues) -> Option<DirectPost<Self>>;
 }
 
 macro_rules! common {
@@ -73,28 +92,49 @@ macro_rules! common {
 impl Request for SendWorkRequest {
     const ATTEMPT: &'static str = "post a send";
 
-    common!(id, segments, segment_count, opcode, flags, immediate, remote_address, remote_key; reserved: [0; 19]);
+    common!(id, segments, segment_count, opcode, flags, immediate, remote_address, remote_key; queue_key: 0, swap: 0, atomic_key: 0, reserved: [0; 3], binding: WindowBinding::default());
 
     fn limits(sizes: &Sizes) -> (u32, u32) {
         (sizes.send_depth, sizes.send_segments)
     }
 
-    fn from_fields(
-        [id, opcode, flags, immediate, remote_address, remote_key]: Fields,
-    ) -> (Self, bool) {
-        let request = Self {
-            id: id as u64,
+    fn from_fields(fields: &RequestFields) -> (Self, bool) {
+        let (code, key, flags) =
+            (fields.opcode as u32, fields.remote_key as u32, fields.flags as u32);
+        let mut request = Self {
+            id: fields.id,
             next: ptr::null_mut(),
             segments: ptr::null_mut(),
             segment_count: 0,
-            opcode: opcode as u32,
-            flags: flags as u32 & !send_flag::INLINE,
-            immediate: (immediate as u32).to_be(),
-            remote_address: remote_address as u64,
-            remote_key: remote_key as u32,
-            reserved: [0; 19],
+            opcode: code,
+            flags: flags & !send_flag::INLINE,
+            immediate: (fields.immediate as u32).to_be(),
+            remote_address: fields.remote_address,
+            remote_key: key,
+            queue_key: fields.queue_key as u32,
+            swap: fields.swap,
+            atomic_key: key,
+            reserved: [0; 3],
+            binding: WindowBinding::default(),
         };
-        (request, flags as u32 & send_flag::INLINE != 0)
+        match code {
+            _ if fields.address_handle != 0 => request.remote_address = fields.address_handle,
+            opcode::COMPARE_AND_SWAP | opcode::FETCH_AND_ADD => {
+                (request.remote_key, request.queue_key) =
+                    (fields.operand as u32, (fields.operand >> 32) as u32);
+            }
+            opcode::INVALIDATE | opcode::SEND_WITH_INVALIDATE => {
+                request.immediate = fields.immediate as u32
+            }
+            opcode::BIND_WINDOW => {
+                let (window, region, length) =
+                    (fields.window, fields.window_region, fields.window_length);
+                let (address, access) = (fields.remote_address, fields.window_access as u32);
+                request.binding = WindowBinding { window, key, region, address, length, access };
+            }
+            _ => {}
+        }
+        (request, flags & send_flag::INLINE != 0)
     }
 
     #[inline(always)]
@@ -104,15 +144,42 @@ impl Request for SendWorkRequest {
 
     #[inline(always)]
     fn fills_memory(&self) -> bool {
-        self.opcode == opcode::READ
+        self.opcode == opcode::READ || is_atomic(self.opcode)
     }
 
     #[inline(always)]
-    fn post(to: &dyn provider::QueuePair, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+    fn is_simple(&self) -> bool {
+        self.opcode < opcode::READ
+    }
+
+    #[inline(always)]
+    fn can_be_inline(&self) -> bool {
+        self.is_simple() || self.opcode == opcode::SEND_WITH_INVALIDATE
+    }
+
+    #[inline(always)]
+    fn complete(
+        &mut self,
+        index: usize,
+        bytes: u64,
+        purpose: Use,
+        target: &Target,
+        guard: &Guard,
+    ) -> Result<bool> {
+        send_checks::complete(self, index, bytes, purpose, target, guard)
+    }
+
+    #[inline(always)]
+    fn post_copies(target: &Target, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+        target.queues()?.post_send(chain, guard)
+    }
+
+    #[inline(always)]
+    fn post(to: &dyn Queues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         to.post_send(chain, guard)
     }
 
-    fn direct(to: &dyn provider::QueuePair) -> Option<DirectPost<Self>> {
+    fn direct(to: &dyn Queues) -> Option<DirectPost<Self>> {
         to.direct_send()
     }
 }
@@ -126,9 +193,9 @@ impl Request for ReceiveWorkRequest {
         (sizes.receive_depth, sizes.receive_segments)
     }
 
-    fn from_fields([id, ..]: Fields) -> (Self, bool) {
+    fn from_fields(fields: &RequestFields) -> (Self, bool) {
         let (next, segments) = (ptr::null_mut(), ptr::null_mut());
-        (Self { id: id as u64, next, segments, segment_count: 0 }, false)
+        (Self { id: fields.id, next, segments, segment_count: 0 }, false)
     }
 
     fn make_inline(&mut self) {}
@@ -139,11 +206,34 @@ impl Request for ReceiveWorkRequest {
     }
 
     #[inline(always)]
-    fn post(to: &dyn provider::QueuePair, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+    fn is_simple(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn can_be_inline(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, _: usize, _: u64, _: Use, target: &Target, _: &Guard) -> Result<bool> {
+        Ok(!target.is_datagram())
+    }
+
+    #[inline(always)]
+    fn post_copies(target: &Target, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+        match &target.headers {
+            Some(headers) => headers.post(chain, target.queues()?, guard),
+            None => target.queues()?.post_receive(chain, guard),
+        }
+    }
+
+    #[inline(always)]
+    fn post(to: &dyn Queues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         to.post_receive(chain, guard)
     }
 
-    fn direct(to: &dyn provider::QueuePair) -> Option<DirectPost<Self>> {
+    fn direct(to: &dyn Queues) -> Option<DirectPost<Self>> {
         to.direct_receive()
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! A plain list goes to the device as it is: whatever Java has stored, the device checks its keys.
 //! Inline data is copied with no such check, so the shared requests never carry that flag. A list
-//! that is marked inline, or may have changed in kind, is read once into a private copy, which is
-//! checked against live regions and posted in its place.
+//! that is marked inline, names address handles or windows, or may have changed in kind, is read
+//! once into a private copy, which is checked against live objects and posted in its place.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -11,14 +11,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::QueuePair;
 use super::descriptor::Descriptor;
+use super::refusals::{bad_segment, cannot_inline, check_shape, outside_list};
 use super::region::{CLOSINGS, Region};
-use super::request::{Fields, Request};
-use crate::abi::codes::limit;
+use super::request::Request;
+use super::send_checks::Use;
+use super::target::Target;
+use crate::abi::codes::{access, limit};
 use crate::abi::layout::Segment;
-use crate::abi::records::CallFacts;
-use crate::error::{Error, Result, fail};
+use crate::abi::records::{CallFacts, RequestFields};
+use crate::error::{Error, Result};
 use crate::handle::{self, Handle};
 use crate::provider::Chain;
 use crate::sync::gate::Guard;
@@ -51,41 +53,23 @@ struct Batch<R> {
     segments: [MaybeUninit<Segment>; BATCH_SEGMENTS],
 }
 
-/// Splits Java's encoding into requests: the [`Fields`], a segment count, and for each segment a
-/// region, an offset and a length.
-fn decode(mut encoded: &[i64]) -> impl Iterator<Item = (Fields, &[i64])> + Clone {
+/// Splits Java's encoding into requests and their segments.
+fn decode(mut encoded: &[i64]) -> impl Iterator<Item = (RequestFields, &[i64])> + Clone {
     std::iter::from_fn(move || {
-        let (fields, rest) = encoded.split_first_chunk()?;
-        let (count, rest) = rest.split_first()?;
+        let (head, rest) =
+            encoded.split_at_checked(size_of::<RequestFields>() / size_of::<i64>())?;
+        let fields = RequestFields::from(head);
         let segments;
-        (segments, encoded) =
-            rest.split_at_checked(usize::try_from(*count).ok()?.checked_mul(3)?)?;
-        Some((*fields, segments))
+        (segments, encoded) = rest.split_at_checked((fields.segments as usize).checked_mul(3)?)?;
+        Some((fields, segments))
     })
 }
 
 impl<R: Request> WorkList<R> {
-    pub fn new(encoded: &[i64], target: &QueuePair, guard: &Guard) -> Result<Self> {
-        let (depth, most_segments) = R::limits(&target.sizes);
-        let counts = decode(encoded).map(|(_, segments)| segments.len() / 3);
-        let (length, attempt) = (counts.clone().count(), R::ATTEMPT);
-        if length == 0 || length > depth as usize {
-            return Err(fail!(
-                ARGUMENT,
-                "Cannot {attempt}: the list has {length} requests, and this queue takes 1 to \
-                 {depth}. Split the list, or create the queue pair with a greater depth."
-            ));
-        }
-        if let Some((index, count)) =
-            counts.clone().enumerate().find(|(_, n)| *n > most_segments as usize)
-        {
-            return Err(fail!(
-                ARGUMENT,
-                "Cannot {attempt}: request {index} has {count} segments, and this queue pair takes \
-                 {most_segments}. Use fewer, or create the queue pair with more."
-            ));
-        }
-        let segment_count: usize = counts.sum();
+    pub fn new(encoded: &[i64], target: &Target, guard: &Guard) -> Result<Self> {
+        let (length, segment_count) =
+            check_shape::<R>(decode(encoded).map(|(fields, _)| fields), target)?;
+
         let (descriptor, [verdict, requests, segments, regions, inline_marks]) = Descriptor::of([
             size_of::<AtomicU64>(),
             length * size_of::<R>(),
@@ -109,7 +93,7 @@ impl<R: Request> WorkList<R> {
     fn fill(&self, encoded: &[i64], guard: &Guard) -> Result<()> {
         let mut position = 0;
         for (index, (fields, pieces)) in decode(encoded).enumerate() {
-            let (mut request, inline) = R::from_fields(fields);
+            let (mut request, inline) = R::from_fields(&fields);
             request.set_segments(self.segments.wrapping_add(position), pieces.len() / 3);
             if index + 1 < self.length {
                 request.set_next(self.requests.wrapping_add(index + 1));
@@ -165,17 +149,20 @@ impl<R: Request> WorkList<R> {
 
     /// As [`Self::post_copies`] for one request, and quicker for the usual inline one.
     #[inline(always)]
-    pub fn post_one_copy(&self, index: usize, target: &QueuePair, guard: &Guard) -> Result<usize> {
-        if let Some((mut request, true)) = (index < self.length).then(|| self.read_request(index)) {
-            if let ((shared, 1), false) = (request.segments(), request.fills_memory()) {
-                let mut segment = self.read_segment(shared, index, false, target, guard)?;
-                if (1..=target.sizes.inline_size.unwrap_or(0)).contains(&segment.length) {
+    pub fn post_one_copy(&self, index: usize, target: &Target, guard: &Guard) -> Result<usize> {
+        if index < self.length && self.is_inline(index) && !target.is_datagram() {
+            // SAFETY: `index` is inside the list.
+            let mut request = unsafe { R::snapshot(self.requests.add(index)) };
+            if let ((shared, 1), true) = (request.segments(), request.is_simple()) {
+                let (mut segment, sturdy) =
+                    self.read_segment(shared, index, false, target, guard)?;
+                if sturdy && (1..=target.sizes.inline_size.unwrap_or(0)).contains(&segment.length) {
                     request.make_inline();
                     request.set_segments(&raw mut segment, 1);
                     // SAFETY: both are private copies, and the segment's region stays mapped while
                     // we are inside the gate.
-                    return R::post(
-                        &*target.backend,
+                    return R::post_copies(
+                        target,
                         unsafe { Chain::new(&raw mut request, 1) },
                         guard,
                     );
@@ -185,17 +172,11 @@ impl<R: Request> WorkList<R> {
         self.post_copies(index, 1, target, guard)
     }
 
-    /// A copy of one of the list's requests, and whether it is marked inline.
     #[inline(always)]
-    fn read_request(&self, index: usize) -> (R, bool) {
+    fn is_inline(&self, index: usize) -> bool {
         assert!(index < self.length);
         // SAFETY: `index` is inside the list.
-        unsafe {
-            (
-                R::snapshot(self.requests.add(index)),
-                self.inline_marks.add(index).read_volatile() != 0,
-            )
-        }
+        unsafe { self.inline_marks.add(index).read_volatile() != 0 }
     }
 
     /// Posts checked copies of `count` requests from `first` on, to the list's own queue pair.
@@ -204,7 +185,7 @@ impl<R: Request> WorkList<R> {
         &self,
         first: usize,
         count: usize,
-        target: &QueuePair,
+        target: &Target,
         guard: &Guard,
     ) -> Result<usize> {
         if first > self.length || count > self.length - first {
@@ -215,12 +196,12 @@ impl<R: Request> WorkList<R> {
         }
         let (closings, end) = (CLOSINGS.load(Acquire), first + count);
         let mut batch = Batch::new();
-        let (copied, mut plain) = self.copy(first..end, &mut batch, target, guard)?;
+        let (copied, mut plain) = self.copy(first..end, &mut batch, Use::Post, target, guard)?;
         if copied < count {
             // Check the rest first, so that a bad list posts nothing.
-            plain &= self.check_range(first + copied..end, target, guard)?;
+            plain &= self.check_range(first + copied..end, Use::Post, target, guard)?;
         }
-        let accepted = R::post(&*target.backend, batch.chain(copied), guard)?;
+        let accepted = R::post_copies(target, batch.chain(copied), guard)?;
         // Only now, so that a verdict also says that the queue pair is connected.
         if plain && count == self.length {
             self.verdict().store(closings, Relaxed);
@@ -234,13 +215,14 @@ impl<R: Request> WorkList<R> {
     /// Some requests are in already, so a failure here only stops early; the caller meets it again
     /// with those that are left.
     #[cold]
-    fn post_rest(&self, range: Range<usize>, target: &QueuePair, guard: &Guard) -> usize {
+    fn post_rest(&self, range: Range<usize>, target: &Target, guard: &Guard) -> usize {
         let (mut batch, mut next) = (Batch::new(), range.start);
         while next < range.end {
-            let Ok((copied, _)) = self.copy(next..range.end, &mut batch, target, guard) else {
+            let Ok((copied, _)) = self.copy(next..range.end, &mut batch, Use::Post, target, guard)
+            else {
                 break;
             };
-            let accepted = R::post(&*target.backend, batch.chain(copied), guard).unwrap_or(0);
+            let accepted = R::post_copies(target, batch.chain(copied), guard).unwrap_or(0);
             next += accepted;
             if accepted < copied {
                 break;
@@ -250,8 +232,20 @@ impl<R: Request> WorkList<R> {
     }
 
     /// Fails as posting the whole list would.
-    pub fn check(&self, target: &QueuePair, guard: &Guard) -> Result<()> {
-        self.check_range(0..self.length, target, guard).map(drop)
+    pub fn check(&self, target: &Target, guard: &Guard) -> Result<()> {
+        self.check_range(0..self.length, Use::Prepare, target, guard).map(drop)
+    }
+
+    /// Passes `post` a checked copy of the first request, which binds a type 1 window.
+    pub fn bind<T>(
+        &self,
+        target: &Target,
+        guard: &Guard,
+        post: impl FnOnce(Chain<'_, R>) -> Result<T>,
+    ) -> Result<T> {
+        let mut batch = Batch::new();
+        let (copied, _) = self.copy(0..1, &mut batch, Use::Bind, target, guard)?;
+        post(batch.chain(copied))
     }
 
     /// Returns whether the requests are plain.
@@ -259,7 +253,8 @@ impl<R: Request> WorkList<R> {
     fn check_range(
         &self,
         mut range: Range<usize>,
-        target: &QueuePair,
+        purpose: Use,
+        target: &Target,
         guard: &Guard,
     ) -> Result<bool> {
         if guard.is_brief() {
@@ -267,7 +262,7 @@ impl<R: Request> WorkList<R> {
         }
         let (mut batch, mut all_plain) = (Batch::new(), true);
         while !range.is_empty() {
-            let (copied, plain) = self.copy(range.clone(), &mut batch, target, guard)?;
+            let (copied, plain) = self.copy(range.clone(), &mut batch, purpose, target, guard)?;
             range.start += copied;
             all_plain &= plain;
         }
@@ -281,7 +276,8 @@ impl<R: Request> WorkList<R> {
         &self,
         range: Range<usize>,
         batch: &mut Batch<R>,
-        target: &QueuePair,
+        purpose: Use,
+        target: &Target,
         guard: &Guard,
     ) -> Result<(usize, bool)> {
         let (copies, pieces) = (
@@ -290,15 +286,19 @@ impl<R: Request> WorkList<R> {
         );
         let (mut copied, mut used, mut plain) = (0, 0, true);
         for index in range.take(BATCH_REQUESTS) {
-            let (mut request, inline) = self.read_request(index);
+            let inline = self.is_inline(index);
+            // SAFETY: `is_inline` has checked `index`, and any bits are valid in any field.
+            let mut request = unsafe { self.requests.add(index).read_volatile() };
+            request.set_next(std::ptr::null_mut());
             let (segments, count) = request.segments();
             if used + count > BATCH_SEGMENTS {
                 break;
             }
-            let (first_piece, mut bytes) = (used, 0);
+            let (first_piece, mut bytes, mut all_sturdy) = (used, 0, true);
             for shared in (0..count).map(|position| segments.wrapping_add(position)) {
-                let segment =
+                let (segment, sturdy) =
                     self.read_segment(shared, index, request.fills_memory(), target, guard)?;
+                all_sturdy &= sturdy;
                 // Some adapters take a length of 0 for 2 GiB.
                 if segment.length != 0 {
                     // SAFETY: `used` is below `BATCH_SEGMENTS`, as checked above.
@@ -308,13 +308,22 @@ impl<R: Request> WorkList<R> {
                 }
             }
             if inline {
-                if request.fills_memory() || bytes > target.sizes.inline_size.unwrap_or(0).into() {
-                    return Err(cannot_inline(index, request.fills_memory(), bytes, target));
+                if !(request.can_be_inline() && all_sturdy)
+                    || bytes > target.sizes.inline_size.unwrap_or(0).into()
+                {
+                    return Err(cannot_inline(
+                        index,
+                        request.can_be_inline(),
+                        all_sturdy,
+                        bytes,
+                        target,
+                    ));
                 }
                 request.make_inline();
             }
             plain &= !inline && used - first_piece == count;
             request.set_segments(pieces.wrapping_add(first_piece), used - first_piece);
+            plain &= request.complete(index, bytes, purpose, target, guard)?;
             // SAFETY: `copied` is below `BATCH_REQUESTS`, and the request before it was written.
             unsafe {
                 copies.add(copied).write(request);
@@ -327,16 +336,17 @@ impl<R: Request> WorkList<R> {
         Ok((copied, plain))
     }
 
-    /// Reads one of the list's segments once, and checks it against its region.
+    /// Reads one of the list's segments once, and checks it against its region. Also returns whether
+    /// that region is sturdy.
     #[inline(always)]
     fn read_segment(
         &self,
         shared: *const Segment,
         index: usize,
         filled: bool,
-        target: &QueuePair,
+        target: &Target,
         guard: &Guard,
-    ) -> Result<Segment> {
+    ) -> Result<(Segment, bool)> {
         // SAFETY: `shared` is one of the list's segments, and `regions` has an entry for each.
         let (segment, region) = unsafe {
             (
@@ -345,12 +355,14 @@ impl<R: Request> WorkList<R> {
             )
         };
         let region: &Region = handle::borrow(region, R::ATTEMPT, guard)?;
-        let offset = segment.address.wrapping_sub(region.address);
-        let inside = offset <= region.length && u64::from(segment.length) <= region.length - offset;
-        if !inside || region.domain != target.domain || (filled && !region.is_writable) {
+        let inside = region.holds(segment.address, segment.length.into());
+        if !inside
+            || region.domain != target.domain
+            || (filled && region.rights & access::LOCAL_WRITE == 0)
+        {
             return Err(bad_segment(R::ATTEMPT, index, segment, inside, region, target));
         }
-        Ok(Segment { local_key: region.local_key, ..segment })
+        Ok((Segment { local_key: region.local_key, ..segment }, region.is_sturdy))
     }
 }
 
@@ -369,66 +381,5 @@ impl<R> Batch<R> {
         // SAFETY: `copy` linked them, and checked each segment against a region that stays mapped
         // while the caller is inside the gate. No other thread can change them.
         unsafe { Chain::new(self.requests.as_mut_ptr().cast(), copied) }
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn outside_list(first: usize, count: usize, length: usize) -> Error {
-    let (first, count) = (first as i32, count as i32);
-    fail!(
-        RANGE,
-        "Cannot post {count} requests from index {first}: the list has {length}. Stay within it."
-    )
-}
-
-#[cold]
-#[inline(never)]
-fn cannot_inline(index: usize, reads: bool, bytes: u64, target: &QueuePair) -> Error {
-    if reads {
-        return fail!(
-            ARGUMENT,
-            "Cannot post a send: request {index} is a read, and only sends and writes can be inline. Clear its inline flag."
-        );
-    }
-    fail!(
-        ARGUMENT,
-        "Cannot post a send: request {index} has {bytes} inline bytes, and this queue pair takes \
-         {}. Clear its inline flag, or create the queue pair with a greater inline size.",
-        target.sizes.inline_size.unwrap_or(0)
-    )
-}
-
-#[cold]
-#[inline(never)]
-fn bad_segment(
-    attempt: &str,
-    index: usize,
-    segment: Segment,
-    inside: bool,
-    region: &Region,
-    target: &QueuePair,
-) -> Error {
-    if !inside {
-        fail!(
-            RANGE,
-            "Cannot {attempt}: request {index} names {} bytes at offset {}, outside its region of \
-             {} bytes. Keep the range inside the region.",
-            segment.length,
-            segment.address.wrapping_sub(region.address) as i64,
-            region.length
-        )
-    } else if region.domain != target.domain {
-        fail!(
-            ARGUMENT,
-            "Cannot {attempt}: request {index} uses a region of another protection domain. Create \
-             the region in the queue pair's domain."
-        )
-    } else {
-        fail!(
-            ARGUMENT,
-            "Cannot {attempt}: request {index} would write to a region without LOCAL_WRITE. Create \
-             the region with that access."
-        )
     }
 }

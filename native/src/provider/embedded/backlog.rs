@@ -51,8 +51,7 @@ impl Backlog {
     pub fn push_inline(&mut self, request: Request, payload: &Payload<'_>) {
         let mut room = [0u8; super::MAX_INLINE_SIZE as usize];
         let bytes = &mut room[..payload.length()];
-        // SAFETY: `bytes` outlives the span.
-        payload.gather(0, unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) });
+        payload.gather(0, Span::over(bytes));
         self.entries.push_back(Entry { request, segments: 0, inline_bytes: bytes.len() });
         self.inline_bytes.extend(&*bytes);
     }

@@ -1,5 +1,5 @@
-//! The board: what a process shows to all its peers. It holds an entry for each registered region
-//! and a bell for each completion queue.
+//! The board: what a process shows to all its peers. It holds an entry for each region and each bound
+//! window, and a bell for each completion queue.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
@@ -16,8 +16,13 @@ use crate::sync::Padded;
 
 /// A key is an index into the board, then this many bits that change whenever the index is reused.
 pub const KEY_GENERATION_BITS: u32 = 14;
+pub const KEY_GENERATIONS: u32 = 1 << KEY_GENERATION_BITS;
 pub const MAX_REGIONS: usize = 1 << (u32::BITS - KEY_GENERATION_BITS);
 const MAX_BELLS: usize = 1 << 16;
+const UNIQUE_LOCAL: u8 = 0xfd;
+
+/// A right that only regions have, and only those that our own code may copy.
+pub const STURDY: u32 = 1 << 31;
 
 #[inline(always)]
 pub fn index_of(key: u32) -> usize {
@@ -67,7 +72,7 @@ impl Deref for Board {
 pub struct OwnBoard {
     pub contents: Board,
     pub file: OwnedFd,
-    /// Tells this process from all others, whatever their PID namespaces.
+    /// Tells this process from all others, whatever their PID namespaces. It is also its GID.
     pub process: u128,
     bells: Mutex<Indexes>,
 }
@@ -77,7 +82,8 @@ impl OwnBoard {
         let (mapping, file) = Mapping::shareable("verbena-board", size_of::<Contents>())?;
         let mut process = [0u8; 16];
         getrandom(&mut process, GetRandomFlags::empty()).attempting("open the embedded device")?;
-        let (process, bells) = (u128::from_ne_bytes(process), Indexes::below(MAX_BELLS).into());
+        process[0] = UNIQUE_LOCAL;
+        let (process, bells) = (u128::from_be_bytes(process), Indexes::below(MAX_BELLS).into());
         Ok(Self { contents: Board(mapping), file, process, bells })
     }
 
@@ -127,28 +133,33 @@ impl Indexes {
 }
 
 /// What a key allows.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Grant {
     pub access: u32,
+    /// The serial of a domain, or of the one queue pair that a type 2 window is tied to.
     pub domain: u64,
     pub address: u64,
     pub length: u64,
     /// Names the memory file behind the region for good, or is 0 if peers cannot map it.
     pub file_serial: u64,
+    /// Where `address` is in that file.
+    pub file_offset: u64,
+    /// The region's key, which differs from a window's own.
+    pub region: u32,
 }
 
 impl Grant {
-    /// The range's offset in the region, if this domain may use it with these rights.
+    /// The range's offset in the file, if this domain may use it with these rights.
     #[inline(always)]
     pub fn locate(&self, domain: u64, rights: u32, address: u64, length: usize) -> Option<usize> {
         let offset = address.wrapping_sub(self.address);
         let inside = offset <= self.length && length as u64 <= self.length - offset;
         (inside && self.domain == domain && self.access & rights == rights)
-            .then_some(offset as usize)
+            .then_some(offset.wrapping_add(self.file_offset) as usize)
     }
 }
 
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct KeyEntry {
     key: AtomicU32,
     access: AtomicU32,
@@ -156,6 +167,8 @@ pub struct KeyEntry {
     address: AtomicU64,
     length: AtomicU64,
     file_serial: AtomicU64,
+    file_offset: AtomicU64,
+    region: AtomicU32,
 }
 
 impl KeyEntry {
@@ -165,11 +178,14 @@ impl KeyEntry {
         self.address.store(grant.address, Relaxed);
         self.length.store(grant.length, Relaxed);
         self.file_serial.store(grant.file_serial, Relaxed);
+        self.file_offset.store(grant.file_offset, Relaxed);
+        self.region.store(grant.region, Relaxed);
         self.key.store(key, Release);
     }
 
-    pub fn revoke(&self) {
-        self.key.store(0, Release);
+    /// Returns whether the key was in force.
+    pub fn revoke(&self, key: u32) -> bool {
+        self.key.compare_exchange(key, 0, SeqCst, SeqCst).is_ok()
     }
 
     #[inline(always)]
@@ -180,6 +196,8 @@ impl KeyEntry {
             address: self.address.load(Relaxed),
             length: self.length.load(Relaxed),
             file_serial: self.file_serial.load(Relaxed),
+            file_offset: self.file_offset.load(Relaxed),
+            region: self.region.load(Relaxed),
         })
     }
 }
@@ -279,7 +297,7 @@ mod tests {
         fn a_range_is_granted_exactly_when_it_lies_inside_the_region(
             start in 0..200u64, size in 1..200u64, address in near_an_edge(), length in near_an_edge(),
         ) {
-            let grant = Grant { access: 1, domain: 1, address: start, length: size, file_serial: 0 };
+            let grant = Grant { access: 1, domain: 1, address: start, length: size, ..Grant::default() };
             let end = u128::from(address) + u128::from(length);
             let inside = address >= start && end <= u128::from(start + size);
             prop_assert_eq!(grant.locate(1, 1, address, length as usize).is_some(), inside);

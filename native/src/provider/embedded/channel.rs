@@ -40,7 +40,7 @@ impl provider::Channel for Channel {
     ) -> Result<Arc<dyn provider::CompletionQueue>> {
         let bell = self.device.board.take_bell()?;
         self.queues.lock().push_back((bell, token));
-        Ok(Arc::new(CompletionQueue::new(self, bell, capacity)))
+        Ok(Arc::new(CompletionQueue::new(self, bell, capacity, token)))
     }
 
     fn next_event(&self) -> Result<Option<u64>> {

@@ -66,9 +66,9 @@ struct Watched {
 }
 
 impl CompletionQueue {
-    pub fn new(channel: Arc<Channel>, bell_index: u32, capacity: u32) -> Self {
+    pub fn new(channel: Arc<Channel>, bell_index: u32, capacity: u32, token: u64) -> Self {
         let state = State {
-            completions: Completions::new(capacity),
+            completions: Completions::new(capacity, (&channel.device.events, token)),
             members: Slab::new(),
             watched: Vec::with_capacity(MOST_WATCHED),
             stalled: VecDeque::with_capacity(MOST_WATCHED),
@@ -84,13 +84,17 @@ impl CompletionQueue {
         self.state.lock(guard).members.insert(Member { queue_pair, rings: 0, arming: 0 }) as u32
     }
 
-    /// Drops every reference to a queue pair, and its completions.
+    /// Drops every reference to a queue pair.
     pub fn forget(&self, queue_pair: &QueuePair, member: Option<u32>, guard: &Guard) {
         let state = &mut *self.state.lock(guard);
         member.and_then(|member| state.members.try_remove(member as usize));
         state.watched.retain(|watched| !ptr::eq(&*watched.queue_pair, queue_pair));
         state.stalled.retain(|stalled| !ptr::eq(stalled.as_ptr(), queue_pair));
-        state.completions.purge(queue_pair);
+    }
+
+    /// Drops the completions that carry a queue pair's number.
+    pub fn purge(&self, number: u32, guard: &Guard) {
+        self.state.lock(guard).completions.purge(number);
     }
 
     #[inline(always)]
@@ -219,7 +223,7 @@ impl State {
         let mut kept = self.watched.len();
         for at in (0..kept).rev() {
             if picked(&self.watched[at]) {
-                self.watched[at].queue_pair.inbox.header().flags.0.watched.store(0, Relaxed);
+                self.watched[at].queue_pair.inbox.flags().watched.store(0, Relaxed);
                 kept -= 1;
                 self.watched.swap(at, kept);
             }
@@ -245,7 +249,7 @@ impl State {
 fn watch(watched: &mut Vec<Watched>, queue_pair: &Arc<QueuePair>) {
     let known = watched.iter().any(|other| Arc::ptr_eq(&other.queue_pair, queue_pair));
     if !known && watched.len() < MOST_WATCHED && barrier::works_across_processes() {
-        queue_pair.inbox.header().flags.0.watched.store(1, Relaxed);
+        queue_pair.inbox.flags().watched.store(1, Relaxed);
         let landed_at_review = queue_pair.landed().wrapping_sub(1);
         watched.push(Watched { queue_pair: Arc::clone(queue_pair), landed_at_review });
     }

@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering::Release};
 
+use crate::abi::codes::device_event;
 use crate::abi::layout::WorkCompletion;
 use crate::error::{Error, Result, fail};
+use crate::provider::events::Hub;
 
 pub struct Completions {
     /// The running poll's next free entry, and how many it has left. Between polls that is 0.
@@ -15,6 +17,8 @@ pub struct Completions {
     waiting: VecDeque<Waiting>,
     capacity: usize,
     overrun: bool,
+    /// Where an overrun is reported, and the token that it carries.
+    events: (&'static Hub, u64),
 }
 
 struct Waiting {
@@ -26,19 +30,26 @@ struct Waiting {
 }
 
 impl Completions {
-    pub fn new(capacity: u32) -> Self {
+    pub fn new(capacity: u32, events: (&'static Hub, u64)) -> Self {
         let (capacity, out) = (capacity as usize, ptr::null_mut());
-        Self { out, room: 0, waiting: VecDeque::with_capacity(capacity), capacity, overrun: false }
+        Self {
+            out,
+            room: 0,
+            waiting: VecDeque::with_capacity(capacity),
+            capacity,
+            overrun: false,
+            events,
+        }
     }
 
-    /// `freed` must be part of something that is passed to [`Self::purge`] before it goes.
+    /// `freed` must last until [`Self::purge`] is called with the completion's queue pair number.
     #[inline(always)]
     pub fn push(&mut self, completion: WorkCompletion, freed: &AtomicU32, frees_up_to: u32) {
         if self.room > 0 && !self.overrun {
             self.hand_out(completion);
             freed.store(frees_up_to, Release);
         } else if self.waiting.len() == self.capacity || self.overrun {
-            self.overrun = true;
+            self.lose();
         } else {
             self.waiting.push_back(Waiting { completion, freed, frees_up_to });
         }
@@ -54,11 +65,23 @@ impl Completions {
         self.waiting.len() + more as usize <= self.capacity
     }
 
-    /// Drops the completions whose counters are part of `owner`. Some adapters do that when a queue
-    /// pair is destroyed, so programs must not count on them.
-    pub fn purge<T>(&mut self, owner: &T) {
-        let whole = std::slice::from_ref(owner).as_ptr_range();
-        self.waiting.retain(|waiting| !whole.contains(&waiting.freed.cast()));
+    #[cold]
+    fn lose(&mut self) {
+        if !std::mem::replace(&mut self.overrun, true) {
+            self.events.0.publish(device_event::QUEUE_ERROR, self.events.1);
+        }
+    }
+
+    /// Drops a queue pair's completions. Some adapters do that when it is destroyed or reset, so
+    /// programs must not count on them.
+    pub fn purge(&mut self, queue_pair: u32) {
+        self.waiting.retain(|waiting| {
+            if waiting.completion.queue_pair == queue_pair {
+                // SAFETY: the counter lasts until this call.
+                unsafe { &*waiting.freed }.store(waiting.frees_up_to, Release);
+            }
+            waiting.completion.queue_pair != queue_pair
+        });
     }
 
     /// Hands out what is waiting, and then what is pushed, as far as there is room.

@@ -3,6 +3,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::board::STURDY;
 use super::inbox::message_flag::{CARRIED, FOLLOWERS_SHIFT, IMMEDIATE};
 use super::inbox::{MOST_CARRIED, VISITING};
 use super::link::Link;
@@ -56,10 +57,11 @@ impl Link {
         let (address, local_key) = (request.remote_address(), request.remote_key());
         self.visit(local_key.max(VISITING));
         let remote = Segment { address, length: source.length() as u32, local_key };
-        let (grant, offset) = self.grant(remote, access::REMOTE_WRITE)?;
+        let (grant, offset) = self.grant(remote, access::REMOTE_WRITE | STURDY)?;
         let target =
             self.peer.region(local_key, grant.file_serial, guard)?.part(offset, source.length())?;
-        if self.must_land.is_some() || self.inbox.has_failed() {
+        let is_denied = self.inbox.flags().denied.load(Relaxed) & access::REMOTE_WRITE != 0;
+        if self.must_land.is_some() || self.inbox.is_silent() || is_denied {
             return None;
         }
         target.copy_in_order_from(source);
@@ -77,6 +79,9 @@ impl Link {
         memory: &LocalMemory,
         guard: &Guard,
     ) -> usize {
+        if self.inbox.shelf().is_some() {
+            return self.carry_run(parcels.take(LONGEST_RUN), memory, guard);
+        }
         if self.await_offer().is_err() {
             return 0;
         }
@@ -98,7 +103,7 @@ impl Link {
         guard: &Guard,
     ) -> usize {
         self.visit(VISITING);
-        let open = self.direct_sends == 0 && !self.inbox.has_failed();
+        let open = self.direct_sends == 0 && !self.inbox.is_silent();
         let (first, mut flags, mut first_outcome) = (self.delivered, 0, 0);
         for parcel in parcels.take_while(|_| open) {
             let Some(outcome) = self.carry(parcel, memory, guard) else { break };
@@ -136,8 +141,8 @@ impl Link {
         let source = span_within(parcel.segment?, MOST_CARRIED, memory, guard)?;
         self.await_offer().ok()?;
         self.grant(
-            self.inbox.first_segment(self.delivered, source.length())?,
-            access::LOCAL_WRITE,
+            self.inbox.offers.first_segment(self.offer_number(), source.length())?,
+            access::LOCAL_WRITE | STURDY,
         )?;
         let (message, room) = self.inbox.message(self.delivered);
         room.copy_from(source);
@@ -146,7 +151,7 @@ impl Link {
         let (next, its_room) = self.inbox.message(self.delivered.wrapping_add(1));
         self.next_target =
             [std::ptr::from_ref(next).addr(), its_room.split(source.length()).0.ends()[1]];
-        Some(outcome)
+        Some(outcome | self.slot_bits)
     }
 }
 

@@ -1,18 +1,22 @@
 //! A queue pair's inbox: the memory that it shares with its one peer.
 //!
 //! The owner writes offers (its posted receives); the peer answers offer `n` with message `n`.
+//! If the receives are on a shelf, each message names the offer that it answers.
 //! Either side may find anything in here, so every index is masked and every length is checked.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use serde::{Deserialize, Serialize};
 
 use super::MAX_QUEUE_DEPTH;
+use super::offers::Offers;
 use super::payload::Span;
+use super::shelf::Shelf;
 use crate::abi::codes::limit;
-use crate::abi::layout::Segment;
+
 use crate::error::{Result, fail};
 use crate::memory::Mapping;
 use crate::sync::Padded;
@@ -39,10 +43,21 @@ pub struct Header {
 
 #[repr(C)]
 pub struct Flags {
-    /// The queue pair is in its error state. Either side may set this.
-    pub failed: AtomicU32,
+    /// Why the queue pair does not answer: the bits of [`trouble`].
+    pub trouble: AtomicU32,
     /// The owner's completion queue looks here on every poll, so the peer need not ring its bell.
     pub watched: AtomicU32,
+    /// The remote rights that the queue pair refuses.
+    pub denied: AtomicU32,
+    pub queue_key: AtomicU32,
+    pub receiver_retry_timer: AtomicU32,
+}
+
+pub mod trouble {
+    /// The queue pair is in its error state. Either side may set this.
+    pub const FAILED: u32 = 1;
+    pub const PORT_DOWN: u32 = 2;
+    pub const CUT: u32 = 4;
 }
 
 #[repr(C)]
@@ -61,18 +76,12 @@ pub mod message_flag {
     pub const CARRIED: u32 = 1 << 8;
     pub const IMMEDIATE: u32 = 1 << 9;
     pub const WRITE: u32 = 1 << 10;
+    pub const INVALIDATED: u32 = 1 << 11;
+    /// The next 16 bits say which slot of a shelf the sender claimed.
+    pub const SLOT_SHIFT: u32 = 12;
     /// The top four bits say how many messages were published together with this one.
     pub const FOLLOWERS_SHIFT: u32 = 28;
 }
-
-#[repr(C)]
-struct OfferedSegment {
-    address: AtomicU64,
-    /// The key in the high half; the length and [`MORE_SEGMENTS`] in the low.
-    key_and_length: AtomicU64,
-}
-
-const MORE_SEGMENTS: u64 = 1 << 31;
 
 /// An inbox's dimensions, which its owner tells the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,14 +94,19 @@ pub struct Inbox {
     mapping: Mapping,
     /// The number of message slots, less one.
     mask: usize,
-    segments: usize,
-    offers_at: usize,
+    /// A view of `shelf` if there is one, and else of `mapping`.
+    pub offers: Offers,
+    shelf: Option<Arc<Shelf>>,
 }
 
 const MESSAGES_AT: usize = size_of::<Header>();
+const NAME: &str = "verbena-inbox";
 
 impl Shape {
-    fn slots(self) -> usize {
+    /// For a queue pair whose receives are on a shelf. It is small, since there may be thousands.
+    pub const BESIDE_SHELF: Self = Self { depth: 64, segments: 1 };
+
+    pub fn slots(self) -> usize {
         self.depth.next_power_of_two() as usize
     }
 
@@ -101,33 +115,57 @@ impl Shape {
     }
 
     fn bytes(self) -> usize {
-        let offers = 2 * self.slots() * self.segments as usize * size_of::<OfferedSegment>();
-        (self.offers_at() + offers).next_multiple_of(4096) + CHUNK
+        (self.offers_at() + Offers::bytes(self)).next_multiple_of(4096) + CHUNK
+    }
+
+    pub fn check(self) -> Result<Self> {
+        if !(1..=MAX_QUEUE_DEPTH).contains(&self.depth)
+            || !(1..=limit::SEGMENTS).contains(&self.segments)
+        {
+            return Err(fail!(
+                DEVICE,
+                "Cannot connect: the peer's receive queue has an impossible size, {self:?}. \
+                 Check that the peer is a Verbena program."
+            ));
+        }
+        Ok(self)
     }
 }
 
 impl Inbox {
-    pub fn create(shape: Shape) -> Result<(Self, OwnedFd)> {
-        let (mapping, file) = Mapping::shareable("verbena-inbox", shape.bytes())?;
-        Ok((Self::over(mapping, shape), file))
+    pub fn create(shape: Shape, shelf: Option<Arc<Shelf>>) -> Result<(Self, OwnedFd)> {
+        let (mapping, file) = Mapping::shareable(NAME, shape.bytes())?;
+        Ok((Self::over(mapping, shape, shelf), file))
     }
 
-    pub fn of_peer(file: impl AsFd, shape: Shape) -> Result<Self> {
-        if !(1..=MAX_QUEUE_DEPTH).contains(&shape.depth)
-            || !(1..=limit::SEGMENTS).contains(&shape.segments)
-        {
-            return Err(fail!(
-                DEVICE,
-                "Cannot connect: the peer's receive queue has an impossible size, {shape:?}. \
-                 Check that the peer is a Verbena program."
-            ));
-        }
-        Ok(Self::over(Mapping::of_sealed_file(file, shape.bytes())?, shape))
+    pub fn of_peer(file: impl AsFd, shape: Shape, shelf: Option<Arc<Shelf>>) -> Result<Self> {
+        Ok(Self::over(Mapping::of_sealed_file(file, shape.check()?.bytes())?, shape, shelf))
     }
 
-    fn over(mapping: Mapping, shape: Shape) -> Self {
-        let (mask, segments) = (shape.slots() - 1, shape.segments as usize);
-        Self { mapping, mask, segments, offers_at: shape.offers_at() }
+    fn over(mapping: Mapping, shape: Shape, shelf: Option<Arc<Shelf>>) -> Self {
+        // SAFETY: the inbox keeps both mappings, and `Shape::bytes` makes room in its own.
+        let offers = unsafe {
+            match &shelf {
+                Some(shelf) => shelf.view_offers(),
+                None => Offers::at(mapping.start().add(shape.offers_at()), shape),
+            }
+        };
+        Self { mapping, mask: shape.slots() - 1, offers, shelf }
+    }
+
+    /// Starts again, empty. An earlier peer keeps the old memory, and finds it failed for good.
+    pub fn renew(&self) -> Result<OwnedFd> {
+        self.mapping.renew(NAME)
+    }
+
+    #[inline(always)]
+    pub fn shelf(&self) -> Option<&Shelf> {
+        self.shelf.as_deref()
+    }
+
+    #[inline(always)]
+    pub fn slots(&self) -> u32 {
+        self.mask as u32 + 1
     }
 
     #[inline(always)]
@@ -138,7 +176,25 @@ impl Inbox {
 
     #[inline(always)]
     pub fn has_failed(&self) -> bool {
-        self.header().flags.0.failed.load(Relaxed) != 0
+        self.flags().trouble.load(Relaxed) & trouble::FAILED != 0
+    }
+
+    #[inline(always)]
+    pub fn is_silent(&self) -> bool {
+        self.flags().trouble.load(Relaxed) != 0
+    }
+
+    pub fn set_trouble(&self, bit: u32, on: bool) {
+        if on {
+            self.flags().trouble.fetch_or(bit, SeqCst)
+        } else {
+            self.flags().trouble.fetch_and(!bit, SeqCst)
+        };
+    }
+
+    #[inline(always)]
+    pub fn flags(&self) -> &Flags {
+        &self.header().flags.0
     }
 
     /// Message `number`'s slot, and the room for its payload.
@@ -157,59 +213,6 @@ impl Inbox {
         self.message(number).0.stamp.load(Acquire) == number.wrapping_add(1)
     }
 
-    /// There are two offer slots for each message slot, so that the owner's writes stay off the
-    /// cache line that the peer is reading. All first segments lie together, then all second ones.
-    #[inline(always)]
-    fn offered_segment(&self, number: u32, position: usize) -> &OfferedSegment {
-        assert!(position == 0 || position < self.segments);
-        let slots = 2 * (self.mask + 1);
-        let index = position * slots + (number as usize & (slots - 1));
-        // SAFETY: `Shape::bytes` makes room for `segments * slots` of these, all atomics.
-        unsafe { &*self.mapping.start().add(self.offers_at).cast::<OfferedSegment>().add(index) }
-    }
-
-    #[inline(always)]
-    pub fn write_offer(&self, number: u32, position: usize, segment: Segment, more: bool) {
-        let slot = self.offered_segment(number, position);
-        let key_and_length = u64::from(segment.local_key) << 32
-            | u64::from(segment.length) & (MORE_SEGMENTS - 1)
-            | if more { MORE_SEGMENTS } else { 0 };
-        // Programs offer the same buffers lap after lap; not storing keeps the peer's copy valid.
-        if slot.address.load(Relaxed) != segment.address
-            || slot.key_and_length.load(Relaxed) != key_and_length
-        {
-            slot.address.store(segment.address, Relaxed);
-            slot.key_and_length.store(key_and_length, Relaxed);
-        }
-    }
-
-    /// An offer's first `length` bytes, if its first segment holds them all.
-    #[inline(always)]
-    pub fn first_segment(&self, number: u32, length: usize) -> Option<Segment> {
-        let slot = self.offered_segment(number, 0);
-        let (address, packed) = (slot.address.load(Relaxed), slot.key_and_length.load(Relaxed));
-        let segment = Segment { address, length: length as u32, local_key: (packed >> 32) as u32 };
-        (length as u64 <= packed & (MORE_SEGMENTS - 1)).then_some(segment)
-    }
-
-    /// The segments of an offer that hold its first `length` bytes, each cut to what it holds.
-    #[inline(always)]
-    pub fn offer(&self, number: u32, mut length: usize) -> impl Iterator<Item = Segment> {
-        let mut position = 0;
-        std::iter::from_fn(move || {
-            if length == 0 || position >= self.segments {
-                return None;
-            }
-            let slot = self.offered_segment(number, position);
-            let packed = slot.key_and_length.load(Relaxed);
-            position = if packed & MORE_SEGMENTS == 0 { usize::MAX } else { position + 1 };
-            let held = length.min((packed & (MORE_SEGMENTS - 1)) as usize);
-            length -= held;
-            let (address, local_key) = (slot.address.load(Relaxed), (packed >> 32) as u32);
-            Some(Segment { address, length: held as u32, local_key })
-        })
-    }
-
     /// Where bytes wait while the owner's progress thread serves memory that cannot be mapped.
     pub fn bounce(&self) -> Span<'_> {
         Span::of(&self.mapping).split(self.mapping.length() - CHUNK).1
@@ -221,6 +224,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::abi::layout::Segment;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -231,13 +235,13 @@ mod tests {
             lengths in prop::collection::vec(1..100u32, 1..5),
         ) {
             let shape = Shape { depth, segments: 4 };
-            let (own, file) = Inbox::create(shape).unwrap();
+            let (own, file) = Inbox::create(shape, None).unwrap();
             for (position, &length) in lengths.iter().enumerate() {
                 let segment = Segment { address: position as u64, length, local_key: u32::MAX };
-                own.write_offer(number, position, segment, position + 1 < lengths.len());
+                own.offers.write_offer(number, position, segment, position + 1 < lengths.len());
             }
 
-            let seen: Vec<_> = Inbox::of_peer(&file, shape).unwrap().offer(number, wanted).collect();
+            let seen: Vec<_> = Inbox::of_peer(&file, shape, None).unwrap().offers.offer(number, wanted).collect();
 
             let capacity: u32 = lengths.iter().sum();
             prop_assert_eq!(seen.iter().map(|s| s.length).sum::<u32>(), capacity.min(wanted as u32));
@@ -249,9 +253,9 @@ mod tests {
 
     #[test]
     fn a_shape_that_does_not_fit_its_file_is_refused() {
-        let (_own, file) = Inbox::create(Shape { depth: 1, segments: 1 }).unwrap();
+        let (_own, file) = Inbox::create(Shape { depth: 1, segments: 1 }, None).unwrap();
         for (depth, segments) in [(0, 1), (1, 0), (u32::MAX, 1), (1, u32::MAX), (1024, 1)] {
-            assert!(Inbox::of_peer(&file, Shape { depth, segments }).is_err());
+            assert!(Inbox::of_peer(&file, Shape { depth, segments }, None).is_err());
         }
     }
 }

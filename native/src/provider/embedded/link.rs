@@ -1,18 +1,21 @@
 //! A queue pair's view of its peer, and the carrying out of one request there.
 
+use std::net::Ipv6Addr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
-use super::board::Grant;
-use super::inbox::message_flag::{CARRIED, IMMEDIATE, WRITE};
-use super::inbox::{CHUNK, Inbox, MOST_CARRIED, VISITING};
+use super::atomic::Operation;
+use super::board::{Grant, STURDY};
+use super::inbox::message_flag::{CARRIED, IMMEDIATE, INVALIDATED, SLOT_SHIFT, WRITE};
+use super::inbox::{Inbox, MOST_CARRIED, VISITING, trouble};
 use super::payload::Payload;
 use super::peer::Peer;
+use super::transfer::{Action, Errand};
 use super::wire::{Card, Service, Wire};
-use crate::abi::codes::{access, opcode, send_flag, status};
-use crate::abi::layout::Segment;
+use crate::abi::codes::{access, device_event, opcode, send_flag, status};
+use crate::abi::layout::{Segment, WindowBinding};
 use crate::error::{Result, fail};
 use crate::sync::barrier;
 use crate::sync::gate::Guard;
@@ -21,7 +24,7 @@ use crate::sync::gate::Guard;
 /// straight to their buffers. A program that mixes sizes then waits once, not at every change.
 const DIRECT_SENDS_AFTER_WAIT: u32 = 1024;
 
-/// A send, write or read, without its local memory.
+/// A request, without its local memory.
 #[derive(Clone, Copy)]
 pub struct Request {
     pub id: u64,
@@ -30,13 +33,28 @@ pub struct Request {
     pub immediate: u32,
     pub remote_key: u32,
     pub remote_address: u64,
+    pub extra: Extra,
+}
+
+#[derive(Clone, Copy)]
+pub enum Extra {
+    None,
+    Atomic(Operation),
+    Bind(WindowBinding),
+    /// Its queue pair's number is in `remote_key`.
+    Datagram {
+        gid: Ipv6Addr,
+        queue_key: u32,
+        traffic_class: u8,
+        flow_label: u32,
+    },
 }
 
 /// Why a request cannot finish now. It is tried again, and resumes where it stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Obstacle {
     NoReceive,
-    /// The peer's queue pair is in its error state.
+    /// The peer's queue pair is gone, out of reach or in its error state.
     Silence,
     /// Carried payloads must land first.
     Unlanded,
@@ -51,41 +69,61 @@ pub enum Stop {
     Fail(u32),
 }
 
-pub type Step<T = ()> = std::result::Result<T, Stop>;
-
-enum Errand {
-    None,
-    Asked,
-    Mapped,
-    Copied { allowed: bool },
+impl Stop {
+    /// Whether an unreliable transport would simply lose the message.
+    fn is_loss(self) -> bool {
+        matches!(
+            self,
+            Self::Wait(Obstacle::NoReceive | Obstacle::Silence)
+                | Self::Fail(
+                    status::REMOTE_INVALID_REQUEST
+                        | status::REMOTE_ACCESS
+                        | status::REMOTE_OPERATION
+                )
+        )
+    }
 }
+
+#[inline(always)]
+pub fn check_local(local: &Payload<'_>) -> Step {
+    if local.has_faulted() { Err(Stop::Fail(status::LOCAL_PROTECTION)) } else { Ok(()) }
+}
+
+pub type Step<T = ()> = std::result::Result<T, Stop>;
 
 pub struct Link {
     pub peer: Arc<Peer>,
     pub wire: Arc<Wire>,
     pub(super) inbox: Inbox,
-    card: Card,
+    pub card: Card,
     channel: OwnedFd,
     /// Whether the peer's `membarrier` stands in for our fences.
     light_fences: bool,
     /// How many messages we have written, and how many offers we last saw.
     pub(super) delivered: u32,
     pub(super) offered: u32,
+    /// On a shelf, what turns `delivered` into the slot that we have claimed, and how a message says so.
+    skew: u32,
+    pub(super) slot_bits: u32,
     /// The peer's `landed` must reach this before we touch its memory.
     pub(super) must_land: Option<u32>,
+    /// On a shelf, the peer's `landed` as we last saw it.
+    landed: u32,
     landing_asked: bool,
     pub(super) direct_sends: u32,
-    errand: Errand,
+    pub(super) errand: Errand,
+
     /// The first and last byte that the next request will write here, if it is like the last one.
     pub(super) next_target: [usize; 2],
     /// A region that we failed to map, and so ask the peer to serve.
-    unmappable: u64,
+    pub(super) unmappable: u64,
     /// How many bytes of the current request are in place.
-    moved: usize,
+    pub(super) moved: usize,
 }
 
 impl Link {
-    pub fn new(wire: Arc<Wire>, card: Card, files: Vec<OwnedFd>) -> Result<Self> {
+    pub fn new(wire: Arc<Wire>, card: Card, mut files: Vec<OwnedFd>) -> Result<Self> {
+        let shelf = card.shelf.and_then(|(serial, shape)| Some((serial, shape, files.pop()?)));
         let Ok([board, inbox, channel]) = <[OwnedFd; 3]>::try_from(files) else {
             return Err(fail!(
                 LIMIT,
@@ -93,16 +131,22 @@ impl Link {
                  process is out of file descriptors. Close some, or raise the limit (ulimit -n)."
             ));
         };
+        let peer = Peer::of(card.process, &board)?;
+        let shelf =
+            shelf.map(|(serial, shape, file)| peer.shelf(serial, shape, &file)).transpose()?;
         Ok(Self {
-            peer: Peer::of(card.process, &board)?,
-            inbox: Inbox::of_peer(inbox, card.shape)?,
+            inbox: Inbox::of_peer(inbox, card.shape, shelf)?,
             light_fences: card.heavy_barriers && barrier::works_across_processes(),
+            peer,
             wire,
             card,
             channel,
             delivered: 0,
             offered: 0,
+            skew: 0,
+            slot_bits: 0,
             must_land: None,
+            landed: 0,
             landing_asked: false,
             direct_sends: 0,
             errand: Errand::None,
@@ -110,13 +154,6 @@ impl Link {
             unmappable: 0,
             moved: 0,
         })
-    }
-
-    /// Whether the peer's progress thread has finished this write or read for us.
-    fn is_served(&self, request: &Request, local: &Payload<'_>) -> bool {
-        matches!(self.errand, Errand::Copied { allowed: true })
-            && matches!(request.opcode, opcode::WRITE | opcode::READ)
-            && local.length() - self.moved <= CHUNK
     }
 
     pub fn is_between_requests(&self) -> bool {
@@ -127,6 +164,7 @@ impl Link {
     pub fn answered(&mut self, answer: Service) {
         match (answer, &self.errand) {
             (Service::Landed, _) => self.landing_asked = false,
+            (_, Errand::Abandoned) => self.errand = Errand::None,
             (Service::Mapped { .. }, Errand::Asked) => self.errand = Errand::Mapped,
             (Service::Copied { allowed }, Errand::Asked) => {
                 self.errand = Errand::Copied { allowed }
@@ -135,32 +173,48 @@ impl Link {
         }
     }
 
+    /// Forgets the request that is under way.
+    pub fn abandon(&mut self) {
+        let is_owed = matches!(self.errand, Errand::Asked | Errand::Abandoned);
+        (self.errand, self.moved) = (if is_owed { Errand::Abandoned } else { Errand::None }, 0);
+    }
+
     #[inline(always)]
     pub fn perform(&mut self, request: &Request, local: &Payload<'_>, guard: &Guard) -> Step {
         // The peer flushes its receives only while no visitor is in.
         self.visit(VISITING);
         let outcome = match request.opcode {
-            _ if self.inbox.has_failed() && !self.is_served(request, local) => {
-                Err(Stop::Wait(Obstacle::Silence))
+            // These complete nothing there, and `transfer` looks for silence before each copy.
+            opcode::WRITE | opcode::READ | opcode::COMPARE_AND_SWAP | opcode::FETCH_AND_ADD
+                if local.length() > 0 =>
+            {
+                self.reach(request, local, guard)
             }
-            opcode::SEND | opcode::SEND_WITH_IMMEDIATE => self.send(request, local, guard),
+            _ if self.inbox.is_silent() => Err(Stop::Wait(Obstacle::Silence)),
+            opcode::SEND | opcode::SEND_WITH_IMMEDIATE | opcode::SEND_WITH_INVALIDATE => {
+                self.send(request, local, guard)
+            }
             _ => self.reach(request, local, guard),
         };
         self.leave();
-        if outcome.is_ok() {
-            self.moved = 0;
+        match outcome {
+            Ok(()) => self.moved = 0,
+            Err(stop) if !self.card.is_reliable && stop.is_loss() => self.abandon(),
+            Err(stop) => return Err(stop),
         }
-        outcome
+        Ok(())
     }
 
     #[inline(always)]
     fn send(&mut self, request: &Request, local: &Payload<'_>, guard: &Guard) -> Step {
         self.await_offer()?;
-        let (mut capacity, mut mappable) = (0, true);
-        let granted = self.inbox.offer(self.delivered, local.length()).all(|segment| {
+        let (mut capacity, mut mappable, mut common_rights) = (0, true, u32::MAX);
+        let granted = self.inbox.offers.offer(self.offer_number(), local.length()).all(|segment| {
             capacity += segment.length as usize;
-            let grant = self.grant(segment, access::LOCAL_WRITE);
-            grant.inspect(|(grant, _)| mappable &= grant.file_serial != 0).is_some()
+            let Some((grant, _)) = self.grant(segment, access::LOCAL_WRITE) else { return false };
+            (mappable, common_rights) =
+                (mappable && grant.file_serial != 0, common_rights & grant.access);
+            true
         });
         if !granted {
             return Err(self.spoil_receive(status::LOCAL_PROTECTION, status::REMOTE_OPERATION));
@@ -168,26 +222,46 @@ impl Link {
         if capacity < local.length() {
             return Err(self.spoil_receive(status::LOCAL_LENGTH, status::REMOTE_INVALID_REQUEST));
         }
-
-        let immediate = if request.opcode == opcode::SEND { 0 } else { IMMEDIATE };
-        if local.length() <= MOST_CARRIED && (self.direct_sends == 0 || !mappable) {
+        let is_carried = local.length() <= MOST_CARRIED
+            && common_rights & STURDY != 0
+            && (self.direct_sends == 0 || !mappable);
+        if is_carried {
             local.gather(0, self.inbox.message(self.delivered).1);
-            self.deliver(request, local.length(), immediate | CARRIED);
-            self.must_land = Some(self.delivered);
+            check_local(local)?;
         } else {
             self.fill_receive(local, guard)?;
-            self.deliver(request, local.length(), immediate);
+        }
+        let extra = match request.opcode {
+            opcode::SEND => 0,
+            opcode::SEND_WITH_IMMEDIATE => IMMEDIATE,
+            _ => self.invalidate(request.immediate)?,
+        };
+        self.deliver(request, local.length(), if is_carried { extra | CARRIED } else { extra });
+        if is_carried {
+            self.must_land = Some(self.delivered);
         }
         Ok(())
+    }
+
+    /// Only we can use a window that is tied to our connection, so we take its key off the board.
+    #[inline(never)]
+    fn invalidate(&mut self, key: u32) -> Step<u32> {
+        let entry = self.peer.board.entry(key);
+        if entry.grant(key).is_some_and(|grant| grant.domain == self.card.serial)
+            && entry.revoke(key)
+        {
+            return Ok(INVALIDATED);
+        }
+        Err(self.spoil_receive(status::LOCAL_PROTECTION, status::REMOTE_INVALID_REQUEST))
     }
 
     #[inline(never)]
     fn fill_receive(&mut self, local: &Payload<'_>, guard: &Guard) -> Step {
         let mut at = 0;
         for position in 0.. {
-            let next = self.inbox.offer(self.delivered, local.length()).nth(position);
+            let next = self.inbox.offers.offer(self.offer_number(), local.length()).nth(position);
             let Some(segment) = next else { break };
-            if !self.transfer(segment, access::LOCAL_WRITE, at, local, guard)? {
+            if !self.transfer(segment, Action::Fill, at, local, guard)? {
                 return Err(self.spoil_receive(status::LOCAL_PROTECTION, status::REMOTE_OPERATION));
             }
             at += segment.length as usize;
@@ -198,123 +272,42 @@ impl Link {
         Ok(())
     }
 
-    /// A write or a read.
+    /// A write, a read or an atomic.
     #[inline(always)]
     fn reach(&mut self, request: &Request, local: &Payload<'_>, guard: &Guard) -> Step {
+        let (address, local_key) = (request.remote_address, request.remote_key);
+        let action = match request.extra {
+            Extra::Atomic(_) if local.length() != 8 => {
+                return Err(Stop::Fail(status::LOCAL_LENGTH));
+            }
+            Extra::Atomic(operation) => Action::Atomic(operation),
+            _ if request.opcode == opcode::READ => Action::Read,
+            _ => Action::Write,
+        };
+        let is_misaligned = action.right() == access::REMOTE_ATOMIC && address % 8 != 0;
+        if is_misaligned || self.inbox.flags().denied.load(Relaxed) & action.right() != 0 {
+            return Err(self.refuse(status::REMOTE_INVALID_REQUEST, device_event::INVALID_REQUEST));
+        }
         let notifies = request.opcode == opcode::WRITE_WITH_IMMEDIATE;
         if notifies {
             self.await_offer()?;
         }
-        let reads = request.opcode == opcode::READ;
-        let right = if reads { access::REMOTE_READ } else { access::REMOTE_WRITE };
-        let (address, local_key) = (request.remote_address, request.remote_key);
         let target = Segment { address, length: local.length() as u32, local_key };
-        match (self.transfer(target, right, 0, local, guard)?, notifies) {
+        match (self.transfer(target, action, 0, local, guard)?, notifies) {
             (true, true) => self.deliver(request, local.length(), IMMEDIATE | WRITE),
             (true, false) => {}
-            (false, true) => {
+            (false, true) if self.card.is_reliable => {
                 return Err(self.spoil_receive(status::LOCAL_ACCESS, status::REMOTE_ACCESS));
             }
-            (false, false) => return Err(self.fail_peer(status::REMOTE_ACCESS)),
+            (false, _) => {
+                return Err(self.refuse(status::REMOTE_ACCESS, device_event::ACCESS_VIOLATION));
+            }
         }
         Ok(())
     }
 
-    /// Copies between `remote` and the part of `local` that starts `at`. Returns whether the key
-    /// allowed it. As on hardware, no bytes need no key.
-    #[inline(always)]
-    fn transfer(
-        &mut self,
-        remote: Segment,
-        right: u32,
-        at: usize,
-        local: &Payload<'_>,
-        guard: &Guard,
-    ) -> Step<bool> {
-        let end = at + remote.length as usize;
-        while self.moved < end {
-            let (done, chunk) = (self.moved.saturating_sub(at), CHUNK.min(end - self.moved));
-            // Before any check, since the peer may have closed the region as soon as it had the bytes.
-            if let Errand::Copied { allowed } = self.errand {
-                self.errand = Errand::None;
-                if !allowed {
-                    return Ok(false);
-                }
-                if right == access::REMOTE_READ {
-                    local.scatter(self.moved, self.inbox.bounce().split(chunk).0);
-                }
-                self.moved += chunk;
-                continue;
-            }
-            // The owner of a revoked key waits until we have stopped showing it.
-            self.visit(remote.local_key.max(VISITING));
-            if self.inbox.has_failed() {
-                return Err(Stop::Wait(Obstacle::Silence));
-            }
-            let Some((grant, offset)) = self.grant(remote, right) else { return Ok(false) };
-            let mapped = self.peer.region(remote.local_key, grant.file_serial, guard);
-            let target = mapped.and_then(|region| region.part(offset + done, chunk));
-            match (target, &self.errand) {
-                (Some(_), Errand::None) if self.must_land.is_some() => {
-                    self.await_landing()?;
-                    continue;
-                }
-                (Some(source), Errand::None) if right == access::REMOTE_READ => {
-                    local.scatter(self.moved, source);
-                }
-                (Some(target), Errand::None) => local.gather_in_order(self.moved, target),
-                _ => {
-                    let address = remote.address.wrapping_add(done as u64);
-                    let piece = Segment { address, length: chunk as u32, ..remote };
-                    self.run_errand(piece, right, &grant, target.is_some(), local)?;
-                    continue;
-                }
-            }
-            self.moved += chunk;
-        }
-        if right != access::LOCAL_WRITE || local.length() > MOST_CARRIED {
-            self.keep_sending_directly();
-        }
-        Ok(true)
-    }
-
-    /// Gets the peer's progress thread to send a region's file or to copy a piece. Success means
-    /// that it is worth looking again.
-    #[cold]
-    fn run_errand(
-        &mut self,
-        piece: Segment,
-        right: u32,
-        grant: &Grant,
-        mapped: bool,
-        local: &Payload<'_>,
-    ) -> Step {
-        let Segment { address, length, local_key: key } = piece;
-        let bounce = self.inbox.bounce().split(length as usize).0;
-        match std::mem::replace(&mut self.errand, Errand::None) {
-            Errand::Mapped => {
-                if !mapped {
-                    self.unmappable = grant.file_serial;
-                }
-                return Ok(());
-            }
-            Errand::Asked | Errand::Copied { .. } => {}
-            Errand::None if ![0, self.unmappable].contains(&grant.file_serial) => {
-                self.wire.ask(Service::Map { key });
-            }
-            Errand::None => {
-                if right != access::REMOTE_READ {
-                    local.gather(self.moved, bounce);
-                }
-                self.wire.ask(Service::Copy { key, right, address, length });
-            }
-        }
-        self.errand = Errand::Asked;
-        Err(Stop::Wait(Obstacle::Answer))
-    }
-
     #[inline(never)]
-    fn await_landing(&mut self) -> Step {
+    pub(super) fn await_landing(&mut self) -> Step {
         let landed = self.inbox.header().landed.0.load(Acquire);
         let unlanded = self.delivered.wrapping_sub(landed);
         if self.must_land.is_none_or(|last| unlanded <= self.delivered.wrapping_sub(last)) {
@@ -322,15 +315,51 @@ impl Link {
             return Ok(());
         }
         self.direct_sends = DIRECT_SENDS_AFTER_WAIT;
+        Err(self.ask_to_land())
+    }
+
+    fn ask_to_land(&mut self) -> Stop {
         if !std::mem::replace(&mut self.landing_asked, true) {
             self.wire.ask(Service::Land);
         }
-        Err(Stop::Wait(Obstacle::Unlanded))
+        Stop::Wait(Obstacle::Unlanded)
     }
 
+    /// Takes a receive from the peer's shelf, once its inbox has room for the message.
+    #[inline(never)]
+    fn claim(&mut self) -> Step {
+        if self.delivered.wrapping_sub(self.landed) >= self.inbox.slots() {
+            self.landed = self.inbox.header().landed.0.load(Acquire);
+            if self.delivered.wrapping_sub(self.landed) >= self.inbox.slots() {
+                return Err(self.ask_to_land());
+            }
+        }
+        let shelf = self.inbox.shelf();
+        let claim = shelf
+            .and_then(|shelf| shelf.claim(self.card.number))
+            .ok_or(Stop::Wait(Obstacle::NoReceive))?;
+        if shelf.is_some_and(|shelf| shelf.has_run_low(claim)) {
+            self.wire.ask(Service::Low);
+        }
+        self.offered = self.delivered.wrapping_add(1);
+        (self.skew, self.slot_bits) =
+            (claim.slot.wrapping_sub(self.delivered), claim.slot << SLOT_SHIFT);
+        Ok(())
+    }
+
+    /// The offer that the next message answers.
+    #[inline(always)]
+    pub fn offer_number(&self) -> u32 {
+        self.delivered.wrapping_add(self.skew)
+    }
+
+    /// Call it only during a visit, and for a request that will use the offer.
     #[inline(always)]
     pub fn await_offer(&mut self) -> Step {
         if self.delivered == self.offered {
+            if self.inbox.shelf().is_some() {
+                return self.claim();
+            }
             self.offered = self.inbox.header().offered.0.load(Acquire);
             if self.delivered == self.offered {
                 return Err(Stop::Wait(Obstacle::NoReceive));
@@ -339,7 +368,7 @@ impl Link {
         Ok(())
     }
 
-    /// What the peer's key allows, and the segment's offset in that region.
+    /// What the peer's key allows, and the segment's offset in the region's file.
     #[inline(always)]
     pub fn grant(&self, segment: Segment, right: u32) -> Option<(Grant, usize)> {
         let grant = self.peer.board.entry(segment.local_key).grant(segment.local_key)?;
@@ -358,7 +387,7 @@ impl Link {
 
     #[inline(always)]
     fn publish(&mut self, outcome: u32, solicited: bool) {
-        self.announce(self.delivered, outcome, solicited);
+        self.announce(self.delivered, outcome | self.slot_bits, solicited);
         self.delivered = self.delivered.wrapping_add(1);
     }
 
@@ -369,7 +398,7 @@ impl Link {
         message.outcome.store(outcome, Relaxed);
         message.stamp.store(number.wrapping_add(1), Release);
         self.light_fence();
-        if self.inbox.header().flags.0.watched.load(Relaxed) == 0 {
+        if self.inbox.flags().watched.load(Relaxed) == 0 {
             self.ring(solicited);
         }
     }
@@ -384,16 +413,27 @@ impl Link {
     /// Ends the peer's next receive with one status, and our request with another.
     #[cold]
     fn spoil_receive(&mut self, theirs: u32, ours: u32) -> Stop {
-        let stop = self.fail_peer(ours);
+        self.fail_peer(None);
         self.publish(theirs, true);
-        stop
+        Stop::Fail(ours)
     }
 
+    /// Ends our request for a fault that no completion there can report. An unreliable peer only
+    /// drops it.
     #[cold]
-    fn fail_peer(&self, ours: u32) -> Stop {
-        self.inbox.header().flags.0.failed.store(1, SeqCst);
-        self.wire.ask(Service::Fault);
+    fn refuse(&self, ours: u32, event: u32) -> Stop {
+        if self.inbox.is_silent() {
+            return Stop::Wait(Obstacle::Silence);
+        }
+        if self.card.is_reliable {
+            self.fail_peer(Some(event));
+        }
         Stop::Fail(ours)
+    }
+
+    fn fail_peer(&self, event: Option<u32>) {
+        self.inbox.set_trouble(trouble::FAILED, true);
+        self.wire.ask(Service::Fault { event });
     }
 
     #[inline(always)]

@@ -4,16 +4,26 @@
 //! status. What it cannot reach by itself it asks of the other side's progress thread.
 //! `docs/architecture.md` describes the protocol.
 
+mod atomic;
 mod backlog;
 mod board;
 mod channel;
 mod completion_queue;
 mod completions;
+mod datagrams;
 mod domain;
+mod doorway;
 mod express;
+pub mod faults;
+mod groups;
 mod inbox;
+mod life;
 mod link;
 mod listener;
+mod lookup;
+mod offers;
+mod outlet;
+mod pairing;
 mod path;
 mod patience;
 mod payload;
@@ -24,21 +34,29 @@ mod queue_pair;
 mod receiver;
 mod regions;
 mod sender;
+mod shared_queue;
+mod shelf;
+mod switchboard;
+mod transfer;
+mod windows;
 mod wire;
 
+use std::net::Ipv6Addr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use once_cell::sync::OnceCell;
 
 pub use self::listener::listen;
 pub use self::path::path_to;
-use self::{board::OwnBoard, channel::Channel, domain::Domain, regions::Regions};
-use crate::abi::codes::{limit, link_layer, port_state, provider};
-use crate::abi::records::{DeviceFacts, PortFacts};
+use self::{
+    board::OwnBoard, channel::Channel, domain::Domain, regions::Regions, switchboard::Switchboard,
+};
+use super::{events::Hub, gid};
+use crate::abi::codes::{gid_type, limit, link_layer, link_state, port_state, provider};
+use crate::abi::records::{DeviceFacts, GidFacts, PortFacts};
 use crate::error::Result;
-use crate::memory;
 
 pub const NAME: &str = "embedded";
 
@@ -48,19 +66,33 @@ const MAX_INLINE_SIZE: u32 = 512;
 const DEFAULT_INLINE_SIZE: u32 = 64;
 const MAX_MESSAGE_SIZE: usize = 1 << 31;
 const MTU: u64 = 4096;
+const MAX_REGION_SIZE: u64 = 1 << 44;
+const MAX_READS: u64 = 128;
+const DEFAULT_PARTITION: u16 = 0xffff;
 
 /// This process's end of the device.
 struct Device {
     board: OwnBoard,
     regions: Regions,
     serials: AtomicU64,
+    events: Hub,
+    switchboard: Switchboard,
+    port_is_down: AtomicBool,
 }
 
 fn shared() -> Result<&'static Arc<Device>> {
     static DEVICE: OnceCell<Arc<Device>> = OnceCell::new();
     DEVICE.get_or_try_init(|| {
         let (board, regions) = (OwnBoard::new()?, Regions::new()?);
-        Ok(Arc::new(Device { board, regions, serials: AtomicU64::new(1) }))
+        let (events, switchboard) = Default::default();
+        Ok(Arc::new(Device {
+            board,
+            regions,
+            serials: 1.into(),
+            events,
+            switchboard,
+            port_is_down: false.into(),
+        }))
     })
 }
 
@@ -69,6 +101,11 @@ pub fn device() -> Result<Arc<dyn super::Device>> {
 }
 
 impl Device {
+    /// Each process is a port of its own.
+    fn gid(&self) -> Ipv6Addr {
+        Ipv6Addr::from_bits(self.board.process)
+    }
+
     /// Unmaps the regions that peers have closed.
     fn sweep(&self) {
         self.board.contents.sweep_requested.0.store(0, SeqCst);
@@ -90,23 +127,57 @@ impl super::Device for Device {
         DeviceFacts {
             identity: 0,
             provider: provider::EMBEDDED.into(),
-            guid: 0,
+            guid: self.board.process as u64,
             ports: 1,
-            max_region_size: memory::installed(),
+            max_region_size: MAX_REGION_SIZE,
             max_queue_depth: MAX_QUEUE_DEPTH.into(),
             max_segments: limit::SEGMENTS.into(),
             max_completion_queue_capacity: MAX_COMPLETION_QUEUE_CAPACITY.into(),
+            capabilities: u32::MAX.into(),
+            system_image_guid: self.board.process as u64,
+            vendor: 0,
+            part: 0,
+            max_shared_depth: MAX_QUEUE_DEPTH.into(),
+            max_shared_segments: limit::SEGMENTS.into(),
+            max_served_reads: MAX_READS,
+            max_issued_reads: MAX_READS,
         }
     }
 
+    fn firmware(&self) -> String {
+        env!("CARGO_PKG_VERSION").into()
+    }
+
+    fn gids(&self, _port: u8) -> Result<Vec<GidFacts>> {
+        // Whoever has the GID may call.
+        self.switchboard.open(shared()?)?;
+        let (high, low) = gid::halves(self.gid());
+        Ok(vec![GidFacts { index: 0, high, low, kind: gid_type::INFINIBAND.into(), interface: 0 }])
+    }
+
+    fn partition_keys(&self, _port: u8) -> Result<Vec<u16>> {
+        Ok(vec![DEFAULT_PARTITION])
+    }
+
+    fn interfaces(&self, _port: u8) -> Result<Vec<String>> {
+        Ok(vec!["lo".into()])
+    }
+
+    fn events(&self) -> &Hub {
+        &self.events
+    }
+
     fn port(&self, _number: u8) -> Result<PortFacts> {
+        let is_down = self.port_is_down.load(SeqCst);
         Ok(PortFacts {
-            state: port_state::ACTIVE.into(),
+            state: if is_down { port_state::DOWN } else { port_state::ACTIVE }.into(),
+            physical_state: if is_down { link_state::DISABLED } else { link_state::UP }.into(),
             link_layer: link_layer::SHARED_MEMORY.into(),
-            lid: 0,
+
             active_mtu: MTU,
             max_mtu: MTU,
             max_message_size: MAX_MESSAGE_SIZE as u64,
+            ..PortFacts::default()
         })
     }
 

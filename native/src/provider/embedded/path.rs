@@ -11,20 +11,21 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::link::Link;
+use super::lookup::Lookup;
 use super::queue_pair::QueuePair;
-use super::wire::{Arrival, Note, ROOM, Wire};
+use super::wire::{Arrival, Note, ROOM, Space, Wire};
 use super::{Device, shared};
-use crate::abi::codes::limit;
+use crate::abi::codes::{limit, purpose};
 use crate::error::{Attempt, Error, Result, fail};
-use crate::provider::connection::{self, Notice, Observer, Parameters};
+use crate::provider::connection::{self, Notice, Observer, Parameters, Wish};
 use crate::provider::{self, own};
 use crate::reactor::{self, Task, Watch};
-use crate::sync::gate;
 
 pub struct Path {
     device: &'static Arc<Device>,
     local: SocketAddr,
     remote: SocketAddr,
+    type_of_service: u8,
     state: Mutex<State>,
 }
 
@@ -47,11 +48,21 @@ enum Handshake {
     AwaitingReady(Link),
 }
 
-pub fn path_to(remote: SocketAddr) -> Result<Arc<dyn connection::Path>> {
-    let (wire, port) = Wire::bind(0).attempting(format_args!("get a port to reach {remote}"))?;
+pub fn path_to(remote: SocketAddr, wish: Wish) -> Result<Arc<dyn connection::Path>> {
+    if wish.purpose != purpose::CONNECTION {
+        return Lookup::outgoing(remote, wish);
+    }
+    let (wire, port) = Wire::bind(Space::Connections, 0)
+        .attempting(format_args!("get a port to reach {remote}"))?;
     let mut local = remote;
     local.set_port(port);
-    Ok(Path::new(Arc::new(wire), local, remote, Handshake::Idle)?)
+    Ok(Path::new(
+        Arc::new(wire),
+        local,
+        remote,
+        wish.type_of_service.unwrap_or(0),
+        Handshake::Idle,
+    )?)
 }
 
 /// Hardware delivers private data padded to its limit, so programs must not rely on its length.
@@ -61,19 +72,40 @@ pub fn padded(private_data: &[u8], limit: u32) -> Vec<u8> {
     padded
 }
 
+pub fn garbled(remote: SocketAddr) -> Error {
+    fail!(
+        DEVICE,
+        "Cannot talk to {}: it speaks another version of the embedded device's protocol. Use \
+             the same version of Verbena in both programs.",
+        remote
+    )
+}
+
 impl Path {
-    pub fn incoming(link: Link, local: SocketAddr, remote: SocketAddr) -> Result<Arc<Self>> {
-        Self::new(link.wire.clone(), local, remote, Handshake::Requested(link))
+    pub fn incoming(
+        link: Link,
+        local: SocketAddr,
+        remote: SocketAddr,
+        type_of_service: u8,
+    ) -> Result<Arc<dyn connection::Path>> {
+        Ok(Self::new(
+            link.wire.clone(),
+            local,
+            remote,
+            type_of_service,
+            Handshake::Requested(link),
+        )?)
     }
 
     fn new(
         wire: Arc<Wire>,
         local: SocketAddr,
         remote: SocketAddr,
+        type_of_service: u8,
         handshake: Handshake,
     ) -> Result<Arc<Self>> {
         let state = Mutex::new(State { wire: Some(wire), handshake, ..State::default() });
-        Ok(Arc::new(Self { device: shared()?, local, remote, state }))
+        Ok(Arc::new(Self { device: shared()?, local, remote, type_of_service, state }))
     }
 
     fn watch(self: &Arc<Self>, state: &mut State) -> Result<()> {
@@ -110,13 +142,13 @@ impl Path {
                 Some(queue_pair),
             ) => {
                 let link = Link::new(wire.clone(), card, files)?;
-                queue_pair.start_sending(&with, &gate::enter());
+                queue_pair.activate(&with.retries, self.type_of_service);
                 wire.send(Note::Ready, &[]);
-                queue_pair.attach(link);
+                queue_pair.attach(&mut queue_pair.life.lock(), link);
                 Notice::Established(Some(padded(private_data, limit::ACCEPT_DATA)))
             }
             (Note::Ready, Handshake::AwaitingReady(link), Some(queue_pair)) => {
-                queue_pair.attach(link);
+                queue_pair.attach(&mut queue_pair.life.lock(), link);
                 Notice::Established(None)
             }
             (Note::Reject { private_data }, Handshake::AwaitingAccept(_), _) => {
@@ -124,17 +156,8 @@ impl Path {
             }
             (Note::WrongAddress, Handshake::AwaitingAccept(_), _) => Notice::NobodyListening,
             (_, _, None) => Notice::Ended,
-            _ => return Err(self.garbled()),
+            _ => return Err(garbled(self.remote)),
         }))
-    }
-
-    fn garbled(&self) -> Error {
-        fail!(
-            DEVICE,
-            "Cannot talk to {}: it speaks another version of the embedded device's protocol. Use \
-             the same version of Verbena in both programs.",
-            self.remote
-        )
     }
 
     fn close(&self) {
@@ -157,7 +180,7 @@ impl Task for Path {
             Arrival::Note(note, files) => {
                 self.read(note, files, &wire).unwrap_or_else(|error| Some(Notice::Failed(error)))
             }
-            Arrival::Garbled => Some(Notice::Failed(self.garbled())),
+            Arrival::Garbled => Some(Notice::Failed(garbled(self.remote))),
             Arrival::HungUp => {
                 self.close();
                 Some(Notice::Ended)
@@ -180,6 +203,14 @@ impl connection::Path for Path {
 
     fn remote_address(&self) -> SocketAddr {
         self.remote
+    }
+
+    fn purpose(&self) -> u32 {
+        purpose::CONNECTION
+    }
+
+    fn port(&self) -> u8 {
+        1
     }
 
     fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()> {
@@ -205,9 +236,9 @@ impl connection::Path for Path {
             return Ok(());
         };
         state.queue_pair = Arc::downgrade(&queue_pair);
-        match wire.connect(self.remote.port()) {
-            Ok(()) if wire.leads_to_our_user() => {}
-            Ok(()) | Err(Errno::CONNREFUSED) => {
+        match wire.connect(&Space::Connections.name_of(self.remote.port())) {
+            Ok(()) => {}
+            Err(Errno::CONNREFUSED) => {
                 drop(state);
                 self.tell(Notice::NobodyListening);
                 return Ok(());
@@ -215,9 +246,18 @@ impl connection::Path for Path {
             Err(cause) => return Err(Error::os(format_args!("connect to {}", self.remote), cause)),
         }
         state.handshake = Handshake::AwaitingAccept(with.clone());
-        queue_pair.introduce(|card, files| {
+        queue_pair.introduce(&mut queue_pair.life.lock(), |card, files| {
             let (from, to, private_data) = (self.local, self.remote, &with.private_data);
-            wire.send(Note::Request { card, from, to, private_data }, files);
+            wire.send(
+                Note::Request {
+                    card,
+                    from,
+                    to,
+                    type_of_service: self.type_of_service,
+                    private_data,
+                },
+                files,
+            );
         })?;
         self.watch(&mut state)
     }
@@ -236,8 +276,9 @@ impl connection::Path for Path {
         let wire = link.wire.clone();
         state.queue_pair = Arc::downgrade(&queue_pair);
         state.handshake = Handshake::AwaitingReady(link);
-        queue_pair.start_sending(with, &gate::enter());
-        queue_pair.introduce(|card, files| {
+        queue_pair.activate(&with.retries, self.type_of_service);
+        let life = &mut queue_pair.life.lock();
+        queue_pair.introduce(life, |card, files| {
             wire.send(Note::Accept { card, private_data: &with.private_data }, files);
         })
     }

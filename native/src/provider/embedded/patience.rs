@@ -4,38 +4,49 @@ use std::time::{Duration, Instant};
 
 use super::link::Obstacle;
 use crate::abi::codes::{limit, status};
-use crate::provider::connection::Parameters;
+use crate::abi::records::Attributes;
 
-/// The wait before each repeat of a send that found no receive (RNR timer code 12).
-const RECEIVER_RETRY: Duration = Duration::from_micros(640);
-/// The wait for an acknowledgement (timeout code 14).
-const ACKNOWLEDGEMENT: Duration = Duration::from_millis(67);
+/// Adapters have a floor too. Ours leaves a progress thread time to answer.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(16);
 const SOONEST_LOOK: Duration = Duration::from_millis(1);
 const LATEST_LOOK: Duration = Duration::from_millis(16);
 
 #[derive(Default)]
 pub struct Patience {
-    retries: u32,
+    /// How long silence is borne; `None` is for ever.
+    pub silence: Option<Duration>,
     receiver_retries: u32,
     waiting: Option<(Obstacle, Instant)>,
 }
 
+/// The wait before each repeat of a send that found no receive, by the receiver's timer code.
+pub fn receiver_retry_delay(code: u32) -> Duration {
+    let code = if code % 32 == 0 { 32 } else { code % 32 };
+    Duration::from_micros(if code % 2 == 0 || code == 1 { 10 } else { 15 } << (code / 2))
+}
+
 impl Patience {
-    pub fn new(parameters: &Parameters) -> Self {
-        let (retries, receiver_retries) = (parameters.retries, parameters.receiver_retries);
-        Self { retries: retries.into(), receiver_retries: receiver_retries.into(), waiting: None }
+    pub fn new(settings: &Attributes) -> Self {
+        let each = Duration::from_nanos(4096 << (settings.ack_timeout % 32)).max(LEAST_TIMEOUT);
+        let silence = (settings.ack_timeout != 0).then(|| each * (settings.retries as u32 + 1));
+        Self { silence, receiver_retries: settings.receiver_retries as u32, waiting: None }
     }
 
     /// Notes that the current request has met an obstacle. Returns its status if it must give up.
-    pub fn meet(&mut self, obstacle: Obstacle, now: Instant) -> Option<u32> {
+    pub fn meet(
+        &mut self,
+        obstacle: Obstacle,
+        now: Instant,
+        receiver_retry: Duration,
+    ) -> Option<u32> {
         let same = self.waiting.filter(|(earlier, _)| *earlier == obstacle);
         let waited = now - self.waiting.insert(same.unwrap_or((obstacle, now))).1;
         match obstacle {
             Obstacle::NoReceive if self.receiver_retries < limit::RETRIES => (waited
-                >= RECEIVER_RETRY * self.receiver_retries)
+                >= receiver_retry * self.receiver_retries)
                 .then_some(status::RNR_RETRY_EXCEEDED),
             Obstacle::Silence => {
-                (waited >= ACKNOWLEDGEMENT * (self.retries + 1)).then_some(status::RETRY_EXCEEDED)
+                self.silence.filter(|limit| waited >= *limit).map(|_| status::RETRY_EXCEEDED)
             }
             _ => None,
         }
@@ -62,33 +73,50 @@ impl Patience {
 mod tests {
     use super::*;
 
-    fn patience(retries: u8, receiver_retries: u8) -> Patience {
-        Patience::new(&Parameters { retries, receiver_retries, ..Parameters::default() })
+    const RECEIVER_RETRY: Duration = Duration::from_micros(640);
+    const ACKNOWLEDGEMENT: Duration = Duration::from_nanos(4096 << 14);
+
+    fn patience(retries: u64, receiver_retries: u64) -> Patience {
+        Patience::new(&Attributes {
+            retries,
+            receiver_retries,
+            ack_timeout: 14,
+            ..Attributes::default()
+        })
+    }
+
+    #[test]
+    fn the_timer_codes_are_infinibands() {
+        let delays = [1, 2, 3, 12, 31, 0].map(|code| receiver_retry_delay(code).as_micros());
+        assert_eq!(delays, [10, 20, 30, 640, 491_520, 655_360]);
     }
 
     #[test]
     fn a_missing_receive_fails_at_once_after_the_retries_or_never() {
         let start = Instant::now();
         let exceeded = Some(status::RNR_RETRY_EXCEEDED);
-        assert_eq!(patience(6, 0).meet(Obstacle::NoReceive, start), exceeded);
+        assert_eq!(patience(6, 0).meet(Obstacle::NoReceive, start, RECEIVER_RETRY), exceeded);
 
         let mut twice = patience(6, 2);
-        let verdicts =
-            [0, 1, 2].map(|n| twice.meet(Obstacle::NoReceive, start + RECEIVER_RETRY * n));
+        let verdicts = [0, 1, 2]
+            .map(|n| twice.meet(Obstacle::NoReceive, start + RECEIVER_RETRY * n, RECEIVER_RETRY));
         assert_eq!(verdicts, [None, None, exceeded]);
 
         let mut endless = patience(6, 7);
-        endless.meet(Obstacle::NoReceive, start);
-        assert_eq!(endless.meet(Obstacle::NoReceive, start + Duration::from_secs(86_400)), None);
+        endless.meet(Obstacle::NoReceive, start, RECEIVER_RETRY);
+        assert_eq!(
+            endless.meet(Obstacle::NoReceive, start + Duration::from_secs(86_400), RECEIVER_RETRY),
+            None
+        );
     }
 
     #[test]
     fn silence_is_timed_from_when_it_began() {
         let (mut patience, start) = (patience(1, 7), Instant::now());
-        patience.meet(Obstacle::NoReceive, start);
+        patience.meet(Obstacle::NoReceive, start, RECEIVER_RETRY);
         let began = start + Duration::from_secs(10);
-        let verdicts =
-            [0, 1, 2].map(|n| patience.meet(Obstacle::Silence, began + ACKNOWLEDGEMENT * n));
+        let verdicts = [0, 1, 2]
+            .map(|n| patience.meet(Obstacle::Silence, began + ACKNOWLEDGEMENT * n, RECEIVER_RETRY));
         assert_eq!(verdicts, [None, None, Some(status::RETRY_EXCEEDED)]);
     }
 }

@@ -1,11 +1,12 @@
 //! Copies to and from the pieces of memory that make up one message.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{Ordering::Release, fence};
+use std::sync::atomic::{AtomicU64, Ordering::Release, fence};
 
 use crate::abi::codes::limit;
-use crate::memory::Mapping;
+use crate::memory::{Mapping, fragile};
 
 /// Bytes that stay mapped for `'a`. Others may write them at any time, so they are never a slice.
 #[derive(Clone, Copy)]
@@ -26,6 +27,37 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub fn of(mapping: &'a Mapping) -> Self {
         Self { start: mapping.start(), length: mapping.length(), mapped: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn over(bytes: &'a mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), length: bytes.len(), mapped: PhantomData }
+    }
+
+    /// `None` unless it is one aligned word.
+    pub fn word(self) -> Option<&'a AtomicU64> {
+        // SAFETY: the word is aligned and mapped, and an atomic allows for other writers.
+        (self.length == 8 && self.start.addr() % 8 == 0)
+            .then(|| unsafe { AtomicU64::from_ptr(self.start.cast()) })
+    }
+
+    /// As [`Self::copy_in_order_from`], by the kernel. Returns whether both ranges were there.
+    #[cold]
+    fn copy_fragile_from(self, source: Span<'_>) -> bool {
+        let length = self.length.min(source.length);
+        let body = length.saturating_sub(size_of::<u64>());
+        [(0, body), (body, length - body)].into_iter().filter(|(_, length)| *length > 0).all(
+            |(at, length)| {
+                // SAFETY: the target is part of this span.
+                unsafe {
+                    fragile::copy(
+                        source.start.wrapping_add(at),
+                        self.start.wrapping_add(at),
+                        length,
+                    )
+                }
+            },
+        )
     }
 
     #[inline(always)]
@@ -118,19 +150,28 @@ unsafe fn copy_ends<Block>(from: *const u8, to: *mut u8, length: usize) {
     }
 }
 
-const MOST_SPANS: usize = limit::SEGMENTS as usize;
+/// One more than a request has, for a datagram's header.
+const MOST_SPANS: usize = limit::SEGMENTS as usize + 1;
 
 /// A message's local memory, in order.
 pub struct Payload<'a> {
     count: usize,
     length: usize,
+    is_fragile: bool,
+    has_faulted: Cell<bool>,
     spans: [MaybeUninit<Span<'a>>; MOST_SPANS],
 }
 
 impl<'a> Payload<'a> {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { count: 0, length: 0, spans: [const { MaybeUninit::uninit() }; MOST_SPANS] }
+        Self {
+            count: 0,
+            length: 0,
+            is_fragile: false,
+            has_faulted: Cell::new(false),
+            spans: [const { MaybeUninit::uninit() }; MOST_SPANS],
+        }
     }
 
     #[inline(always)]
@@ -143,6 +184,48 @@ impl<'a> Payload<'a> {
     #[inline(always)]
     pub fn length(&self) -> usize {
         self.length
+    }
+
+    /// Adds memory that may vanish. The kernel then makes all of this payload's copies.
+    pub fn push_fragile(&mut self, span: Span<'a>) {
+        self.is_fragile = true;
+        self.push(span);
+    }
+
+    #[inline(always)]
+    pub fn append(&mut self, other: &Payload<'a>) {
+        self.is_fragile |= other.is_fragile;
+        // SAFETY: `push` has written the first `count` spans.
+        other.spans[..other.count].iter().for_each(|span| self.push(unsafe { span.assume_init() }));
+    }
+
+    /// Whether a copy has found some of the memory gone.
+    #[inline(always)]
+    pub fn has_faulted(&self) -> bool {
+        self.has_faulted.get()
+    }
+
+    /// The payload as one atomic word, if it is one.
+    pub fn word(&self) -> Option<&'a AtomicU64> {
+        if self.count != 1 || self.is_fragile {
+            return None;
+        }
+        // SAFETY: `push` has written the first span.
+        unsafe { self.spans[0].assume_init() }.word()
+    }
+
+    #[inline(always)]
+    fn copy<'t, 's>(
+        &self,
+        to: Span<'t>,
+        from: Span<'s>,
+        by_ourselves: impl Fn(Span<'t>, Span<'s>),
+    ) {
+        if !self.is_fragile {
+            by_ourselves(to, from);
+        } else if !to.copy_fragile_from(from) {
+            self.has_faulted.set(true);
+        }
     }
 
     /// Pairs the message's bytes from `offset` on with the bytes of `other`.
@@ -163,19 +246,24 @@ impl<'a> Payload<'a> {
     /// Fills `target` with the message's bytes from `offset` on.
     #[inline(always)]
     pub fn gather(&self, offset: usize, target: Span<'_>) {
-        self.zip(offset, target, |mine, theirs| theirs.copy_from(mine));
+        self.zip(offset, target, |mine, theirs| self.copy(theirs, mine, Span::copy_from));
     }
 
     /// Puts `source` into the message at `offset`.
     #[inline(always)]
     pub fn scatter(&self, offset: usize, source: Span<'_>) {
-        self.zip(offset, source, |mine, theirs| mine.copy_from(theirs));
+        self.zip(offset, source, |mine, theirs| self.copy(mine, theirs, Span::copy_from));
     }
 
     /// As [`Self::gather`], with each span's last word landing last.
     #[inline(always)]
     pub fn gather_in_order(&self, offset: usize, target: Span<'_>) {
-        self.zip(offset, target, |mine, theirs| theirs.copy_in_order_from(mine));
+        self.zip(offset, target, |mine, theirs| self.copy(theirs, mine, Span::copy_in_order_from));
+    }
+
+    /// As [`Self::scatter`], with each span's last word landing last.
+    pub fn scatter_in_order(&self, offset: usize, source: Span<'_>) {
+        self.zip(offset, source, |mine, theirs| self.copy(mine, theirs, Span::copy_in_order_from));
     }
 }
 
@@ -185,14 +273,9 @@ mod tests {
 
     use super::*;
 
-    fn span_of(bytes: &mut [u8]) -> Span<'_> {
-        // SAFETY: the span borrows the slice.
-        unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) }
-    }
-
     fn payload_of(pieces: &mut [Vec<u8>]) -> Payload<'_> {
         let mut payload = Payload::new();
-        pieces.iter_mut().for_each(|piece| payload.push(span_of(piece)));
+        pieces.iter_mut().for_each(|piece| payload.push(Span::over(piece)));
         payload
     }
 
@@ -209,11 +292,11 @@ mod tests {
             let to = from + cuts.1 % (whole.len() - from + 1);
 
             let mut gathered = vec![0; to - from];
-            payload_of(&mut pieces).gather_in_order(from, span_of(&mut gathered));
+            payload_of(&mut pieces).gather_in_order(from, Span::over(&mut gathered));
             prop_assert_eq!(&gathered, &whole[from..to]);
 
             gathered.reverse();
-            payload_of(&mut pieces).scatter(from, span_of(&mut gathered));
+            payload_of(&mut pieces).scatter(from, Span::over(&mut gathered));
             whole[from..to].reverse();
             prop_assert_eq!(pieces.concat(), whole);
         }

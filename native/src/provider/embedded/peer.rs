@@ -7,7 +7,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::board::{Board, MAX_REGIONS, index_of};
+use super::inbox::Shape;
 use super::payload::Span;
+use super::shelf::Shelf;
 use crate::error::Result;
 use crate::memory::Mapping;
 use crate::sync::gate::Guard;
@@ -16,6 +18,7 @@ use crate::sync::published::Published;
 pub struct Peer {
     pub board: Board,
     mapped: Published<MappedRegion, MAX_REGIONS>,
+    shelves: Mutex<BTreeMap<u64, Weak<Shelf>>>,
 }
 
 struct MappedRegion {
@@ -32,10 +35,26 @@ impl Peer {
         if let Some(known) = peers.get(&process).and_then(Weak::upgrade) {
             return Ok(known);
         }
-        let peer = Arc::new(Self { board: Board::of_peer(board)?, mapped: Published::new()? });
+        let peer = Arc::new(Self {
+            board: Board::of_peer(board)?,
+            mapped: Published::new()?,
+            shelves: Mutex::default(),
+        });
         peers.retain(|_, peer| peer.strong_count() > 0);
         peers.insert(process, Arc::downgrade(&peer));
         Ok(peer)
+    }
+
+    /// Our one mapping of a shelf, however many of its queue pairs we are connected to.
+    pub fn shelf(&self, serial: u64, shape: Shape, file: &OwnedFd) -> Result<Arc<Shelf>> {
+        let mut shelves = self.shelves.lock();
+        if let Some(known) = shelves.get(&serial).and_then(Weak::upgrade) {
+            return Ok(known);
+        }
+        let shelf = Arc::new(Shelf::of_peer(file, shape)?);
+        shelves.retain(|_, shelf| shelf.strong_count() > 0);
+        shelves.insert(serial, Arc::downgrade(&shelf));
+        Ok(shelf)
     }
 
     /// Our mapping of one of the peer's regions, if we have it.
@@ -49,7 +68,9 @@ impl Peer {
     /// serves our accesses.
     pub fn map(&self, key: u32, file_serial: u64, file: &OwnedFd) {
         let Some(grant) = self.board.entry(key).grant(key) else { return };
-        if let Ok(mapping) = Mapping::of_sealed_file(file, grant.length as usize) {
+        if let Ok(mapping) =
+            Mapping::of_sealed_file(file, grant.file_offset.saturating_add(grant.length) as usize)
+        {
             self.mapped.put(index_of(key), MappedRegion { key, file_serial, mapping });
         }
     }

@@ -2,9 +2,12 @@
 
 use std::marker::PhantomData;
 
+use super::atomic::Operation;
 use super::express::Parcel;
-use super::link::Request;
+use super::link::{Extra, Request};
+use crate::abi::codes::opcode;
 use crate::abi::layout::{Segment, SendWorkRequest};
+use crate::abi::records::Route;
 use crate::provider::Chain;
 
 /// Each method reads the field anew, so a value that is checked must be kept, not read again.
@@ -34,12 +37,46 @@ impl<'a> Posted<'a> {
         pub immediate: u32 = immediate,
         pub remote_key: u32 = remote_key,
         pub remote_address: u64 = remote_address,
-        first_segment: *mut Segment = segments,
+        queue_key: u32 = queue_key, first_segment: *mut Segment = segments,
         segment_count: u32 = segment_count
     }
 
+    /// The whole request.
+    ///
+    /// # Safety
+    /// `is_datagram` must be true only for a datagram queue pair's chain.
     #[inline(always)]
-    pub fn request(self) -> Request {
+    pub unsafe fn request(self, is_datagram: bool) -> Request {
+        let mut request = self.outline();
+        if is_datagram {
+            // SAFETY: a chain keeps each datagram's address handle alive, and ours are routes.
+            let route = unsafe { &*(request.remote_address as *const Route) };
+            let (traffic_class, flow_label) = (route.traffic_class as u8, route.flow_label as u32);
+            request.extra = Extra::Datagram {
+                gid: route.gid(),
+                queue_key: self.queue_key(),
+                traffic_class,
+                flow_label,
+            };
+        } else if request.opcode > opcode::READ {
+            // SAFETY: the chain keeps the request alive, and any bits are valid in any field.
+            let whole = unsafe { self.0.read_volatile() };
+            request.remote_key = whole.atomic_key;
+            request.extra = match request.opcode {
+                opcode::COMPARE_AND_SWAP => {
+                    Extra::Atomic(Operation::Swap { expected: whole.operand(), new: whole.swap })
+                }
+                opcode::FETCH_AND_ADD => Extra::Atomic(Operation::Add(whole.operand())),
+                opcode::BIND_WINDOW => Extra::Bind(whole.binding),
+                _ => Extra::None,
+            };
+        }
+        request
+    }
+
+    /// What a send or a write uses, and any completion.
+    #[inline(always)]
+    pub fn outline(self) -> Request {
         Request {
             id: self.id(),
             opcode: self.opcode(),
@@ -47,6 +84,7 @@ impl<'a> Posted<'a> {
             immediate: self.immediate(),
             remote_key: self.remote_key(),
             remote_address: self.remote_address(),
+            extra: Extra::None,
         }
     }
 

@@ -1,38 +1,42 @@
-//! A queue pair's life: creation, joining a peer, failure and destruction. Its data path is in
-//! `sender` and `receiver`.
+//! A queue pair's parts, and how it meets and serves a peer. Its data path is in `sender` and
+//! `receiver`, its states in `life`, and its peers that come with no connection manager in `pairing`.
 
+use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::completion_queue::CompletionQueue;
 use super::domain::Domain;
-use super::inbox::{Inbox, Shape, VISITING};
+use super::inbox::{Inbox, Shape, trouble};
+use super::life::Life;
 use super::link::Link;
+use super::pairing::Parent;
 use super::peer::Peer;
 use super::prefetch::Guess;
 use super::receiver::Receives;
 use super::regions::LocalMemory;
 use super::sender::Sends;
+use super::shared_queue::SharedQueue;
 use super::wire::{Card, Service, Wire};
 use super::{DEFAULT_INLINE_SIZE, MAX_INLINE_SIZE};
-use crate::abi::codes::queue_pair_state;
+use crate::abi::codes::{access, device_event, queue_pair_state, transport};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
+use crate::abi::records::{Attributes, Route};
 use crate::error::{Result, fail};
-use crate::provider::{self, Chain, Sizes};
-use crate::reactor::{self, Reactor, Task};
+use crate::provider::{self, Chain, Queues, Sizes};
+use crate::reactor::{self, Reactor};
 use crate::sync::gate::{self, Guard};
 use crate::sync::{barrier, wait_until};
 
 /// How long a peer may take over one chunk before we conclude that it has been stopped.
-const VISITOR_PATIENCE: Duration = Duration::from_secs(1);
-const QUEUE_PAIR_NUMBERS: u64 = (1 << 24) - 2;
+pub const VISITOR_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct QueuePair {
+    pub transport: u32,
     pub sizes: Sizes,
     pub domain: Arc<Domain>,
     pub memory: LocalMemory,
@@ -42,26 +46,29 @@ pub struct QueuePair {
     pub receives: Receives,
     pub send_queue: Arc<CompletionQueue>,
     pub receive_queue: Arc<CompletionQueue>,
-    serial: u64,
-    number: u32,
-    member: OnceLock<u32>,
-    me: Weak<Self>,
+    pub shared_queue: Option<Arc<SharedQueue>>,
+    /// Set if this only takes one sender's datagrams for another queue pair.
+    pub parent: Option<Parent>,
+    pub serial: u64,
+    pub number: u32,
+    pub me: Weak<Self>,
+    pub remote: Mutex<Option<(Arc<Wire>, Arc<Peer>)>>,
+    /// Held throughout every change off the data path, and taken only outside the gate.
+    pub life: Mutex<Life>,
+    shape: Shape,
+    token: u64,
     reactor: &'static Reactor,
-    /// Held until the peer has been given it.
-    inbox_file: Mutex<Option<OwnedFd>>,
-    remote: Mutex<Option<(Arc<Wire>, Arc<Peer>)>>,
-    disconnected: AtomicBool,
-    failed_at: OnceLock<Instant>,
-    /// Keeps completions from being made for a queue pair that is being, or was, destroyed.
-    destroyed: Mutex<bool>,
 }
 
 impl QueuePair {
     pub fn new(
         domain: Arc<Domain>,
-        send_queue: Arc<CompletionQueue>,
-        receive_queue: Arc<CompletionQueue>,
+        transport: u32,
+        [send_queue, receive_queue]: [Arc<CompletionQueue>; 2],
+        mut shared_queue: Option<Arc<SharedQueue>>,
         asked: Sizes,
+        token: u64,
+        parent: Option<Parent>,
     ) -> Result<Arc<Self>> {
         let inline_size = asked.inline_size.unwrap_or(DEFAULT_INLINE_SIZE);
         if inline_size > MAX_INLINE_SIZE {
@@ -71,39 +78,60 @@ impl QueuePair {
                  device allows {MAX_INLINE_SIZE}. Ask for less."
             ));
         }
-        let sizes = Sizes { inline_size: Some(inline_size), ..asked };
-        let (inbox, file) = Inbox::create(shape_of(&sizes))?;
-        let (reactor, serial) = (reactor::get()?, domain.device.next_serial());
+        let (sizes, device) = (Sizes { inline_size: Some(inline_size), ..asked }, domain.device);
+        if transport == transport::DATAGRAM && shared_queue.is_none() {
+            shared_queue = Some(SharedQueue::new(device, sizes, 0)?);
+        }
+        let shelf = shared_queue.as_ref().map(|shared| shared.shelf.clone());
+        let shape = if shelf.is_some() {
+            Shape::BESIDE_SHELF
+        } else {
+            Shape { depth: sizes.receive_depth, segments: sizes.receive_segments }
+        };
+        let ((inbox, file), reactor) = (Inbox::create(shape, shelf)?, reactor::get()?);
         let created = Arc::new_cyclic(|me| Self {
-            memory: LocalMemory { regions: &domain.device.regions, domain: domain.serial },
+            memory: LocalMemory { regions: &device.regions, domain: domain.serial },
             sends: Sends::new(&sizes),
-            receives: Receives::new(sizes.receive_depth),
-            // Numbers 0 and 1 are reserved on InfiniBand.
-            number: (2 + serial % QUEUE_PAIR_NUMBERS) as u32,
+            receives: Receives::new(shape.depth),
+            serial: device.next_serial(),
+            number: device.switchboard.enrol(me.clone()),
             next_target: Guess::default(),
-            member: OnceLock::new(),
             me: me.clone(),
-            inbox_file: Mutex::new(Some(file)),
             remote: Mutex::default(),
-            disconnected: false.into(),
-            failed_at: OnceLock::new(),
-            destroyed: false.into(),
+            life: Mutex::default(),
+            transport,
             sizes,
             domain,
             inbox,
             send_queue,
             receive_queue,
-            serial,
+            shared_queue,
+            parent,
+            shape,
+            token,
             reactor,
         });
-        created.member.get_or_init(|| created.receive_queue.admit(created.clone(), &gate::enter()));
+        created.begin(&mut created.life.lock(), file);
         Ok(created)
     }
 
-    /// Passes `tell` what a peer needs to reach this queue pair. It works once.
-    pub fn introduce(&self, tell: impl FnOnce(Card, &[BorrowedFd<'_>])) -> Result<()> {
-        let mut inbox_file = self.inbox_file.lock();
-        let (Some(inbox), Some(&member)) = (inbox_file.take(), self.member.get()) else {
+    #[inline(always)]
+    pub fn is_datagram(&self) -> bool {
+        self.transport == transport::DATAGRAM
+    }
+
+    #[inline(always)]
+    pub fn is_reliable(&self) -> bool {
+        self.transport == transport::RELIABLE
+    }
+
+    /// Passes `tell` what a peer needs to reach this queue pair.
+    pub fn introduce(
+        &self,
+        life: &mut Life,
+        tell: impl FnOnce(Card, &[BorrowedFd<'_>]),
+    ) -> Result<()> {
+        let (Some(inbox), Some(member)) = (&life.inbox_file, life.member) else {
             return Err(crate::handle::closed("connect", "queue pair"));
         };
         self.domain.connected.lock().insert(self.serial, self.me.clone());
@@ -112,103 +140,104 @@ impl QueuePair {
             process: board.process,
             heavy_barriers: barrier::works_across_processes(),
             domain: self.domain.serial,
-            shape: shape_of(&self.sizes),
+            shape: self.shape,
             bell: self.receive_queue.bell_index,
             member,
+            serial: self.serial,
+            number: self.number,
+            is_reliable: self.is_reliable(),
+            sequence: life.settings.receive_sequence as u32,
+            shelf: self.shared_queue.as_ref().map(|shared| (shared.serial, shared.shelf.shape)),
         };
-        tell(card, &[board.file.as_fd(), inbox.as_fd(), self.receive_queue.channel.as_fd()]);
+        let mut files = vec![board.file.as_fd(), inbox.as_fd(), self.receive_queue.channel.as_fd()];
+        files.extend(self.shared_queue.as_ref().map(|shared| shared.file.as_fd()));
+        tell(card, &files);
+        life.is_introduced = true;
         Ok(())
     }
 
-    pub fn attach(&self, link: Link) {
-        *self.remote.lock() = Some((link.wire.clone(), link.peer.clone()));
-        self.send_through(link, &gate::enter());
+    /// Starts to send through a link, and lets go of the inbox's file, which the peer has by now.
+    pub fn attach(&self, life: &mut Life, link: Link) {
+        if life.member.is_some() && life.is_introduced {
+            life.inbox_file = None;
+            life.settings.peer_number = link.card.number.into();
+            life.route = life.route.to(Ipv6Addr::from_bits(link.card.process));
+            *self.remote.lock() = Some((link.wire.clone(), link.peer.clone()));
+            self.adjust(&gate::enter(), |outlet| outlet.link = Some(link));
+        }
     }
 
-    /// Handles a note from the peer, on the progress thread.
+    /// Handles a note from a peer, on the progress thread.
     pub fn serve(&self, service: Service, files: &[OwnedFd], wire: &Wire) {
-        let destroyed = self.destroyed.lock();
+        let life = &mut *self.life.lock();
+        let copy = |segment, right, operation| {
+            let allowed = self.serve_copy(segment, right, operation, &gate::enter());
+            wire.ask(Service::Copied { allowed });
+        };
         match service {
             Service::Sweep => self.domain.device.sweep(),
-            _ if *destroyed => {}
+            _ if life.member.is_none() => {}
             Service::Map { key } => self.serve_map(key, wire, &gate::enter()),
             Service::Copy { key, right, address, length } => {
-                let segment = Segment { address, length, local_key: key };
-                let allowed = self.serve_copy(segment, right, &gate::enter());
-                wire.ask(Service::Copied { allowed });
+                copy(Segment { address, length, local_key: key }, right, None)
             }
+            Service::Atomic { key, address, operation } => copy(
+                Segment { address, length: 8, local_key: key },
+                access::REMOTE_ATOMIC,
+                Some(operation),
+            ),
             Service::Land => {
                 self.land(&gate::enter());
                 wire.ask(Service::Landed);
             }
-            Service::Fault => self.wind_down(),
-            Service::Mapped { key, file_serial } => {
-                let peer = self.remote.lock().as_ref().map(|(_, peer)| peer.clone());
-                if let (Some(peer), Some(file)) = (peer, files.first()) {
-                    peer.map(key, file_serial, file);
-                }
-                self.take_answer(service, &gate::enter());
+            Service::Fault { event } => {
+                event.inspect(|event| self.publish(*event));
+                self.wind_down(life);
             }
-            Service::Copied { .. } | Service::Landed => self.take_answer(service, &gate::enter()),
+            Service::Low => {
+                self.shared_queue.as_ref().inspect(|shared| {
+                    self.domain.device.events.publish(device_event::SHARED_QUEUE_LOW, shared.token)
+                });
+            }
+            Service::Mapped { .. } | Service::Copied { .. } | Service::Landed => {
+                self.take_answer(service, files, wire)
+            }
         }
     }
 
-    /// Enters the error state because the connection has ended.
-    pub fn disconnect(&self) {
-        self.disconnected.store(true, SeqCst);
-        self.unless_destroyed(Self::wind_down);
+    fn take_answer(&self, answer: Service, files: &[OwnedFd], wire: &Wire) {
+        if let (Service::Mapped { key, file_serial }, Some(file)) = (answer, files.first()) {
+            let peer = self.adjust(&gate::enter(), |outlet| {
+                outlet.link_on(wire).map(|link| link.peer.clone())
+            });
+            peer.inspect(|peer| peer.map(key, file_serial, file));
+        }
+        self.adjust(&gate::enter(), |outlet| {
+            outlet.link_on(wire).map(|link| link.answered(answer))
+        });
     }
 
-    fn unless_destroyed(&self, action: impl FnOnce(&Self)) {
-        let destroyed = self.destroyed.lock();
-        if !*destroyed {
-            action(self);
-        }
+    pub fn publish(&self, event: u32) {
+        self.domain.device.events.publish(event, self.token);
     }
 
     /// Enters the error state, and leaves the flushing to the progress thread.
     #[cold]
     pub fn fail_soon(&self) {
-        self.mark_failed();
+        self.inbox.set_trouble(trouble::FAILED, true);
         self.run_later(Duration::ZERO);
     }
 
-    fn mark_failed(&self) -> Instant {
-        self.inbox.header().flags.0.failed.store(1, SeqCst);
-        *self.failed_at.get_or_init(Instant::now)
-    }
-
-    /// Flushes both queues. Receives go back to the program only once the peer cannot be writing
-    /// to them; until then the progress thread keeps looking.
-    fn wind_down(&self) {
-        let waited = self.mark_failed().elapsed();
-        self.stop_sending(&gate::enter());
-        barrier::across_processes();
-        let visitor = self.visitor();
-        // A peer that is stopped with no key showing can write only to the inbox.
-        if visitor > VISITING || (visitor == VISITING && waited < VISITOR_PATIENCE) {
-            return self.run_later((waited / 8).clamp(Duration::from_millis(1), VISITOR_PATIENCE));
-        }
-        self.start_flushing_receives(&gate::enter());
-        if self.peer_has_left() && self.inbox.header().visitor.0.swap(0, SeqCst) != 0 {
-            // It died at work, perhaps between disarming our queue and raising the event.
-            self.receive_queue.raise_event();
-        }
-        if self.disconnected.load(SeqCst) {
-            self.forget_peer();
-        }
-    }
-
-    fn visitor(&self) -> u32 {
+    pub fn visitor(&self) -> u32 {
         let visitor = self.inbox.header().visitor.0.load(Acquire);
         if visitor != 0 && self.peer_has_left() { 0 } else { visitor }
     }
 
-    fn peer_has_left(&self) -> bool {
+    pub fn peer_has_left(&self) -> bool {
         self.remote.lock().as_ref().is_some_and(|(wire, _)| wire.peer_has_left())
     }
 
-    fn forget_peer(&self) {
+    pub fn forget_peer(&self) {
         let remote = self.remote.lock().take();
         if let Some((wire, _)) = remote {
             wire.stop_listening();
@@ -218,7 +247,7 @@ impl QueuePair {
     }
 
     /// Returns whether the peer stopped doing what `busy` describes in time.
-    fn await_visitor(&self, busy: impl Fn(u32) -> bool) -> bool {
+    pub fn await_visitor(&self, busy: impl Fn(u32) -> bool) -> bool {
         let start = Instant::now();
         let mut left = false;
         wait_until(|| {
@@ -239,7 +268,7 @@ impl QueuePair {
 
     /// Puts carried payloads in place, from outside the data path.
     pub fn land_now(&self) {
-        self.unless_destroyed(|this| this.land(&gate::enter()));
+        self.while_alive(|_| self.land(&gate::enter()));
     }
 
     pub fn ask_peer_to_sweep(&self) {
@@ -262,23 +291,21 @@ impl QueuePair {
     }
 }
 
-fn shape_of(sizes: &Sizes) -> Shape {
-    Shape { depth: sizes.receive_depth, segments: sizes.receive_segments }
-}
+impl Queues for QueuePair {
+    fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
+        self.send(chain, guard)
+    }
 
-impl Task for QueuePair {
-    fn run(self: Arc<Self>) {
-        self.unless_destroyed(|this| {
-            if this.inbox.has_failed() {
-                this.wind_down()
-            } else {
-                this.look_at_backlog(&gate::enter())
-            }
-        });
+    fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
+        self.offer(chain, guard)
     }
 }
 
 impl provider::QueuePair for QueuePair {
+    fn queues(self: Arc<Self>) -> Arc<dyn Queues> {
+        self
+    }
+
     fn number(&self) -> u32 {
         self.number
     }
@@ -287,34 +314,36 @@ impl provider::QueuePair for QueuePair {
         self.sizes
     }
 
-    fn state(&self) -> Result<u32> {
-        let failed = self.inbox.has_failed();
-        Ok(if failed { queue_pair_state::ERROR } else { self.send_state(&gate::enter()) })
+    fn query(&self) -> Result<(Attributes, Route)> {
+        let life = self.life.lock();
+        let state = if self.inbox.has_failed() {
+            queue_pair_state::ERROR
+        } else {
+            self.send_state(&gate::enter())
+        };
+        Ok((Attributes { state: state.into(), ..life.settings }, life.route))
     }
 
-    fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
-        self.send(chain, guard)
+    fn modify(&self, change: &Attributes, route: &Route) -> Result<()> {
+        self.while_alive(|life| self.step(life, change, route)).unwrap_or_else(|| {
+            Err(crate::handle::closed("change a queue pair's state", "queue pair"))
+        })
     }
 
-    fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
-        self.offer(chain, guard)
+    fn bind_window(&self, bind: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<Option<u32>> {
+        // SAFETY: a bind is a private copy, which the chain keeps alive.
+        let binding = unsafe { &mut (*bind.first).binding };
+        let (window, key) =
+            (binding.window as u32, self.domain.next_key(binding.window as u32, false));
+        binding.key = key;
+        Ok((self.send(bind, guard)? == 1).then(|| self.domain.next_key(window, true)))
+    }
+
+    fn set_attached(&self, group: Ipv6Addr, _lid: u16, attached: bool) -> Result<()> {
+        if attached { self.join(group) } else { self.leave(group) }
     }
 
     unsafe fn destroy(&self) {
-        if std::mem::replace(&mut *self.destroyed.lock(), true) {
-            return;
-        }
-        self.abandon_sends(&gate::enter());
-        self.mark_failed();
-        let introduced = self.inbox_file.lock().take().is_none();
-        if introduced {
-            barrier::across_processes();
-            self.await_visitor(|visitor| visitor != 0);
-        }
-        self.send_queue.forget(self, None, &gate::enter());
-        self.receive_queue.forget(self, self.member.get().copied(), &gate::enter());
-        self.domain.connected.lock().remove(&self.serial);
-        self.forget_peer();
-        gate::synchronize();
+        self.while_alive(|life| self.end(life));
     }
 }

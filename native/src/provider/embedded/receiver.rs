@@ -5,13 +5,17 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::atomic::Operation;
 use super::completions::Completions;
-use super::inbox::message_flag::{CARRIED, FOLLOWERS_SHIFT, IMMEDIATE, STATUS, WRITE};
-use super::payload::Span;
+use super::inbox::message_flag::{
+    CARRIED, FOLLOWERS_SHIFT, IMMEDIATE, INVALIDATED, SLOT_SHIFT, STATUS, WRITE,
+};
+use super::payload::{Payload, Span};
 use super::prefetch;
 use super::queue_pair::QueuePair;
+use super::shared_queue::{SharedQueue, Slot, VACANT};
 use super::wire::{Note, Service, Wire};
-use crate::abi::codes::{access, completed, completion_flag, status};
+use crate::abi::codes::{access, completed, completion_flag, device_event, status};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, WorkCompletion};
 use crate::error::{Error, Result};
 use crate::provider::Chain;
@@ -49,6 +53,9 @@ impl Receives {
 impl QueuePair {
     #[inline(always)]
     pub fn offer(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
+        if let Some(shared) = &self.shared_queue {
+            return self.offer_on_shelf(shared, chain, guard);
+        }
         let receives = &self.receives;
         let flushing = receives.flushing.lock_unless_slow(guard).ok_or(Error::RETRY)?;
         if *flushing && guard.is_brief() {
@@ -58,18 +65,8 @@ impl QueuePair {
         let room = self.sizes.receive_depth - first.wrapping_sub(receives.freed.load(Acquire));
         let mut number = first;
         for request in chain.requests().take(room as usize) {
-            // SAFETY: the chain's requests are alive, and any bits are a valid request.
-            let request = unsafe { request.read_volatile() };
-            receives.id(number).store(request.id, Relaxed);
-            let count = request.segment_count as usize;
-            if count == 0 {
-                self.inbox.write_offer(number, 0, Segment::default(), false);
-            }
-            for position in 0..count {
-                // SAFETY: the chain keeps `count` segments alive, and any bits are a valid segment.
-                let segment = unsafe { Segment::read_shared(request.segments.add(position)) };
-                self.inbox.write_offer(number, position, segment, position + 1 < count);
-            }
+            // SAFETY: the request is the chain's.
+            receives.id(number).store(unsafe { self.inbox.offers.write(number, request) }, Relaxed);
             number = number.wrapping_add(1);
         }
         receives.offered.store(number, Release);
@@ -78,6 +75,46 @@ impl QueuePair {
             self.receive_queue.flush(self, guard);
         }
         Ok(number.wrapping_sub(first) as usize)
+    }
+
+    #[inline(never)]
+    fn offer_on_shelf(
+        &self,
+        shared: &SharedQueue,
+        chain: Chain<'_, ReceiveWorkRequest>,
+        guard: &Guard,
+    ) -> Result<usize> {
+        let (accepted, flushing) = shared.offer(chain, guard)?;
+        if flushing {
+            self.receive_queue.flush(self, guard);
+        }
+        Ok(accepted)
+    }
+
+    /// The shelf of a datagram queue pair that does not share its receives.
+    fn own_shelf(&self) -> Option<&SharedQueue> {
+        self.shared_queue.as_deref().filter(|_| self.sizes.receive_depth > 0)
+    }
+
+    /// Drops every receive, once the queue pair has left its completion queue.
+    pub fn renew_receives(&self, guard: &Guard) {
+        *self.receives.flushing.lock(guard) = false;
+        [&self.receives.offered, &self.receives.landed, &self.receives.freed]
+            .iter()
+            .for_each(|counter| counter.store(0, Release));
+        if let Some(shelf) = self.own_shelf() {
+            shelf.set_flushing(false, guard);
+            shelf.take_all(self.number).for_each(|slot| slot.state.store(VACANT, Release));
+        }
+    }
+
+    /// Collects what the peer sent, and puts back on the shelf what it only claimed. It must have
+    /// stopped visiting.
+    pub fn settle_claims(&self, guard: &Guard) {
+        if let Some(shared) = &self.shared_queue {
+            self.receive_queue.collect(self, guard);
+            shared.reclaim(self.number, guard);
+        }
     }
 
     #[inline(always)]
@@ -108,25 +145,68 @@ impl QueuePair {
 
     #[inline(never)]
     fn collect_arrived<const ALL: bool>(&self, into: &mut Completions, guard: &Guard) {
-        let offered = self.receives.offered.load(Acquire);
         let mut number = self.landed();
-        // Taking them all is how an overrun comes to light.
-        let all = ALL || !into.can_hold(offered.wrapping_sub(number));
-        while (all || into.poll_has_room()) && number != offered && self.inbox.has_message(number) {
-            let completion = self.open_message(number, guard);
-            number = number.wrapping_add(1);
-            into.push(completion, &self.receives.freed, number);
+        if let Some(shared) = &self.shared_queue {
+            number = self.collect_from_shelf(shared, number, into, guard);
+        } else {
+            let offered = self.receives.offered.load(Acquire);
+            // Taking them all is how an overrun comes to light.
+            let all = ALL || !into.can_hold(offered.wrapping_sub(number));
+            while (all || into.poll_has_room())
+                && number != offered
+                && self.inbox.has_message(number)
+            {
+                let (message, id) =
+                    (self.inbox.message(number), self.receives.id(number).load(Relaxed));
+                let completion =
+                    self.open_message(number, number, id, message.0.outcome.load(Relaxed), guard);
+                number = number.wrapping_add(1);
+                into.push(completion, &self.receives.freed, number);
+            }
         }
         self.receives.landed.store(number, Relaxed);
         self.inbox.header().landed.0.store(number, Release);
     }
 
+    /// Returns the number of the next message.
+    #[inline(never)]
+    fn collect_from_shelf(
+        &self,
+        shared: &SharedQueue,
+        first: u32,
+        into: &mut Completions,
+        guard: &Guard,
+    ) -> u32 {
+        let mut number = first;
+        while number.wrapping_sub(first) < self.inbox.slots() && self.inbox.has_message(number) {
+            let outcome = self.inbox.message(number).0.outcome.load(Relaxed);
+            let offer = u32::from((outcome >> SLOT_SHIFT) as u16);
+            if let Some(slot) = shared.answer(offer) {
+                let mut completion =
+                    self.open_message(number, offer, slot.id.load(Relaxed), outcome, guard);
+                if let Some(parent) = &self.parent {
+                    parent.adopt(&mut completion);
+                }
+                into.push(completion, &slot.state, VACANT);
+            }
+            number = number.wrapping_add(1);
+        }
+        number
+    }
+
     #[inline(always)]
-    fn open_message(&self, number: u32, guard: &Guard) -> WorkCompletion {
+    fn open_message(
+        &self,
+        number: u32,
+        offer: u32,
+        id: u64,
+        outcome: u32,
+        guard: &Guard,
+    ) -> WorkCompletion {
         let (message, carried) = self.inbox.message(number);
-        let (outcome, length) = (message.outcome.load(Relaxed), message.length.load(Relaxed));
+        let length = message.length.load(Relaxed);
         if outcome & STATUS != status::SUCCESS {
-            return self.bare_completion(self.receives.id(number).load(Relaxed), outcome & STATUS);
+            return self.bare_completion(id, outcome & STATUS);
         }
         if outcome >> FOLLOWERS_SHIFT != 0 {
             // The run's other messages, and the head of the next run.
@@ -136,19 +216,17 @@ impl QueuePair {
         }
         if outcome & CARRIED != 0 {
             let payload = carried.split(length as usize).0;
-            let placed = match self.inbox.first_segment(number, payload.length()) {
+            let placed = match self.inbox.offers.first_segment(offer, payload.length()) {
                 Some(segment) => self.put_in_place(segment, payload, guard),
-                None => self.scatter(number, payload, guard),
+                None => self.scatter(offer, payload, guard),
             };
             // The sender checked the key, so the region was closed while it was sending.
             if !placed && length > 0 {
                 self.fail_soon();
-                return self.bare_completion(
-                    self.receives.id(number).load(Relaxed),
-                    status::LOCAL_PROTECTION,
-                );
+                return self.bare_completion(id, status::LOCAL_PROTECTION);
             }
         }
+        let flag = |ours: u32, theirs: u32| if outcome & ours == 0 { 0 } else { theirs };
         WorkCompletion {
             opcode: if outcome & WRITE == 0 {
                 completed::RECEIVE
@@ -157,14 +235,15 @@ impl QueuePair {
             },
             length,
             immediate: message.immediate.load(Relaxed),
-            flags: if outcome & IMMEDIATE == 0 { 0 } else { completion_flag::IMMEDIATE },
-            ..self.bare_completion(self.receives.id(number).load(Relaxed), status::SUCCESS)
+            flags: flag(IMMEDIATE, completion_flag::IMMEDIATE)
+                | flag(INVALIDATED, completion_flag::INVALIDATED),
+            ..self.bare_completion(id, status::SUCCESS)
         }
     }
 
     #[inline(never)]
     fn scatter(&self, number: u32, mut rest: Span<'_>, guard: &Guard) -> bool {
-        self.inbox.offer(number, rest.length()).all(|segment| {
+        self.inbox.offers.offer(number, rest.length()).all(|segment| {
             let piece;
             (piece, rest) = rest.split(segment.length as usize);
             self.put_in_place(segment, piece, guard)
@@ -187,14 +266,31 @@ impl QueuePair {
 
     /// From now on, every receive completes as flushed. The peer must have stopped visiting.
     pub fn start_flushing_receives(&self, guard: &Guard) {
+        self.settle_claims(guard);
+        self.own_shelf().inspect(|shelf| shelf.set_flushing(true, guard));
         let mut flushing = self.receives.flushing.lock(guard);
-        if !std::mem::replace(&mut *flushing, true) {
+        if std::mem::replace(&mut *flushing, true) {
+            return;
+        }
+        if self.sizes.receive_depth > 0 {
             self.receive_queue.flush(self, guard);
+        } else if self.parent.is_none() {
+            self.publish(device_event::LAST_RECEIVE);
         }
     }
 
     /// Returns whether any receive was flushed.
     pub fn flush_receives(&self, into: &mut Completions, guard: &Guard) -> bool {
+        if let Some(shelf) = self.own_shelf() {
+            let flush = |slot: &Slot| {
+                into.push(
+                    self.bare_completion(slot.id.load(Relaxed), status::FLUSHED),
+                    &slot.state,
+                    VACANT,
+                )
+            };
+            return shelf.take_all(self.number).map(flush).count() > 0;
+        }
         self.collect(into, guard);
         let (first, offered) = (self.landed(), self.receives.offered.load(Acquire));
         for number in (0..offered.wrapping_sub(first)).map(|step| first.wrapping_add(step)) {
@@ -218,20 +314,39 @@ impl QueuePair {
         wire.send(Note::Service(Service::Mapped { key, file_serial }), file.as_slice());
     }
 
-    /// Copies between the bounce area and a region. Returns whether that was allowed.
-    pub fn serve_copy(&self, segment: Segment, right: u32, guard: &Guard) -> bool {
-        // Holding this keeps a flush from handing the buffer back while we write to it.
+    /// Copies between the bounce area and a region, or does an atomic there. Returns whether that
+    /// was allowed.
+    pub fn serve_copy(
+        &self,
+        mut segment: Segment,
+        right: u32,
+        operation: Option<Operation>,
+        guard: &Guard,
+    ) -> bool {
+        // Holding these keeps a flush from handing the buffer back, and a window from moving, while we work.
         let flushing = self.receives.flushing.lock(guard);
         self.land(guard);
-        let rights = [access::LOCAL_WRITE, access::REMOTE_WRITE, access::REMOTE_READ];
-        let region = self.memory.span(segment, right, guard).filter(|_| rights.contains(&right));
-        let bounce = self.inbox.bounce().part(0, segment.length as usize);
-        let (false, Some(region), Some(bounce)) = (*flushing, region, bounce) else { return false };
-        if right == access::REMOTE_READ {
-            bounce.copy_from(region);
-        } else {
-            region.copy_in_order_from(bounce);
+        let windows = self.domain.windows.lock();
+        let mut needed = right;
+        if let Some(region) = self.behind_window(&windows, segment, right) {
+            (segment.local_key, needed) = (region, 0);
         }
-        true
+        let mut target = Payload::new();
+        let is_open = !*flushing && self.memory.add_to(&mut target, segment, needed, guard);
+        match (
+            self.inbox.bounce().part(0, segment.length as usize).filter(|_| is_open),
+            right,
+            operation,
+        ) {
+            (Some(bounce), access::REMOTE_READ, None) => target.gather(0, bounce),
+            (Some(bounce), access::REMOTE_WRITE | access::LOCAL_WRITE, None) => {
+                target.scatter_in_order(0, bounce)
+            }
+            (Some(bounce), access::REMOTE_ATOMIC, Some(operation)) => {
+                bounce.copy_from(Span::over(&mut operation.serve(&target).to_ne_bytes()))
+            }
+            _ => return false,
+        }
+        !target.has_faulted()
     }
 }

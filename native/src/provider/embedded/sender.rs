@@ -5,21 +5,24 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use super::MAX_MESSAGE_SIZE;
 use super::backlog::Backlog;
-use super::link::{Link, Obstacle, Request, Step, Stop};
+use super::link::{Request, Stop};
+use super::outlet::Outlet;
 use super::patience::Patience;
 use super::payload::Payload;
 use super::posted::Posted;
 use super::queue_pair::QueuePair;
-use super::wire::Service;
-use crate::abi::codes::{access, completed, opcode, queue_pair_state, send_flag, status};
+use crate::abi::codes::queue_pair_state::{ERROR, READY_TO_SEND, SEND_ERROR};
+use crate::abi::codes::{completed, device_event, opcode, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
+use crate::abi::records::Attributes;
 use crate::error::{Error, Result, fail};
-use crate::provider::connection::Parameters;
 use crate::provider::{Chain, Sizes, not_connected};
 use crate::sync::biased_lock::BiasedLock;
 use crate::sync::gate::Guard;
+
+/// How long an unreliable queue pair waits for its peer to be connected too, before it sends into the void.
+const UNRELIABLE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The most that a call may copy while it holds up the JVM's safepoints.
 const MOST_BRIEF_BYTES: usize = 16 << 10;
@@ -35,8 +38,9 @@ pub struct Sends {
 
 /// Counters wrap, and `freed <= reported <= finished`.
 struct Queue {
-    state: u32,
-    link: Option<Link>,
+    outlet: Outlet,
+    /// The depth, or 0 while requests may not take the short way.
+    express_depth: usize,
     backlog: Backlog,
     patience: Patience,
     finished: u32,
@@ -48,8 +52,8 @@ struct Queue {
 impl Sends {
     pub fn new(sizes: &Sizes) -> Self {
         let queue = Queue {
-            state: queue_pair_state::INITIALIZED,
-            link: None,
+            outlet: Outlet::default(),
+            express_depth: 0,
             backlog: Backlog::new(sizes),
             patience: Patience::default(),
             finished: 0,
@@ -67,18 +71,21 @@ impl QueuePair {
         self.next_target.claim();
         let queue = &mut *self.sends.queue.lock_unless_slow(guard).ok_or(Error::RETRY)?;
         // A list cannot be declined halfway. One request can be, after the short way has turned it down.
-        let quick =
-            || self.send_queue.is_owned_by(guard) && (chain.length == 1 || is_quick(queue, chain));
+        let quick = || {
+            self.send_queue.is_owned_by(guard)
+                && (chain.length == 1 || self.is_quick(queue, chain, guard))
+        };
         if guard.is_brief() && !quick() {
             return Err(Error::RETRY);
         }
         let held = queue.finished.wrapping_sub(self.sends.freed.load(Acquire)) as usize;
-        let fits = held + chain.length <= self.sizes.send_depth as usize;
+        let fits = held + chain.length <= queue.express_depth;
         let mut rest = chain;
         while let Some(link) = queue
+            .outlet
             .link
             .as_mut()
-            .filter(|_| fits && queue.backlog.is_empty() && !self.inbox.has_failed())
+            .filter(|_| fits && queue.backlog.is_empty() && !self.inbox.is_silent())
         {
             let finished = link.express(rest, &self.memory, guard);
             if finished == 0 {
@@ -89,13 +96,13 @@ impl QueuePair {
                 if posted.flags() & send_flag::SIGNALED == 0 {
                     queue.finished = queue.finished.wrapping_add(1);
                 } else {
-                    self.finish(queue, &posted.request(), status::SUCCESS, 0, guard);
+                    self.finish(queue, &posted.outline(), status::SUCCESS, 0, guard);
                 }
             }
             let Some(later) = rest.after(finished) else { return Ok(chain.length) };
             rest = later;
         }
-        if guard.is_brief() && chain.length == 1 && !is_quick(queue, chain) {
+        if guard.is_brief() && chain.length == 1 && !self.is_quick(queue, chain, guard) {
             return Err(Error::RETRY);
         }
         Ok(chain.length - rest.length + self.send_generally(queue, rest, guard)?)
@@ -108,7 +115,7 @@ impl QueuePair {
         chain: Chain<'_, SendWorkRequest>,
         guard: &Guard,
     ) -> Result<usize> {
-        if queue.state != queue_pair_state::READY_TO_SEND || self.inbox.has_failed() {
+        if queue.outlet.state != READY_TO_SEND || self.inbox.has_failed() {
             self.catch_up_with_state(queue, guard)?;
         }
         let freed = self.sends.freed.load(Acquire);
@@ -119,11 +126,13 @@ impl QueuePair {
         }
 
         for posted in Posted::all(chain).take(accepted) {
-            let (request, segments) = (posted.request(), posted.segments());
+            // SAFETY: the chain is this queue pair's.
+            let (request, segments) =
+                (unsafe { posted.request(self.is_datagram()) }, posted.segments());
             if queue.backlog.is_empty() {
                 let mut local = Payload::new();
                 let step =
-                    self.attempt(&mut queue.link, &request, segments.clone(), &mut local, guard);
+                    self.attempt(&mut queue.outlet, &request, segments.clone(), &mut local, guard);
                 if step.is_ok() {
                     self.finish(queue, &request, status::SUCCESS, local.length(), guard);
                     continue;
@@ -145,44 +154,23 @@ impl QueuePair {
     #[cold]
     fn catch_up_with_state(&self, queue: &mut Queue, guard: &Guard) -> Result<()> {
         if self.inbox.has_failed() {
-            self.enter_error(queue, guard);
+            self.flush_sends(queue, ERROR, guard);
         }
-        if queue.state == queue_pair_state::INITIALIZED { Err(not_connected()) } else { Ok(()) }
+        if queue.outlet.state < READY_TO_SEND { Err(not_connected()) } else { Ok(()) }
     }
 
+    /// Whether a call that holds up safepoints may carry the requests out.
     #[inline(always)]
-    fn attempt<'a>(
-        &'a self,
-        link: &mut Option<Link>,
-        request: &Request,
-        segments: impl Iterator<Item = Segment>,
-        local: &mut Payload<'a>,
-        guard: &'a Guard,
-    ) -> Step {
-        // Without a link, the handshake is not over or the queue pair has failed.
-        let link = link.as_mut().ok_or(Stop::Wait(Obstacle::Answer))?;
-        self.resolve(request, segments, local, guard)?;
-        link.perform(request, local, guard)
-    }
-
-    #[inline(always)]
-    fn resolve<'a>(
-        &'a self,
-        request: &Request,
-        segments: impl Iterator<Item = Segment>,
-        local: &mut Payload<'a>,
-        guard: &'a Guard,
-    ) -> Step {
-        let rights = if request.opcode == opcode::READ { access::LOCAL_WRITE } else { 0 };
-        for segment in segments {
-            let span = self.memory.span(segment, rights, guard);
-            local.push(span.ok_or(Stop::Fail(status::LOCAL_PROTECTION))?);
-        }
-        if local.length() > MAX_MESSAGE_SIZE {
-            Err(Stop::Fail(status::LOCAL_LENGTH))
-        } else {
-            Ok(())
-        }
+    fn is_quick(&self, queue: &Queue, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> bool {
+        let mut bytes = 0;
+        let is_plain = Posted::all(chain).all(|posted| {
+            posted.opcode() < opcode::INVALIDATE
+                && posted.segments().all(|segment| {
+                    bytes += segment.length as usize;
+                    self.memory.span(segment, 0, guard).is_some()
+                })
+        });
+        is_plain && bytes <= MOST_BRIEF_BYTES && queue.backlog.is_empty() && queue.express_depth > 0
     }
 
     #[inline(always)]
@@ -205,27 +193,31 @@ impl QueuePair {
     /// Finishes as much of the backlog as can be, and arranges the next try for the rest.
     #[inline(never)]
     fn work_off(&self, queue: &mut Queue, guard: &Guard) {
-        if queue.state == queue_pair_state::ERROR || self.inbox.has_failed() {
-            return self.enter_error(queue, guard);
+        let state = if self.inbox.has_failed() { ERROR } else { queue.outlet.state };
+        if state >= SEND_ERROR {
+            return self.flush_sends(queue, state, guard);
         }
         let mut look_in = None;
         loop {
             self.carry_backlog(queue, guard);
             let mut local = Payload::new();
             let Some((request, segments)) = queue.backlog.front(&mut local) else { break };
-            let failure = match self.attempt(&mut queue.link, &request, segments, &mut local, guard)
-            {
-                Ok(()) => None,
-                Err(Stop::Fail(failure)) => Some(failure),
-                Err(Stop::Wait(obstacle)) => {
-                    let now = Instant::now();
-                    let Some(failure) = queue.patience.meet(obstacle, now) else {
-                        look_in = queue.patience.next_look(now);
-                        break;
-                    };
-                    Some(failure)
-                }
-            };
+            let failure =
+                match self.attempt(&mut queue.outlet, &request, segments, &mut local, guard) {
+                    Ok(()) => None,
+                    Err(Stop::Fail(failure)) => Some(failure),
+                    Err(Stop::Wait(obstacle)) => {
+                        let now = Instant::now();
+                        let Some(failure) =
+                            queue.patience.meet(obstacle, now, queue.outlet.receiver_retry_delay())
+                        else {
+                            look_in = queue.patience.next_look(now);
+                            break;
+                        };
+                        queue.outlet.has_given_up = true;
+                        self.is_reliable().then_some(failure)
+                    }
+                };
             let length = local.length();
             queue.backlog.pop();
             queue.patience.reset();
@@ -233,6 +225,10 @@ impl QueuePair {
                 None => self.finish(queue, &request, status::SUCCESS, length, guard),
                 Some(failure) => self.fail_request(queue, &request, failure, guard),
             }
+        }
+        if queue.outlet.owes_drain_event && queue.outlet.is_between_requests() {
+            queue.outlet.owes_drain_event = false;
+            self.publish(device_event::DRAINED);
         }
         self.list_as_stalled(queue, queue.patience.polling_helps(), guard);
         if let Some(delay) = look_in.filter(|_| !self.sends.look_due.load(Relaxed)) {
@@ -243,7 +239,10 @@ impl QueuePair {
 
     /// Sends the small messages at the head of the backlog, in runs.
     fn carry_backlog(&self, queue: &mut Queue, guard: &Guard) {
-        while let Some(link) = queue.link.as_mut().filter(|link| link.is_between_requests()) {
+        let is_clear = queue.express_depth > 0 && !self.inbox.is_silent();
+        while let Some(link) =
+            queue.outlet.link.as_mut().filter(|link| is_clear && link.is_between_requests())
+        {
             let sent =
                 link.carry_list(queue.backlog.parcels(), queue.backlog.len(), &self.memory, guard);
             if sent == 0 {
@@ -282,9 +281,17 @@ impl QueuePair {
             opcode::READ => {
                 WorkCompletion { opcode: completed::READ, length: length as u32, ..bare }
             }
-            opcode::SEND | opcode::SEND_WITH_IMMEDIATE => {
+            opcode::SEND | opcode::SEND_WITH_IMMEDIATE | opcode::SEND_WITH_INVALIDATE => {
                 WorkCompletion { opcode: completed::SEND, ..bare }
             }
+            opcode::COMPARE_AND_SWAP => {
+                WorkCompletion { opcode: completed::COMPARE_AND_SWAP, length: 8, ..bare }
+            }
+            opcode::FETCH_AND_ADD => {
+                WorkCompletion { opcode: completed::FETCH_AND_ADD, length: 8, ..bare }
+            }
+            opcode::BIND_WINDOW => WorkCompletion { opcode: completed::BIND_WINDOW, ..bare },
+            opcode::INVALIDATE => WorkCompletion { opcode: completed::INVALIDATE, ..bare },
             _ => WorkCompletion { opcode: completed::WRITE, ..bare },
         };
         queue.reported = queue.finished;
@@ -294,15 +301,22 @@ impl QueuePair {
     #[cold]
     fn fail_request(&self, queue: &mut Queue, request: &Request, failure: u32, guard: &Guard) {
         // First, so that whoever polls the completion finds the queue pair in its error state.
-        self.fail_soon();
+        if self.is_reliable() {
+            self.fail_soon();
+        }
         self.finish(queue, request, failure, 0, guard);
-        self.enter_error(queue, guard);
+        self.flush_sends(queue, if self.is_reliable() { ERROR } else { SEND_ERROR }, guard);
     }
 
+    /// Enters one of the two error states. In the milder, links are kept.
     #[cold]
-    fn enter_error(&self, queue: &mut Queue, guard: &Guard) {
-        queue.state = queue_pair_state::ERROR;
-        queue.link = None;
+    fn flush_sends(&self, queue: &mut Queue, state: u32, guard: &Guard) {
+        (queue.outlet.state, queue.express_depth) = (state, 0);
+        queue.outlet.abandon();
+        if state == ERROR {
+            queue.outlet.link = None;
+            queue.outlet.audiences.clear();
+        }
         queue.patience.reset();
         while let Some(request) = queue.backlog.pop() {
             self.finish(queue, &request, status::FLUSHED, 0, guard);
@@ -312,41 +326,43 @@ impl QueuePair {
 
     /// Flushes the backlog, and lets go of the peer's memory.
     pub fn stop_sending(&self, guard: &Guard) {
-        self.enter_error(&mut self.sends.queue.lock(guard), guard);
+        self.flush_sends(&mut self.sends.queue.lock(guard), ERROR, guard);
     }
 
     /// As [`Self::stop_sending`], but with no completions, as when hardware destroys a queue pair.
     pub fn abandon_sends(&self, guard: &Guard) {
         let queue = &mut *self.sends.queue.lock(guard);
         while queue.backlog.pop().is_some() {}
-        self.enter_error(queue, guard);
+        self.flush_sends(queue, ERROR, guard);
+    }
+
+    /// Empties an abandoned queue whose completions are gone, and enters the reset state.
+    pub fn renew_sends(&self, guard: &Guard) {
+        let queue = &mut *self.sends.queue.lock(guard);
+        (queue.outlet, queue.finished, queue.reported) = Default::default();
+        self.sends.freed.store(0, Relaxed);
     }
 
     pub fn send_state(&self, guard: &Guard) -> u32 {
-        self.sends.queue.lock(guard).state
+        self.sends.queue.lock(guard).outlet.state
     }
 
-    /// Accepts sends from now on. They wait in the backlog until there is a link.
-    pub fn start_sending(&self, parameters: &Parameters, guard: &Guard) {
-        let mut queue = self.sends.queue.lock(guard);
-        if queue.state == queue_pair_state::INITIALIZED {
-            queue.state = queue_pair_state::READY_TO_SEND;
-            queue.patience = Patience::new(parameters);
+    pub fn set_patience(&self, settings: &Attributes, guard: &Guard) {
+        let patience = &mut self.sends.queue.lock(guard).patience;
+        *patience = Patience::new(settings);
+        if !self.is_reliable() {
+            patience.silence = (!self.is_datagram()).then_some(UNRELIABLE_PATIENCE);
         }
     }
 
-    pub fn send_through(&self, link: Link, guard: &Guard) {
+    /// Changes where or whether requests go, and then tries those that are waiting.
+    pub fn adjust<T>(&self, guard: &Guard, change: impl FnOnce(&mut Outlet) -> T) -> T {
         let queue = &mut *self.sends.queue.lock(guard);
-        queue.link = Some(link);
+        let outcome = change(&mut queue.outlet);
+        queue.express_depth =
+            if queue.outlet.is_clear() { self.sizes.send_depth as usize } else { 0 };
         self.work_off(queue, guard);
-    }
-
-    pub fn take_answer(&self, answer: Service, guard: &Guard) {
-        let queue = &mut *self.sends.queue.lock(guard);
-        if let Some(link) = &mut queue.link {
-            link.answered(answer);
-            self.work_off(queue, guard);
-        }
+        outcome
     }
 
     /// A poll's try of the backlog.
@@ -367,15 +383,6 @@ impl QueuePair {
         self.sends.look_due.store(false, Relaxed);
         self.work_off(queue, guard);
     }
-}
-
-#[inline(always)]
-fn is_quick(queue: &Queue, chain: Chain<'_, SendWorkRequest>) -> bool {
-    let mut bytes = 0;
-    for posted in Posted::all(chain) {
-        bytes += posted.segments().map(|segment| segment.length as usize).sum::<usize>();
-    }
-    bytes <= MOST_BRIEF_BYTES && queue.backlog.is_empty()
 }
 
 #[cold]

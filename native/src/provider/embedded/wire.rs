@@ -8,6 +8,8 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use std::time::Duration;
+
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
@@ -18,17 +20,18 @@ use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
+use super::atomic::Operation;
 use super::inbox::Shape;
 
 /// The first byte of every note. Raise it with any change to the notes or the shared layouts.
-const PROTOCOL_VERSION: u8 = 1;
+const PROTOCOL_VERSION: u8 = 2;
 const LONGEST_NOTE: usize = 512;
-const MOST_FILES: usize = 3;
+const MOST_FILES: usize = 4;
 const FREE_PORTS: std::ops::Range<u32> = 32_768..61_000;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-/// What a queue pair tells its peer about itself. Three files go with it: its process's board, its
-/// inbox, and the eventfd of its completion channel.
+/// What a queue pair tells its peer about itself. Files go with it: its process's board, its inbox,
+/// the eventfd of its completion channel, and its shelf if it has one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Card {
     pub process: u128,
@@ -38,6 +41,13 @@ pub struct Card {
     pub shape: Shape,
     pub bell: u32,
     pub member: u32,
+    pub serial: u64,
+    pub number: u32,
+    pub is_reliable: bool,
+    /// The packet sequence number that it expects first.
+    pub sequence: u32,
+    /// Its shelf's serial and shape.
+    pub shelf: Option<(u64, Shape)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +56,7 @@ pub enum Note<'a> {
         card: Card,
         from: SocketAddr,
         to: SocketAddr,
+        type_of_service: u8,
         private_data: &'a [u8],
     },
     Accept {
@@ -60,6 +71,30 @@ pub enum Note<'a> {
     /// The connecting side has the acceptor's card.
     Ready,
     Service(Service),
+    /// Asks for a datagram service. The answer is `Found` or `Reject`.
+    Lookup {
+        from: SocketAddr,
+        to: SocketAddr,
+        private_data: &'a [u8],
+    },
+    Found {
+        process: u128,
+        number: u32,
+        private_data: &'a [u8],
+    },
+    /// Asks a queue pair that is connected by hand for `Accept`, once it has been told of this one.
+    Pair {
+        card: Card,
+        to: u32,
+    },
+    /// Asks a datagram queue pair for `Accept`, with an inbox for this sender. Its board goes with it.
+    Call {
+        process: u128,
+        from: u32,
+        to: u32,
+    },
+    /// Tells a sender that its group has a new member. It hangs up once it knows.
+    Joined,
 }
 
 /// Notes between connected queue pairs.
@@ -80,18 +115,30 @@ pub enum Service {
         address: u64,
         length: u32,
     },
+    /// The answer is `Copied`, with the old value in the bounce area.
+    Atomic {
+        key: u32,
+        address: u64,
+        operation: Operation,
+    },
     Copied {
         allowed: bool,
     },
     /// Asks that carried payloads be put in place.
     Land,
     Landed,
-    /// The sender of this note has put the receiver's queue pair in its error state.
-    Fault,
+    /// The sender of this note has put the receiver's queue pair in its error state, which
+    /// raises this asynchronous event, if any.
+    Fault {
+        event: Option<u32>,
+    },
+    /// The receiver's shelf has fallen below its limit.
+    Low,
     /// A region that the receiver may have mapped is closed.
     Sweep,
 }
 
+#[allow(clippy::large_enum_variant, reason = "one lives on the stack for a moment")]
 pub enum Arrival<'a> {
     Note(Note<'a>, Vec<OwnedFd>),
     Nothing,
@@ -103,12 +150,28 @@ pub enum Arrival<'a> {
 pub type Room = [u8; LONGEST_NOTE];
 pub const ROOM: Room = [0; LONGEST_NOTE];
 
+/// Connections and datagram services have separate ports.
+#[derive(Clone, Copy)]
+pub enum Space {
+    Connections,
+    Datagrams,
+}
+
+impl Space {
+    pub fn name_of(self, port: u16) -> String {
+        match self {
+            Self::Connections => port.to_string(),
+            Self::Datagrams => format!("datagrams/{port}"),
+        }
+    }
+}
+
 pub struct Wire(OwnedFd);
 
 impl Wire {
     /// Takes a port, or any free one for 0. Each user has ports of their own.
-    pub fn bind(port: u16) -> Result<(Self, u16), Errno> {
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+    pub fn bind(space: Space, port: u16) -> Result<(Self, u16), Errno> {
+        let (socket, name_of) = (new_socket()?, |port| address_of(&space.name_of(port)));
         if port != 0 {
             return net::bind(&socket, &name_of(port)?).map(|()| (Self(socket), port));
         }
@@ -124,6 +187,17 @@ impl Wire {
         Err(Errno::ADDRINUSE)
     }
 
+    pub fn named(name: &str) -> Result<Self, Errno> {
+        let socket = new_socket()?;
+        net::bind(&socket, &address_of(name)?).map(|()| Self(socket))
+    }
+
+    /// Connects to a name that a process of our user listens on.
+    pub fn dial(name: &str) -> Result<Self, Errno> {
+        let wire = Self(new_socket()?);
+        wire.connect(name).map(|()| wire)
+    }
+
     pub fn listen(&self) -> Result<(), Errno> {
         net::listen(&self.0, libc::SOMAXCONN)
     }
@@ -132,8 +206,10 @@ impl Wire {
         net::accept_with(&self.0, FLAGS).map(Self)
     }
 
-    pub fn connect(&self, port: u16) -> Result<(), Errno> {
-        net::connect(&self.0, &name_of(port)?)
+    /// Another user's listener counts as none.
+    pub fn connect(&self, name: &str) -> Result<(), Errno> {
+        net::connect(&self.0, &address_of(name)?)?;
+        if self.leads_to_our_user() { Ok(()) } else { Err(Errno::CONNREFUSED) }
     }
 
     /// Abstract names have no permissions, so each side checks who is at the other end.
@@ -193,8 +269,15 @@ impl Wire {
 
     /// Whether the peer has hung up or died. It means nothing after [`Self::stop_listening`].
     pub fn peer_has_left(&self) -> bool {
-        let mut watched = [PollFd::new(&self.0, PollFlags::RDHUP)];
-        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        self.peer_leaves_within(Duration::ZERO)
+    }
+
+    pub fn peer_leaves_within(&self, limit: Duration) -> bool {
+        let (mut watched, limit) = (
+            [PollFd::new(&self.0, PollFlags::RDHUP)],
+            Timespec::try_from(limit).unwrap_or_default(),
+        );
+        rustix::io::retry_on_intr(|| poll(&mut watched, Some(&limit))).is_ok_and(|ready| ready > 0)
     }
 }
 
@@ -204,8 +287,12 @@ impl AsFd for Wire {
     }
 }
 
-fn name_of(port: u16) -> Result<SocketAddrUnix, Errno> {
-    SocketAddrUnix::new_abstract_name(format!("verbena/{}/{port}", geteuid().as_raw()).as_bytes())
+fn new_socket() -> Result<OwnedFd, Errno> {
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+}
+
+fn address_of(name: &str) -> Result<SocketAddrUnix, Errno> {
+    SocketAddrUnix::new_abstract_name(format!("verbena/{}/{name}", geteuid().as_raw()).as_bytes())
 }
 
 fn decode(bytes: &[u8]) -> Option<Note<'_>> {
@@ -219,10 +306,9 @@ mod tests {
     use crate::abi::codes::limit;
 
     fn connected() -> (Wire, Wire) {
-        let (listener, port) = Wire::bind(0).unwrap();
+        let (listener, port) = Wire::bind(Space::Connections, 0).unwrap();
         listener.listen().unwrap();
-        let (client, _) = Wire::bind(0).unwrap();
-        client.connect(port).unwrap();
+        let client = Wire::dial(&Space::Connections.name_of(port)).unwrap();
         (client, listener.accept().unwrap())
     }
 
@@ -231,7 +317,19 @@ mod tests {
         let (client, server) = connected();
         let shape = Shape { depth: u32::MAX, segments: u32::MAX };
         let (process, domain, bell, member) = (u128::MAX, u64::MAX, u32::MAX, u32::MAX);
-        let card = Card { process, heavy_barriers: true, domain, shape, bell, member };
+        let card = Card {
+            process,
+            heavy_barriers: true,
+            domain,
+            shape,
+            bell,
+            member,
+            serial: domain,
+            number: bell,
+            is_reliable: true,
+            sequence: bell,
+            shelf: Some((domain, shape)),
+        };
         let sent = Note::Accept { card, private_data: &[0xff; limit::ACCEPT_DATA as usize] };
 
         client.send(sent, &[client.as_fd(); MOST_FILES]);

@@ -61,6 +61,7 @@ impl provider::Channel for Channel {
                 cause,
             )
         })?;
+        device.events.enrol(raw, token);
         let poll = DirectPoll { function: device.data_path.poll_cq, queue: raw.cast() };
         Ok(Arc::new(CompletionQueue { raw, poll, channel: self }))
     }
@@ -123,6 +124,7 @@ impl provider::CompletionQueue for CompletionQueue {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
+        self.channel.device.events.forget(self.raw);
         // SAFETY: every queue pair holds an `Arc` of its queues, so none is left.
         destroyed("ibv_destroy_cq", unsafe {
             (self.channel.device.calls.ibv_destroy_cq)(self.raw)

@@ -7,17 +7,20 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use parking_lot::Mutex;
-use rdma_sys::{ibv_context, ibv_context_ops, ibv_device_attr, ibv_port_attr};
+use rdma_sys::{ibv_context, ibv_context_ops, ibv_device_attr};
 use rustix::process::{Resource, getrlimit};
 
+use super::async_events::Dispatcher;
+use super::capabilities;
 use super::completion::Channel;
+use super::diagnosis::no_devices;
 use super::domain::Domain;
 use super::library::{self, Calls, Zeroed, object, status};
-use crate::abi::codes::{limit, link_layer, provider as provider_code};
+use crate::abi::codes::{limit, provider as provider_code};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{DeviceFacts, PortFacts};
+use crate::abi::records::{DeviceFacts, GidFacts, PortFacts};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
-use crate::provider;
+use crate::provider::{self, events::Hub};
 
 pub struct Device {
     pub calls: Calls,
@@ -27,6 +30,8 @@ pub struct Device {
     pub attributes: ibv_device_attr,
     /// Whether posting enters the kernel, which may then copy for a long time.
     pub is_software: bool,
+    pub events: Dispatcher,
+    capabilities: u32,
 }
 
 // SAFETY: libibverbs is thread-safe, and the context is never closed.
@@ -34,7 +39,7 @@ unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
 
-type Post<R> = unsafe extern "C" fn(*mut c_void, *mut R, *mut *mut R) -> c_int;
+pub type Post<R> = unsafe extern "C" fn(*mut c_void, *mut R, *mut *mut R) -> c_int;
 type Poll = unsafe extern "C" fn(*mut c_void, c_int, *mut WorkCompletion) -> c_int;
 
 /// The driver's functions behind the header's inline post and poll.
@@ -79,23 +84,6 @@ pub fn devices() -> Result<Vec<Arc<dyn provider::Device>>> {
     found.and_then(|found| if found.is_empty() { Err(no_devices()) } else { Ok(found) })
 }
 
-fn no_devices() -> Error {
-    let in_kernel = std::fs::read_dir("/sys/class/infiniband").map_or(0, Iterator::count);
-    if in_kernel == 0 {
-        return fail!(
-            UNAVAILABLE,
-            "This machine has no RDMA device. Use the embedded device, or set up Soft-RoCE (rdma \
-             link add rxe0 type rxe netdev INTERFACE)."
-        );
-    }
-    fail!(
-        UNAVAILABLE,
-        "The kernel has {in_kernel} RDMA device(s), but rdma-core can open none. Install its \
-         drivers (apt install ibverbs-providers), load the rdma_ucm module, and check that this \
-         user may open the files under /dev/infiniband."
-    )
-}
-
 impl Device {
     /// # Safety
     /// `context` must be one of librdmacm's, and stay open.
@@ -117,13 +105,31 @@ impl Device {
         // SAFETY: the context is open.
         let data_path = DataPath::of(unsafe { &(*context).ops }).ok_or_else(no_devices)?;
         let is_software = SOFTWARE_VENDORS.contains(&attributes.vendor_id);
-        known.push(Arc::new(Self { calls, context, data_path, name, attributes, is_software }));
-        Ok(known[known.len() - 1].clone())
+        // SAFETY: the context is open.
+        let (capabilities, events) =
+            (unsafe { capabilities::of(calls, context, &attributes) }, Dispatcher::default());
+        let device = Arc::new(Self {
+            calls,
+            context,
+            data_path,
+            name,
+            attributes,
+            is_software,
+            events,
+            capabilities,
+        });
+        device.start_dispatching()?;
+        known.push(device.clone());
+        Ok(device)
+    }
+
+    pub fn known(context: *mut ibv_context) -> Option<Arc<Self>> {
+        KNOWN.lock().iter().find(|device| device.context == context).cloned()
     }
 
     /// The device behind a connection's context.
     pub fn with_context(context: *mut ibv_context) -> Result<Arc<Self>> {
-        let find = || KNOWN.lock().iter().find(|device| device.context == context).cloned();
+        let find = || Self::known(context);
         find().or_else(|| devices().ok().and_then(|_| find())).ok_or_else(no_devices)
     }
 
@@ -137,6 +143,11 @@ impl Device {
                  {}. Raise the limit (ulimit -l, or LimitMEMLOCK= in a systemd unit) or ask for less.",
                 self.name,
                 Bytes(lockable)
+            ),
+            (Some(libc::EOPNOTSUPP | libc::EPROTONOSUPPORT), _) => fail!(
+                UNAVAILABLE,
+                "Cannot {attempt}: {} does not support that ({call} says so). Do without, or use another device.",
+                self.name
             ),
             _ => Error::os(format_args!("{attempt} on {} ({call})", self.name), cause),
         }
@@ -175,24 +186,40 @@ impl provider::Device for Device {
             max_queue_depth: attributes.max_qp_wr as u64,
             max_segments: (attributes.max_sge as u64).min(limit::SEGMENTS.into()),
             max_completion_queue_capacity: attributes.max_cqe as u64,
+            capabilities: self.capabilities.into(),
+            system_image_guid: u64::from_be(attributes.sys_image_guid),
+            vendor: attributes.vendor_id.into(),
+            part: attributes.vendor_part_id.into(),
+            max_shared_depth: attributes.max_srq_wr as u64,
+            max_shared_segments: (attributes.max_srq_sge as u64).min(limit::SEGMENTS.into()),
+            max_served_reads: attributes.max_qp_rd_atom as u64,
+            max_issued_reads: attributes.max_qp_init_rd_atom as u64,
         }
     }
 
+    fn firmware(&self) -> String {
+        let bytes = self.attributes.fw_ver.iter().take_while(|byte| **byte != 0);
+        bytes.map(|byte| char::from(byte.to_ne_bytes()[0])).collect()
+    }
+
     fn port(&self, number: u8) -> Result<PortFacts> {
-        let mut port = ibv_port_attr::zeroed();
-        // SAFETY: the context is open, and `port` is at least as large as the struct this fills.
-        status(unsafe { (self.calls.ibv_query_port)(self.context, number, &mut port) })
-            .attempting(format_args!("query port {number} of {}", self.name))?;
-        let bytes = |mtu_code: u32| 128 << mtu_code.min(5);
-        Ok(PortFacts {
-            state: port.state.into(),
-            // Old InfiniBand drivers leave the link layer unspecified, which is 0.
-            link_layer: u32::from(port.link_layer).max(link_layer::INFINIBAND).into(),
-            lid: port.lid.into(),
-            active_mtu: bytes(port.active_mtu),
-            max_mtu: bytes(port.max_mtu),
-            max_message_size: port.max_msg_sz.into(),
-        })
+        self.port_facts(number)
+    }
+
+    fn gids(&self, port: u8) -> Result<Vec<GidFacts>> {
+        self.gid_table(port)
+    }
+
+    fn partition_keys(&self, port: u8) -> Result<Vec<u16>> {
+        self.partition_table(port)
+    }
+
+    fn interfaces(&self, port: u8) -> Result<Vec<String>> {
+        self.interface_names(port)
+    }
+
+    fn events(&self) -> &Hub {
+        &self.events.hub
     }
 
     fn create_domain(self: Arc<Self>) -> Result<Arc<dyn provider::Domain>> {

@@ -1,16 +1,20 @@
-//! Protection domains and memory registration.
+//! Protection domains.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rdma_sys::{ibv_mr, ibv_pd};
+use rdma_sys::ibv_pd;
 
 use super::device::Device;
 use super::library::{destroyed, object};
 use super::queue_pair::QueuePair;
-use crate::error::{Bytes, Result};
-use crate::memory::Mapping;
-use crate::provider::{self, Sizes, own};
+use super::registration::{Registration, Window};
+use super::route::AddressHandle;
+use super::shared_queue::SharedQueue;
+use crate::abi::records::Route;
+use crate::error::Result;
+use crate::memory::{Mapping, Pages};
+use crate::provider::{self, Backing, Plan, Sizes};
 
 pub struct Domain {
     pub device: Arc<Device>,
@@ -32,8 +36,8 @@ impl Domain {
 }
 
 impl provider::Domain for Domain {
-    fn allocate(&self, length: usize) -> Result<(Mapping, Option<OwnedFd>)> {
-        Ok((Mapping::private(length)?, None))
+    fn allocate(&self, length: usize, pages: Pages) -> Result<(Mapping, Option<OwnedFd>)> {
+        Ok((Mapping::private_of(pages, length)?, None))
     }
 
     unsafe fn register(
@@ -41,29 +45,43 @@ impl provider::Domain for Domain {
         start: *mut u8,
         length: usize,
         access: u32,
-        _file: Option<OwnedFd>,
+        _: Backing,
     ) -> Result<Box<dyn provider::Registration>> {
-        // SAFETY: the domain is alive, and our caller keeps the range mapped.
-        let raw = unsafe {
-            (self.device.calls.ibv_reg_mr)(self.raw, start.cast(), length, access as i32)
-        };
-        let raw = object(raw).map_err(|cause| {
-            self.device.refusal(
-                format_args!("register {}", Bytes(length as u64)),
-                "ibv_reg_mr",
-                cause,
-            )
-        })?;
-        Ok(Box::new(Registration { domain: self, raw }))
+        // SAFETY: as our caller promises.
+        Ok(Box::new(unsafe { Registration::of_memory(self, start, length, access) }?))
     }
 
-    fn create_queue_pair(
+    fn register_descriptor(
         self: Arc<Self>,
-        send_queue: Arc<dyn provider::CompletionQueue>,
-        receive_queue: Arc<dyn provider::CompletionQueue>,
+        file: OwnedFd,
+        offset: u64,
+        length: usize,
+        access: u32,
+    ) -> Result<Box<dyn provider::Registration>> {
+        Ok(Box::new(Registration::of_dma_buf(self, &file, offset, length, access)?))
+    }
+
+    fn create_window(self: Arc<Self>, is_type_2: bool) -> Result<Box<dyn provider::Window>> {
+        Ok(Box::new(Window::new(self, is_type_2)?))
+    }
+
+    fn create_address_handle(
+        self: Arc<Self>,
+        route: &Route,
+    ) -> Result<Box<dyn provider::AddressHandle>> {
+        Ok(Box::new(AddressHandle::new(self, route)?))
+    }
+
+    fn create_shared_queue(
+        self: Arc<Self>,
         sizes: Sizes,
-    ) -> Result<Arc<dyn provider::QueuePair>> {
-        Ok(Arc::new(QueuePair::new(self, own(send_queue)?, own(receive_queue)?, sizes)?))
+        token: u64,
+    ) -> Result<Arc<dyn provider::SharedQueue>> {
+        Ok(Arc::new(SharedQueue::new(self, sizes, token)?))
+    }
+
+    fn create_queue_pair(self: Arc<Self>, plan: Plan) -> Result<Arc<dyn provider::QueuePair>> {
+        Ok(Arc::new(QueuePair::new(self, plan)?))
     }
 }
 
@@ -71,34 +89,5 @@ impl Drop for Domain {
     fn drop(&mut self) {
         // SAFETY: every child holds an `Arc` of the domain, so none is left.
         destroyed("ibv_dealloc_pd", unsafe { (self.device.calls.ibv_dealloc_pd)(self.raw) });
-    }
-}
-
-struct Registration {
-    domain: Arc<Domain>,
-    raw: *mut ibv_mr,
-}
-
-// SAFETY: the struct behind `raw` never changes, and only `Drop` destroys it.
-unsafe impl Send for Registration {}
-// SAFETY: as above.
-unsafe impl Sync for Registration {}
-
-impl provider::Registration for Registration {
-    fn local_key(&self) -> u32 {
-        // SAFETY: `raw` is alive until `Drop`.
-        unsafe { (*self.raw).lkey }
-    }
-
-    fn remote_key(&self) -> u32 {
-        // SAFETY: `raw` is alive until `Drop`.
-        unsafe { (*self.raw).rkey }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        // SAFETY: `raw` is alive and is not used again.
-        destroyed("ibv_dereg_mr", unsafe { (self.domain.device.calls.ibv_dereg_mr)(self.raw) });
     }
 }

@@ -13,7 +13,9 @@ use rdma_sys::{rdma_cm_event, rdma_event_channel};
 
 use super::id::Id;
 use super::library::{self, Calls, destroyed, object};
-use crate::error::{Attempt, Result};
+use super::{diagnosis, route};
+use crate::error::{Attempt, Error, Result, fail};
+use crate::provider::connection::Destination;
 use crate::reactor::{self, Task, Watch};
 
 /// A copy of an event, which has been acknowledged.
@@ -23,6 +25,8 @@ pub struct Event {
     pub private_data: Vec<u8>,
     /// How many reads at a time the peer lets us serve and issue.
     pub reads: Reads,
+    /// What a lookup or a join found; on other events it means nothing.
+    pub destination: Destination,
     /// The new id of a connection request.
     pub request: Option<Id>,
 }
@@ -51,11 +55,19 @@ unsafe impl Sync for Events {}
 
 pub fn get() -> Result<&'static Arc<Events>> {
     static EVENTS: OnceCell<(Arc<Events>, Watch)> = OnceCell::new();
-    const ATTEMPT: &str = "open the RDMA connection manager (is the rdma_ucm module loaded?)";
+    const ATTEMPT: &str = "open the RDMA connection manager";
+    const FILE: &str = "/dev/infiniband/rdma_cm";
     let opened = EVENTS.get_or_try_init(|| {
         let (calls, reactor) = (library::get()?, reactor::get()?);
         // SAFETY: this call has no preconditions.
-        let raw = object(unsafe { (calls.rdma_create_event_channel)() }).attempting(ATTEMPT)?;
+        let raw = object(unsafe { (calls.rdma_create_event_channel)() }).map_err(|cause| match cause.raw_os_error() {
+            _ if rustix::fs::access(FILE, rustix::fs::Access::WRITE_OK) == Err(rustix::io::Errno::ACCESS) => diagnosis::no_permission(FILE),
+            Some(libc::ENODEV | libc::ENOENT) => fail!(
+                UNAVAILABLE,
+                "Cannot {ATTEMPT}: there is no {FILE}. Load its module (modprobe rdma_ucm), and in a container pass the file in."
+            ),
+            _ => Error::os(ATTEMPT, cause),
+        })?;
         let events = Arc::new(Events { calls, raw, recipients: Mutex::default() });
         rustix::io::ioctl_fionbio(&events, true).attempting(ATTEMPT)?;
         let task = Arc::downgrade(&events);
@@ -83,10 +95,10 @@ impl Task for Events {
         let is_request = fetched.event == RDMA_CM_EVENT_CONNECT_REQUEST;
         let subject = if is_request { fetched.listen_id } else { fetched.id };
         let recipient = self.recipients.lock().get(&subject.addr()).cloned();
-        // SAFETY: all our ids are for connections, so this is the member in use.
-        let details = unsafe { &fetched.param.conn };
+        // SAFETY: both members are plain numbers, and both start with the private data.
+        let (details, datagram) = unsafe { (&fetched.param.conn, &fetched.param.ud) };
         let (data, length) = (details.private_data.cast::<u8>(), details.private_data_len.into());
-        let private_data = if data.is_null() {
+        let private_data = if data.is_null() || length == 0 {
             Vec::new()
         } else {
             // SAFETY: the event holds that many bytes there.
@@ -97,6 +109,11 @@ impl Task for Events {
             status: fetched.status,
             private_data,
             reads: Reads { served: details.responder_resources, issued: details.initiator_depth },
+            destination: Destination {
+                route: route::from_attributes(&datagram.ah_attr),
+                number: datagram.qp_num,
+                queue_key: datagram.qkey,
+            },
             // SAFETY: a request's id is new, and is ours to destroy.
             request: is_request.then(|| unsafe { Id::adopt(self.clone(), fetched.id) }),
         };

@@ -6,17 +6,20 @@ use std::sync::{Arc, Weak};
 use std::{io, ptr};
 
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
-use rdma_sys::rdma_port_space::RDMA_PS_TCP;
-use rdma_sys::{ibv_qp_attr, rdma_cm_id, rdma_conn_param};
+use rdma_sys::rdma_port_space::{RDMA_PS_TCP, RDMA_PS_UDP};
+use rdma_sys::{ibv_qp_attr, rdma_cm_id, rdma_cm_join_mc_attr_ex, rdma_conn_param};
 
 use super::device::Device;
 use super::events::{self, Events, Reads, Recipient};
 use super::library::{Zeroed, destroyed, status};
-use crate::abi::codes::limit;
+use super::queue_pair::QueuePair;
+use crate::abi::codes::{limit, purpose};
 use crate::error::{Attempt, Result};
+use crate::provider::QueuePair as _;
 use crate::provider::connection::Parameters;
 
 const OPTION_LEVEL_ID: c_int = 0;
+const OPTION_TYPE_OF_SERVICE: c_int = 0;
 const OPTION_ONE_FAMILY_ONLY: c_int = 2;
 const BACKLOG: c_int = 1024;
 /// How long the kernel looks for a neighbour, and then for a route.
@@ -40,11 +43,12 @@ macro_rules! call {
 }
 
 impl Id {
-    pub fn new() -> Result<Self> {
+    pub fn new(use_for: u32) -> Result<Self> {
+        let space = if use_for == purpose::CONNECTION { RDMA_PS_TCP } else { RDMA_PS_UDP };
         let (events, mut raw) = (events::get()?.clone(), ptr::null_mut());
         // SAFETY: the channel is alive and `raw` is writable.
         status(unsafe {
-            (events.calls.rdma_create_id)(events.raw, &mut raw, ptr::null_mut(), RDMA_PS_TCP)
+            (events.calls.rdma_create_id)(events.raw, &mut raw, ptr::null_mut(), space)
         })
         .attempting("create an RDMA connection identifier")?;
         Ok(Self { events, raw })
@@ -75,6 +79,32 @@ impl Id {
         ))
     }
 
+    pub fn set_type_of_service(&self, mut value: u8) -> io::Result<()> {
+        call!(self.rdma_set_option(
+            OPTION_LEVEL_ID,
+            OPTION_TYPE_OF_SERVICE,
+            (&raw mut value).cast(),
+            1
+        ))
+    }
+
+    /// Destroying the id leaves the group.
+    pub fn join(&self, group: SocketAddr, only_to_send: bool) -> io::Result<()> {
+        const ADDRESS_AND_FLAGS: u32 = 3;
+        let group = SockaddrStorage::from(group);
+        let mut wish = rdma_cm_join_mc_attr_ex {
+            comp_mask: ADDRESS_AND_FLAGS,
+            join_flags: only_to_send.into(),
+            addr: group.as_ptr().cast_mut().cast(),
+        };
+        call!(self.rdma_join_multicast_ex(&mut wish, ptr::null_mut()))
+    }
+
+    pub fn port(&self) -> u8 {
+        // SAFETY: the id is alive.
+        unsafe { (*self.raw).port_num }.max(1)
+    }
+
     pub fn listen(&self) -> io::Result<()> {
         call!(self.rdma_listen(BACKLOG))
     }
@@ -95,11 +125,21 @@ impl Id {
         Ok((attributes, mask))
     }
 
-    pub fn connect(&self, queue_pair: u32, with: &Parameters, reads: Reads) -> io::Result<()> {
+    pub fn connect(
+        &self,
+        queue_pair: &QueuePair,
+        with: &Parameters,
+        reads: Reads,
+    ) -> io::Result<()> {
         call!(self.rdma_connect(&mut offer(queue_pair, with, reads)))
     }
 
-    pub fn accept(&self, queue_pair: u32, with: &Parameters, reads: Reads) -> io::Result<()> {
+    pub fn accept(
+        &self,
+        queue_pair: &QueuePair,
+        with: &Parameters,
+        reads: Reads,
+    ) -> io::Result<()> {
         call!(self.rdma_accept(&mut offer(queue_pair, with, reads)))
     }
 
@@ -144,18 +184,18 @@ impl Drop for Id {
 }
 
 /// The result points into `with`.
-fn offer(queue_pair: u32, with: &Parameters, reads: Reads) -> rdma_conn_param {
+fn offer(queue_pair: &QueuePair, with: &Parameters, reads: Reads) -> rdma_conn_param {
     rdma_conn_param {
         private_data: with.private_data.as_ptr().cast(),
         private_data_len: with.private_data.len() as u8,
         responder_resources: reads.served,
         initiator_depth: reads.issued,
         flow_control: 1,
-        retry_count: with.retries,
+        retry_count: with.retries.unanswered as u8,
         // This one is for the peer's queue pair, which should never give up on our receives.
         rnr_retry_count: limit::RETRIES as u8,
-        qp_num: queue_pair,
-        srq: 0,
+        qp_num: queue_pair.number(),
+        srq: queue_pair.shared_queue.is_some().into(),
     }
 }
 

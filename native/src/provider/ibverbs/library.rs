@@ -10,9 +10,10 @@ use rdma_sys::*;
 use crate::error::{Error, Result, fail};
 
 macro_rules! functions {
-    ($($file:literal { $(fn $name:ident($($parameter:ty),*) $(-> $result:ty)?;)* })*) => {
+    ($($file:literal { $(fn $name:ident($($parameter:ty),*) $(-> $result:ty)?;)* } $(newer { $(fn $newer:ident($($argument:ty),*) -> $answer:ty;)* })?)*) => {
         pub struct Functions {
             $($(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*)*
+            $($($(pub $newer: Option<unsafe extern "C" fn($($argument),*) -> $answer>,)*)?)*
         }
 
         fn load() -> std::result::Result<Functions, libloading::Error> {
@@ -21,8 +22,10 @@ macro_rules! functions {
                 let library: &Library = Box::leak(Box::new(unsafe { Library::new($file) }?));
                 // SAFETY: each type is the header's, and the library is never unloaded.
                 $(let $name = *unsafe { library.get(concat!(stringify!($name), "\0").as_bytes()) }?;)*
+                // SAFETY: as above.
+                $($(let $newer = unsafe { library.get(concat!(stringify!($newer), "\0").as_bytes()) }.ok().map(|found| *found);)*)?
             )*
-            Ok(Functions { $($($name,)*)* })
+            Ok(Functions { $($($name,)*)* $($($($newer,)*)?)* })
         }
     };
 }
@@ -46,6 +49,20 @@ functions! {
         fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         fn ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr) -> c_int;
         fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
+        fn ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
+        fn ibv_get_async_event(*mut ibv_context, *mut RawEvent) -> c_int;
+        fn ibv_ack_async_event(*mut RawEvent);
+        fn ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+        fn ibv_modify_srq(*mut ibv_srq, *mut ibv_srq_attr, c_int) -> c_int;
+        fn ibv_query_srq(*mut ibv_srq, *mut ibv_srq_attr) -> c_int;
+        fn ibv_destroy_srq(*mut ibv_srq) -> c_int;
+        fn ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
+        fn ibv_destroy_ah(*mut ibv_ah) -> c_int;
+        fn ibv_attach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
+        fn ibv_detach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
+    } newer {
+        fn _ibv_query_gid_table(*mut ibv_context, *mut GidEntry, usize, u32, usize) -> isize;
+        fn ibv_reg_dmabuf_mr(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
     }
     "librdmacm.so.1" {
         fn rdma_get_devices(*mut c_int) -> *mut *mut ibv_context;
@@ -66,7 +83,27 @@ functions! {
         fn rdma_accept(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
         fn rdma_reject(*mut rdma_cm_id, *const c_void, u8) -> c_int;
         fn rdma_disconnect(*mut rdma_cm_id) -> c_int;
+        fn rdma_join_multicast_ex(*mut rdma_cm_id, *mut rdma_cm_join_mc_attr_ex, *mut c_void) -> c_int;
     }
+}
+
+/// `struct ibv_async_event`, with its type as a number, since a newer kernel may add some.
+#[repr(C)]
+#[derive(Default)]
+pub struct RawEvent {
+    pub element: usize,
+    pub kind: u32,
+}
+
+/// `struct ibv_gid_entry`, which older headers lack.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Default)]
+pub struct GidEntry {
+    pub gid: [u8; 16],
+    pub index: u32,
+    pub port: u32,
+    pub kind: u32,
+    pub interface: u32,
 }
 
 pub type Calls = &'static Functions;
@@ -120,4 +157,14 @@ macro_rules! zeroed {
         }
     )*};
 }
-zeroed!(ibv_device_attr, ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr, rdma_conn_param);
+zeroed!(
+    ibv_device_attr,
+    ibv_device_attr_ex,
+    ibv_ah_attr,
+    ibv_srq_attr,
+    ibv_srq_init_attr,
+    ibv_port_attr,
+    ibv_qp_attr,
+    ibv_qp_init_attr,
+    rdma_conn_param
+);

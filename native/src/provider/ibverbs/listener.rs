@@ -9,7 +9,7 @@ use super::events::{Event, Recipient};
 use super::id::Id;
 use super::path::Path;
 use crate::error::{Error, Result};
-use crate::provider::connection::{Binding, Reception, address_in_use};
+use crate::provider::connection::{Binding, Reception, Wish, address_in_use};
 
 struct Listener {
     port: u16,
@@ -17,16 +17,21 @@ struct Listener {
     _requests: Arc<Requests>,
 }
 
-struct Requests(Weak<dyn Reception>);
+struct Requests(Weak<dyn Reception>, Wish);
 
 /// `address` must be a device's. A wildcard covers every device and both address families.
-pub fn listen(address: SocketAddr, reception: Weak<dyn Reception>) -> Result<Box<dyn Binding>> {
+pub fn listen(
+    address: SocketAddr,
+    wish: Wish,
+    reception: Weak<dyn Reception>,
+) -> Result<Box<dyn Binding>> {
     let refusal = |cause: std::io::Error| match cause.raw_os_error() {
         // The second is for a clash between a wildcard and a single address.
         Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL) => address_in_use(address, "the RDMA devices"),
         _ => Error::os(format_args!("listen on {address}"), cause),
     };
-    let id = Id::new()?;
+    let id = Id::new(wish.purpose)?;
+    wish.type_of_service.map(|value| id.set_type_of_service(value)).transpose().map_err(refusal)?;
     if address.ip().is_unspecified() {
         id.take_both_families().map_err(refusal)?;
         let everywhere = |any: IpAddr| id.bind((any, address.port()).into());
@@ -38,7 +43,7 @@ pub fn listen(address: SocketAddr, reception: Weak<dyn Reception>) -> Result<Box
         id.bind(address)
     }
     .map_err(refusal)?;
-    let requests = Arc::new(Requests(reception));
+    let requests = Arc::new(Requests(reception, wish));
     id.report_to(Arc::<Requests>::downgrade(&requests));
     id.listen().map_err(refusal)?;
     let port = id.local_address().port();
@@ -50,7 +55,7 @@ impl Recipient for Requests {
         // An id that is dropped here rejects its request.
         let (Some(id), Some(reception)) = (event.request, self.0.upgrade()) else { return };
         let remote = id.remote_address();
-        if let Ok(Some(path)) = Path::over(id, remote, Some(event.reads)) {
+        if let Ok(Some(path)) = Path::over(id, remote, self.1, Some(event.reads)) {
             reception.request(path, event.private_data);
         }
     }

@@ -1,4 +1,4 @@
-//! One side of a connection through rdma_cm.
+//! One side of a connection, a lookup or a multicast join, through rdma_cm.
 
 use std::io;
 use std::net::SocketAddr;
@@ -12,20 +12,24 @@ use super::events::{Event, Reads, Recipient};
 use super::id::Id;
 use super::queue_pair::QueuePair;
 use crate::abi::codes::queue_pair_state::{INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND};
+use crate::abi::codes::{purpose, usual};
 use crate::error::{Attempt, Result, fail};
-use crate::provider::connection::{self, Notice, Observer, Parameters};
-use crate::provider::{self, QueuePair as _, own};
+use crate::provider::connection::{self, Destination, Notice, Observer, Parameters, Wish};
+use crate::provider::{self, own};
 
-/// 0.64 ms between repeats of a send that found no receive; rdma_cm would leave it at 655 ms.
-const RECEIVER_RETRY_TIMER: u8 = 12;
-const MOST_READS_AT_ONCE: i32 = 16;
 /// InfiniBand's reject reason for a port with no listener.
 const NO_SUCH_SERVICE: i32 = 8;
+/// Its answers to the lookup of a datagram service.
+const LOOKUP_UNSUPPORTED: i32 = 1;
+const LOOKUP_REJECTED: i32 = 2;
 
 pub struct Path {
     device: Arc<Device>,
     local: SocketAddr,
     remote: SocketAddr,
+    port: u8,
+    wish: Wish,
+    destination: OnceLock<Destination>,
     /// What the peer asked for, if it is the one that connects.
     requested: Option<Reads>,
     observer: OnceLock<Weak<dyn Observer>>,
@@ -43,35 +47,58 @@ struct Open {
 pub fn path_between(
     local: SocketAddr,
     remote: SocketAddr,
+    wish: Wish,
 ) -> Result<Option<Arc<dyn connection::Path>>> {
-    let id = Id::new()?;
+    let id = Id::new(wish.purpose)?;
+    wish.type_of_service
+        .map(|value| id.set_type_of_service(value))
+        .transpose()
+        .attempting("set the type of service")?;
     match id.bind(local) {
         Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENODEV | libc::EADDRNOTAVAIL)) => {
             return Ok(None);
         }
         outcome => outcome.attempting(format_args!("get a port to reach {remote}"))?,
     }
-    Ok(Path::over(id, remote, None)?.map(|path| path as _))
+    Ok(Path::over(id, remote, wish, None)?.map(|path| path as _))
 }
 
 /// The name of the device that has this address.
-pub fn device_at(local: SocketAddr) -> Option<String> {
-    let id = Id::new().ok()?;
-    id.bind(local).ok()?;
-    id.device().ok()?.map(|device| device.name.clone())
+pub fn device_at(local: SocketAddr) -> Result<Option<String>> {
+    let id = Id::new(purpose::CONNECTION)?;
+    Ok(id.bind(local).ok().and_then(|()| id.device().ok()?).map(|device| device.name.clone()))
 }
 
 impl Path {
-    pub fn over(id: Id, remote: SocketAddr, requested: Option<Reads>) -> Result<Option<Arc<Self>>> {
+    pub fn over(
+        id: Id,
+        remote: SocketAddr,
+        wish: Wish,
+        requested: Option<Reads>,
+    ) -> Result<Option<Arc<Self>>> {
         let Some(device) = id.device()? else { return Ok(None) };
-        let local = id.local_address();
+        let (local, port) = (id.local_address(), id.port());
         let open = Some(Open { id, queue_pair: Weak::new(), parameters: Parameters::default() });
-        let observer = OnceLock::new();
-        Ok(Some(Arc::new(Self { device, local, remote, requested, observer, open: open.into() })))
+        let (observer, destination) = (OnceLock::new(), OnceLock::new());
+        Ok(Some(Arc::new(Self {
+            device,
+            local,
+            remote,
+            port,
+            wish,
+            destination,
+            requested,
+            observer,
+            open: open.into(),
+        })))
+    }
+
+    fn tell(&self, notice: Notice) {
+        self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.notice(notice));
     }
 
     fn reads(&self) -> Reads {
-        let most = |limit: i32| limit.clamp(0, MOST_READS_AT_ONCE) as u8;
+        let most = |limit: i32| limit.clamp(0, usual::READS as i32) as u8;
         let peer = self.requested.unwrap_or(Reads { served: u8::MAX, issued: u8::MAX });
         Reads {
             served: most(self.device.attributes.max_qp_rd_atom).min(peer.served),
@@ -93,25 +120,53 @@ impl Path {
     fn activate(&self, open: &Open, queue_pair: &QueuePair) -> Result<()> {
         for state in [INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND] {
             let (mut attributes, mask) = self.step(open.id.attributes_for(state))?;
-            attributes.min_rnr_timer = RECEIVER_RETRY_TIMER;
-            attributes.retry_cnt = open.parameters.retries;
-            attributes.rnr_retry = open.parameters.receiver_retries;
+            attributes.min_rnr_timer = usual::RECEIVER_RETRY_TIMER as u8;
+            let retries = &open.parameters.retries;
+            (attributes.retry_cnt, attributes.rnr_retry) =
+                (retries.unanswered as u8, retries.receiver as u8);
+            attributes.timeout = u8::try_from(retries.ack_timeout).unwrap_or(attributes.timeout);
             if self.requested.is_some() {
                 let reads = self.reads();
                 (attributes.max_dest_rd_atomic, attributes.max_rd_atomic) =
                     (reads.served, reads.issued);
             }
-            queue_pair.modify(&mut attributes, mask)?;
+            queue_pair.apply(&mut attributes, mask)?;
         }
-        queue_pair.start_sending();
         Ok(())
     }
 
     fn react(&self, event: Event, open: &Open) -> Result<Option<Notice>> {
-        let outgoing = self.requested.is_none();
+        let (outgoing, is_lookup) =
+            (self.requested.is_none(), self.wish.purpose == purpose::LOOKUP);
         let cause = || io::Error::from_raw_os_error(event.status.wrapping_abs());
         let (remote, device) = (self.remote, &self.device.name);
         Ok(Some(match event.kind {
+            kind::RDMA_CM_EVENT_ADDR_RESOLVED if self.wish.joins_group() => {
+                return self
+                    .step(open.id.join(remote, self.wish.purpose == purpose::JOIN_TO_SEND))
+                    .map(|()| None);
+            }
+            kind::RDMA_CM_EVENT_MULTICAST_JOIN => {
+                self.destination.get_or_init(|| event.destination);
+                Notice::Resolved
+            }
+            kind::RDMA_CM_EVENT_MULTICAST_ERROR => Notice::Failed(fail!(
+                NO_ROUTE,
+                "Cannot join the group {} on {device}: {}. Check that the port is active, and on \
+                 InfiniBand that the subnet manager allows the group.",
+                remote.ip(),
+                cause()
+            )),
+            kind::RDMA_CM_EVENT_ESTABLISHED if is_lookup => {
+                self.destination.get_or_init(|| event.destination);
+                Notice::Established(Some(event.private_data))
+            }
+            kind::RDMA_CM_EVENT_UNREACHABLE if is_lookup && event.status == LOOKUP_UNSUPPORTED => {
+                Notice::NobodyListening
+            }
+            kind::RDMA_CM_EVENT_UNREACHABLE if is_lookup && event.status == LOOKUP_REJECTED => {
+                Notice::Rejected(event.private_data)
+            }
             kind::RDMA_CM_EVENT_ADDR_RESOLVED => {
                 return self.step(open.id.resolve_route()).map(|()| None);
             }
@@ -169,23 +224,27 @@ impl Path {
         then: impl FnOnce(&Open, &QueuePair) -> Result<()>,
     ) -> Result<()> {
         let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let is_ours = self.wish.purpose == purpose::CONNECTION;
         let Some(open) = &mut *self.open.lock() else {
-            queue_pair.disconnect();
+            is_ours.then(|| queue_pair.disconnect());
             return Ok(());
         };
-        (open.queue_pair, open.parameters) = (Arc::downgrade(&queue_pair), with.clone());
+        if is_ours {
+            (open.queue_pair, open.parameters) = (Arc::downgrade(&queue_pair), with.clone());
+        }
         then(open, &queue_pair)
     }
 }
 
 impl Recipient for Path {
     fn receive(&self, event: Event) {
+        if event.kind == kind::RDMA_CM_EVENT_DEVICE_REMOVAL {
+            self.device.events.note_removal();
+        }
         let outcome = self.open.lock().as_ref().map_or(Ok(None), |open| self.react(event, open));
         let notice = outcome.unwrap_or_else(|error| Some(Notice::Failed(error)));
-        if let (Some(notice), Some(observer)) =
-            (notice, self.observer.get().and_then(Weak::upgrade))
-        {
-            observer.notice(notice);
+        if let Some(notice) = notice {
+            self.tell(notice);
         }
     }
 }
@@ -201,6 +260,18 @@ impl connection::Path for Path {
 
     fn remote_address(&self) -> SocketAddr {
         self.remote
+    }
+
+    fn purpose(&self) -> u32 {
+        self.wish.purpose
+    }
+
+    fn port(&self) -> u8 {
+        self.port
+    }
+
+    fn destination(&self) -> Option<Destination> {
+        self.destination.get().copied()
     }
 
     fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()> {
@@ -220,7 +291,7 @@ impl connection::Path for Path {
         with: &Parameters,
     ) -> Result<()> {
         self.adopt(queue_pair, with, |open, queue_pair| {
-            self.step(open.id.connect(queue_pair.number(), with, self.reads()))
+            self.step(open.id.connect(queue_pair, with, self.reads()))
         })
     }
 
@@ -229,10 +300,16 @@ impl connection::Path for Path {
         queue_pair: Arc<dyn provider::QueuePair>,
         with: &Parameters,
     ) -> Result<()> {
+        let is_lookup = self.wish.purpose == purpose::LOOKUP;
         self.adopt(queue_pair, with, |open, queue_pair| {
-            self.activate(open, queue_pair)?;
-            self.step(open.id.accept(queue_pair.number(), with, self.reads()))
-        })
+            if !is_lookup {
+                self.activate(open, queue_pair)?;
+            }
+            self.step(open.id.accept(queue_pair, with, self.reads()))
+        })?;
+        // Nothing follows the answer to a lookup.
+        is_lookup.then(|| self.tell(Notice::Established(None)));
+        Ok(())
     }
 
     fn reject(&self, private_data: &[u8]) {

@@ -2,27 +2,37 @@
 //! they can outlive their connection and have our timers before the first packet.
 
 use std::ffi::c_int;
+use std::io;
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use parking_lot::Mutex;
-use rdma_sys::ibv_qp_attr_mask as Mask;
-use rdma_sys::{ibv_qp, ibv_qp_attr, ibv_qp_init_attr, ibv_qp_type};
+
+use rdma_sys::{
+    ibv_gid, ibv_mw, ibv_mw_bind, ibv_mw_bind_info, ibv_qp, ibv_qp_attr, ibv_qp_init_attr,
+};
 
 use super::completion::CompletionQueue;
 use super::domain::Domain;
 use super::library::{Zeroed, destroyed, object, status};
-use crate::abi::codes::{access, limit, queue_pair_state};
+use super::port::mtu_bytes;
+use super::route;
+use super::shared_queue::SharedQueue;
+use crate::abi::codes::{attribute, limit, opcode, queue_pair_state};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
+use crate::abi::records::{Attributes, Route};
 use crate::error::{Attempt, Error, Result, fail};
 use crate::handle;
 use crate::provider::direct::DirectPost;
-use crate::provider::{self, Chain, Sizes, not_connected};
+use crate::provider::{self, Chain, Plan, Queues, Sizes, not_connected, own};
 use crate::sync::gate::Guard;
 
 /// No attribute gives a device's inline limit, so the default is found by trying.
 const INLINE_SIZES_TO_TRY: [u32; 3] = [64, 32, 0];
+
+const STATE: c_int = 1;
 
 pub struct QueuePair {
     raw: *mut ibv_qp,
@@ -31,13 +41,14 @@ pub struct QueuePair {
     /// Some drivers do not check that a queue pair is ready to send.
     can_send: AtomicBool,
     is_software: bool,
-    disconnected: AtomicBool,
+    in_error: AtomicBool,
     number: u32,
     sizes: Sizes,
     /// Held around every use of `raw` off the data path.
     alive: Mutex<bool>,
     domain: Arc<Domain>,
     _queues: [Arc<CompletionQueue>; 2],
+    pub shared_queue: Option<Arc<SharedQueue>>,
 }
 
 // SAFETY: libibverbs is thread-safe, and `alive` or the contract of `destroy` covers each use of `raw`.
@@ -46,22 +57,23 @@ unsafe impl Send for QueuePair {}
 unsafe impl Sync for QueuePair {}
 
 impl QueuePair {
-    pub fn new(
-        domain: Arc<Domain>,
-        send_queue: Arc<CompletionQueue>,
-        receive_queue: Arc<CompletionQueue>,
-        asked: Sizes,
-    ) -> Result<Self> {
-        let device = &domain.device;
+    pub fn new(domain: Arc<Domain>, plan: Plan) -> Result<Self> {
+        let (device, asked) = (&domain.device, plan.sizes);
+        let (send_queue, receive_queue) =
+            (own::<CompletionQueue>(plan.send_queue)?, own::<CompletionQueue>(plan.receive_queue)?);
+        let shared_queue = plan.shared_queue.map(own::<SharedQueue>).transpose()?;
         let create = |inline_size| {
             let mut wish = ibv_qp_init_attr::zeroed();
             (wish.send_cq, wish.recv_cq) = (send_queue.raw, receive_queue.raw);
-            wish.qp_type = ibv_qp_type::IBV_QPT_RC;
+            (wish.qp_type, wish.srq) = (
+                plan.transport,
+                shared_queue.as_ref().map_or(std::ptr::null_mut(), |shared| shared.raw),
+            );
             (wish.cap.max_send_wr, wish.cap.max_recv_wr) = (asked.send_depth, asked.receive_depth);
             (wish.cap.max_send_sge, wish.cap.max_recv_sge) =
                 (asked.send_segments, asked.receive_segments);
             wish.cap.max_inline_data = inline_size;
-            // SAFETY: the domain and both queues are alive, and we keep them so.
+            // SAFETY: the domain and the queues are alive, and we keep them so.
             object(unsafe { (device.calls.ibv_create_qp)(domain.raw, &mut wish) })
                 .map(|raw| (raw, wish.cap))
         };
@@ -84,56 +96,84 @@ impl QueuePair {
             ),
             _ => device.refusal("create a queue pair", "ibv_create_qp", cause),
         })?;
-        let queue_pair = Self {
+        device.events.enrol(raw, plan.token);
+        let own_receives = u32::from(shared_queue.is_none());
+        Ok(Self {
             raw,
             send: DirectPost { function: device.data_path.post_send, queue_pair: raw.cast() },
             receive: DirectPost { function: device.data_path.post_recv, queue_pair: raw.cast() },
             can_send: false.into(),
             is_software: device.is_software,
-            disconnected: false.into(),
+            in_error: false.into(),
             // SAFETY: `raw` was just created.
             number: unsafe { (*raw).qp_num },
             sizes: Sizes {
                 send_depth: granted.max_send_wr,
-                receive_depth: granted.max_recv_wr,
+                receive_depth: granted.max_recv_wr * own_receives,
                 send_segments: granted.max_send_sge.min(limit::SEGMENTS),
-                receive_segments: granted.max_recv_sge.min(limit::SEGMENTS),
+                receive_segments: granted.max_recv_sge.min(limit::SEGMENTS) * own_receives,
                 inline_size: Some(granted.max_inline_data),
             },
             alive: true.into(),
             _queues: [send_queue, receive_queue],
+            shared_queue,
             domain,
-        };
-        queue_pair.initialize()?;
-        Ok(queue_pair)
+        })
     }
 
-    /// Makes the queue pair accept receives. Its connection sets the real port and partition later.
-    fn initialize(&self) -> Result<()> {
-        let mut attributes = ibv_qp_attr::zeroed();
-        attributes.qp_state = queue_pair_state::INITIALIZED;
-        attributes.port_num = 1;
-        attributes.qp_access_flags = access::REMOTE_READ | access::REMOTE_WRITE;
-        let mask = Mask::IBV_QP_STATE
-            | Mask::IBV_QP_PKEY_INDEX
-            | Mask::IBV_QP_PORT
-            | Mask::IBV_QP_ACCESS_FLAGS;
-        self.modify(&mut attributes, mask.0 as c_int)
-    }
-
-    fn while_alive(&self, attempt: &str, call: impl FnOnce() -> c_int) -> Result<()> {
+    fn while_alive(&self, attempt: &str, call: impl FnOnce() -> c_int) -> Result<io::Result<()>> {
         let alive = self.alive.lock();
-        if !*alive {
-            return Err(handle::closed(attempt, "queue pair"));
-        }
-        status(call()).attempting(format_args!("{attempt} on {}", self.domain.device.name))
+        if *alive { Ok(status(call())) } else { Err(handle::closed(attempt, "queue pair")) }
     }
 
-    pub fn modify(&self, attributes: &mut ibv_qp_attr, mask: c_int) -> Result<()> {
-        let calls = self.domain.device.calls;
-        // SAFETY: `while_alive` keeps `raw` alive.
-        let modify = || unsafe { (calls.ibv_modify_qp)(self.raw, attributes, mask) };
-        self.while_alive("change a queue pair's state", modify)
+    pub fn apply(&self, attributes: &mut ibv_qp_attr, mask: c_int) -> Result<()> {
+        const ATTEMPT: &str = "change a queue pair's state";
+        let (device, state, way) =
+            (&self.domain.device, attributes.qp_state, route::from_attributes(&attributes.ah_attr));
+        let modify = || {
+            // SAFETY: `while_alive` keeps `raw` alive.
+            let returned =
+                unsafe { (device.calls.ibv_modify_qp)(self.raw, attributes, mask | STATE) };
+            if returned == 0 {
+                self.in_error.store(state == queue_pair_state::ERROR, SeqCst);
+                self.can_send.store(state >= queue_pair_state::READY_TO_SEND, Release);
+            }
+            returned
+        };
+        self.while_alive(ATTEMPT, modify)?.map_err(|cause| match route::unreachable(device, &way, &cause) {
+            Some(error) => error,
+            None if cause.raw_os_error() == Some(libc::EINVAL) => fail!(
+                ARGUMENT,
+                "Cannot {ATTEMPT}: {} refuses one of the values, or the step. Check the partition \
+                 key index, the path MTU and the read counts against the device's limits.",
+                device.name
+            ),
+            None => device.refusal(ATTEMPT, "ibv_modify_qp", cause),
+        })
+    }
+
+    /// Drivers find a window by its present key, which the user of a type 2 window must keep up to date.
+    #[cold]
+    fn post_with_binds(&self, chain: Chain<'_, SendWorkRequest>) -> Result<usize> {
+        for (index, request) in chain.requests().enumerate() {
+            // SAFETY: a chain with a bind is a private copy, which the chain keeps alive.
+            let mut alone =
+                SendWorkRequest { next: std::ptr::null_mut(), ..unsafe { request.read() } };
+            // SAFETY: no post runs beside `destroy`, and what the copy names outlives the chain.
+            match unsafe { self.send.post(Chain::new(&raw mut alone, 1)) } {
+                Ok(1) => {}
+                Err(error) if index == 0 => return Err(error),
+                _ => return Ok(index),
+            }
+            if alone.opcode == opcode::BIND_WINDOW {
+                // SAFETY: the window outlives the chain, and racing binds only store another key.
+                unsafe {
+                    (&raw mut (*(alone.binding.window as *mut ibv_mw)).rkey)
+                        .write_volatile(alone.binding.key)
+                };
+            }
+        }
+        Ok(chain.length)
     }
 
     pub fn start_sending(&self) {
@@ -142,40 +182,23 @@ impl QueuePair {
 
     /// Enters the error state, which flushes every request.
     pub fn disconnect(&self) {
-        self.disconnected.store(true, SeqCst);
-        let mut attributes = ibv_qp_attr::zeroed();
-        attributes.qp_state = queue_pair_state::ERROR;
-        // Any state may go to the error state, so this fails only when there is nothing to flush.
-        if self.modify(&mut attributes, Mask::IBV_QP_STATE.0 as c_int).is_ok() {
-            self.start_sending();
-        }
+        // This fails only in the reset state or once destroyed, when there is nothing to flush.
+        let _ = self
+            .apply(&mut ibv_qp_attr { qp_state: queue_pair_state::ERROR, ..Zeroed::zeroed() }, 0);
     }
 }
 
-impl provider::QueuePair for QueuePair {
-    fn number(&self) -> u32 {
-        self.number
-    }
-
-    fn sizes(&self) -> Sizes {
-        self.sizes
-    }
-
-    fn state(&self) -> Result<u32> {
-        let (mut now, mut initial) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr::zeroed());
-        let (calls, mask) = (self.domain.device.calls, Mask::IBV_QP_STATE.0 as c_int);
-        // SAFETY: `while_alive` keeps `raw` alive, and both outputs are writable.
-        let query = || unsafe { (calls.ibv_query_qp)(self.raw, &mut now, mask, &mut initial) };
-        self.while_alive("query a queue pair", query)?;
-        Ok(now.qp_state)
-    }
-
+impl Queues for QueuePair {
     fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
         if !self.can_send.load(Acquire) {
             return Err(not_connected());
         }
         if guard.is_brief() && self.is_software {
             return Err(Error::RETRY);
+        }
+        // SAFETY: the chain keeps its requests alive.
+        if chain.requests().any(|request| unsafe { (&raw const (*request).opcode).read_volatile() } == opcode::BIND_WINDOW) {
+            return self.post_with_binds(chain);
         }
         // SAFETY: no post runs beside `destroy`.
         unsafe { self.send.post(chain) }
@@ -188,7 +211,7 @@ impl provider::QueuePair for QueuePair {
         // SAFETY: no post runs beside `destroy`.
         let accepted = unsafe { self.receive.post(chain) };
         // Hardware flushes a receive posted in the error state; Soft-RoCE needs to be told again.
-        if self.is_software && self.disconnected.load(SeqCst) {
+        if self.is_software && self.in_error.load(SeqCst) {
             self.disconnect();
         }
         accepted
@@ -201,10 +224,121 @@ impl provider::QueuePair for QueuePair {
     fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
         (!self.is_software).then_some(self.receive)
     }
+}
+
+impl provider::QueuePair for QueuePair {
+    fn queues(self: Arc<Self>) -> Arc<dyn Queues> {
+        self
+    }
+
+    fn number(&self) -> u32 {
+        self.number
+    }
+
+    fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    fn query(&self) -> Result<(Attributes, Route)> {
+        const ATTEMPT: &str = "query a queue pair";
+        const EVERYTHING: c_int = (1 << 21) - 1;
+        let (mut now, mut initial) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr::zeroed());
+        // SAFETY: `while_alive` keeps `raw` alive, and both outputs are writable.
+        let query = || unsafe {
+            (self.domain.device.calls.ibv_query_qp)(self.raw, &mut now, EVERYTHING, &mut initial)
+        };
+        self.while_alive(ATTEMPT, query)?.attempting(ATTEMPT)?;
+        let attributes = Attributes {
+            given: 0,
+            state: now.qp_state.into(),
+            port: now.port_num.into(),
+            partition_key_index: now.pkey_index.into(),
+            queue_key: now.qkey.into(),
+            access: now.qp_access_flags.into(),
+            path_mtu: if now.path_mtu == 0 { 0 } else { mtu_bytes(now.path_mtu) },
+            peer_number: now.dest_qp_num.into(),
+            receive_sequence: now.rq_psn.into(),
+            send_sequence: now.sq_psn.into(),
+            served_reads: now.max_dest_rd_atomic.into(),
+            issued_reads: now.max_rd_atomic.into(),
+            receiver_retry_timer: now.min_rnr_timer.into(),
+            ack_timeout: now.timeout.into(),
+            retries: now.retry_cnt.into(),
+            receiver_retries: now.rnr_retry.into(),
+        };
+        Ok((attributes, route::from_attributes(&now.ah_attr)))
+    }
+
+    fn modify(&self, change: &Attributes, way: &Route) -> Result<()> {
+        let has_route = change.given as u32 & attribute::ROUTE != 0;
+        let mut attributes = ibv_qp_attr {
+            qp_state: change.state as u32,
+            port_num: change.port as u8,
+            pkey_index: change.partition_key_index as u16,
+            qkey: change.queue_key as u32,
+            qp_access_flags: change.access as u32,
+            path_mtu: change.path_mtu.max(256).ilog2() - 7,
+            dest_qp_num: change.peer_number as u32,
+            rq_psn: change.receive_sequence as u32,
+            sq_psn: change.send_sequence as u32,
+            max_dest_rd_atomic: change.served_reads as u8,
+            max_rd_atomic: change.issued_reads as u8,
+            min_rnr_timer: change.receiver_retry_timer as u8,
+            timeout: change.ack_timeout as u8,
+            retry_cnt: change.retries as u8,
+            rnr_retry: change.receiver_retries as u8,
+            en_sqd_async_notify: 1,
+            ah_attr: if has_route { route::to_attributes(way) } else { Zeroed::zeroed() },
+            ..Zeroed::zeroed()
+        };
+        self.apply(&mut attributes, change.given as c_int)
+    }
+
+    fn bind_window(&self, bind: Chain<'_, SendWorkRequest>, _guard: &Guard) -> Result<Option<u32>> {
+        // SAFETY: a bind is a private copy, which the chain keeps alive; the context is open.
+        let (request, function) =
+            unsafe { (bind.first.read(), (*self.domain.device.context).ops.bind_mw) };
+        let function =
+            function.filter(|_| self.can_send.load(Acquire)).ok_or_else(not_connected)?;
+        let (window, binding) = (request.binding.window as *mut ibv_mw, request.binding);
+        let bind_info = ibv_mw_bind_info {
+            mr: binding.region as *mut _,
+            addr: binding.address,
+            length: binding.length,
+            mw_access_flags: binding.access,
+        };
+        let mut order = ibv_mw_bind { wr_id: request.id, send_flags: request.flags, bind_info };
+        // SAFETY: no post runs beside `destroy`, and the window and the region outlive the chain.
+        match status(unsafe { function(self.raw, window, &mut order) }) {
+            Err(cause) if cause.raw_os_error() == Some(libc::ENOMEM) => Ok(None),
+            outcome => {
+                outcome.attempting("bind a memory window")?;
+                // SAFETY: as above.
+                Ok(Some(unsafe { (*window).rkey }))
+            }
+        }
+    }
+
+    fn set_attached(&self, group: Ipv6Addr, lid: u16, attached: bool) -> Result<()> {
+        let (calls, attempt) =
+            (self.domain.device.calls, format!("join or leave the group {}", group.to_canonical()));
+        let function = if attached { calls.ibv_attach_mcast } else { calls.ibv_detach_mcast };
+        // SAFETY: `while_alive` keeps `raw` alive.
+        let call = || unsafe { function(self.raw, &ibv_gid { raw: group.octets() }, lid) };
+        self.while_alive(&attempt, call)?.map_err(|cause| match cause.raw_os_error() {
+            Some(libc::EINVAL) => fail!(
+                ARGUMENT,
+                "Cannot {attempt} with LID {lid}: the device refuses them. On InfiniBand the subnet \
+                 manager gives both; use MulticastGroup.join."
+            ),
+            _ => Error::os(&attempt, cause),
+        })
+    }
 
     unsafe fn destroy(&self) {
         let mut alive = self.alive.lock();
         if std::mem::take(&mut *alive) {
+            self.domain.device.events.forget(self.raw);
             // SAFETY: no post is running, and the lock excludes every other use.
             destroyed("ibv_destroy_qp", unsafe {
                 (self.domain.device.calls.ibv_destroy_qp)(self.raw)

@@ -3,13 +3,19 @@ package io.verbena;
 import java.net.Inet6Address;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.net.NetworkInterface;
+import java.net.SocketException;
 import java.net.UnknownHostException;
+import java.nio.ByteBuffer;
 import java.time.Duration;
+import java.util.Comparator;
 import java.util.List;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /** Looks up host names, and converts addresses to and from the text that native code uses. */
@@ -67,5 +73,36 @@ final class Addresses {
     private static NoRdmaRouteException unknownHost(InetSocketAddress address) {
         return new NoRdmaRouteException("Cannot use \"" + address.getHostString()
                 + "\": that host name has no address. Check its spelling, or use an IP address.");
+    }
+
+    /** Writes an IPv6 address as RFC 5952 has it. */
+    static String shortText(byte[] bytes) {
+        ByteBuffer groups = ByteBuffer.wrap(bytes);
+        if (groups.getLong(0) == 0 && groups.getInt(8) == 0xffff) {
+            return "::ffff:%s.%s.%s.%s"
+                    .formatted(bytes[12] & 0xff, bytes[13] & 0xff, bytes[14] & 0xff, bytes[15] & 0xff);
+        }
+        String full = IntStream.range(0, 8)
+                .mapToObj(group -> Integer.toHexString(groups.getChar(2 * group)))
+                .collect(Collectors.joining(":", ":", ":"));
+        String zeros = ":0".repeat(8) + ":";
+        while (zeros.length() >= ":0:0:".length() && !full.contains(zeros)) {
+            zeros = zeros.substring(2);
+        }
+        String shortened = zeros.length() < ":0:0:".length() ? full : full.replaceFirst(zeros, "::");
+        return shortened.replaceAll("^:(?!:)|(?<!:):$", "");
+    }
+
+    static List<InetAddress> ofInterfaces(List<String> names) {
+        try {
+            return NetworkInterface.networkInterfaces()
+                    .filter(each -> names.contains(each.getName()))
+                    .flatMap(NetworkInterface::inetAddresses)
+                    .sorted(Comparator.<InetAddress>comparingInt(each -> each.getAddress().length)
+                            .thenComparing(InetAddress::isLinkLocalAddress))
+                    .toList();
+        } catch (SocketException noInterfaceHasAnAddress) {
+            return List.of();
+        }
     }
 }

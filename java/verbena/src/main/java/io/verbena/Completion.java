@@ -4,6 +4,7 @@ import static io.verbena.RawMemory.RAW;
 
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 
 /**
  * The outcome of one request ({@code ibv_wc}).
@@ -22,6 +23,14 @@ public abstract sealed class Completion {
         WRITE,
         /** An RDMA read. */
         READ,
+        /** A compare-and-swap. The old value says whether it swapped. */
+        COMPARE_AND_SWAP,
+        /** A fetch-and-add. */
+        FETCH_AND_ADD,
+        /** The bind of a memory window. */
+        BIND_WINDOW,
+        /** The invalidation of a local memory window. */
+        INVALIDATE,
         /** A receive that a peer's send has filled. */
         RECEIVE,
         /** A receive that a peer's write with immediate data has used up. Its buffer is untouched. */
@@ -35,6 +44,8 @@ public abstract sealed class Completion {
     abstract int intAt(int offset);
 
     abstract long longAt(int offset);
+
+    abstract long originAt(int offset);
 
     /** Returns the id that the request was posted with ({@code wr_id}). */
     public final long id() {
@@ -72,20 +83,27 @@ public abstract sealed class Completion {
             case Abi.COMPLETED_SEND -> Kind.SEND;
             case Abi.COMPLETED_WRITE -> Kind.WRITE;
             case Abi.COMPLETED_READ -> Kind.READ;
+            case Abi.COMPLETED_COMPARE_AND_SWAP -> Kind.COMPARE_AND_SWAP;
+            case Abi.COMPLETED_FETCH_AND_ADD -> Kind.FETCH_AND_ADD;
+            case Abi.COMPLETED_BIND_WINDOW -> Kind.BIND_WINDOW;
+            case Abi.COMPLETED_INVALIDATE -> Kind.INVALIDATE;
             case Abi.COMPLETED_RECEIVE -> Kind.RECEIVE;
             case Abi.COMPLETED_RECEIVE_WRITE -> Kind.RECEIVE_FOR_WRITE;
             default -> Kind.UNKNOWN;
         };
     }
 
-    /** Returns how many bytes arrived ({@code byte_len}). It is defined for receives and reads only. */
+    /**
+     * Returns how many bytes arrived ({@code byte_len}). It is defined for receives, reads and atomics, and leaves out
+     * a datagram's routing header.
+     */
     public final long length() {
         return Integer.toUnsignedLong(intAt(Abi.COMPLETION_LENGTH));
     }
 
     /** Returns whether the peer's send or write carried immediate data. */
     public final boolean hasImmediate() {
-        return succeeded() && (intAt(Abi.COMPLETION_FLAGS) & Abi.COMPLETION_FLAG_IMMEDIATE) != 0;
+        return has(Abi.COMPLETION_FLAG_IMMEDIATE);
     }
 
     /** Returns the number that the peer gave as immediate data, or 0 if it gave none. */
@@ -93,7 +111,71 @@ public abstract sealed class Completion {
         return hasImmediate() ? Integer.reverseBytes(intAt(Abi.COMPLETION_IMMEDIATE)) : 0;
     }
 
-    /** Returns the {@linkplain QueuePair#number() number} of the local queue pair that the request was posted to. */
+    /** Returns whether the peer's send {@linkplain SendRequest#invalidating revoked} the key of one of our windows. */
+    public final boolean hasInvalidatedKey() {
+        // Soft-RoCE passes on the kernel's own bit, which other devices set only on datagrams, for a good checksum.
+        return has(Abi.COMPLETION_FLAG_INVALIDATED | Abi.COMPLETION_FLAG_CHECKSUM) && !isDatagram();
+    }
+
+    /** Returns the key that the peer's send revoked, or 0 if it revoked none. */
+    public final int invalidatedKey() {
+        return hasInvalidatedKey() ? intAt(Abi.COMPLETION_IMMEDIATE) : 0;
+    }
+
+    /**
+     * Returns whether a datagram has arrived. Only then does it have a source, and can be {@linkplain
+     * QueuePair#createAddressHandle(Completion) replied to}.
+     */
+    public final boolean isDatagram() {
+        return has(Abi.COMPLETION_FLAG_DATAGRAM);
+    }
+
+    /** Returns the number of the queue pair that sent a datagram ({@code src_qp}), or else 0. */
+    public final int sourceQueuePairNumber() {
+        return isDatagram() ? intAt(Abi.COMPLETION_SOURCE_QUEUE_PAIR) : 0;
+    }
+
+    /** Returns the LID that a datagram came from on InfiniBand ({@code slid}), or else 0. */
+    public final int sourceLid() {
+        return isDatagram() ? (char) intAt(Abi.COMPLETION_SOURCE_LID) : 0;
+    }
+
+    /** Returns the GID that a datagram came from, or {@link Gid#NONE} if it had no routing header. It allocates. */
+    public final Gid sourceGid() {
+        return isDatagram() ? new Gid(sourceHalf(0), sourceHalf(1)) : Gid.NONE;
+    }
+
+    /** Returns whether this is a datagram from the queue pair that a handle leads to, without allocating. */
+    public final boolean isFrom(AddressHandle sender) {
+        long[] route = sender.route().fields;
+        return isDatagram()
+                && sourceQueuePairNumber() == sender.queuePairNumber()
+                && (route[Abi.ROUTE_GLOBAL] == 0
+                        ? sourceLid() == route[Abi.ROUTE_LID]
+                        : sourceHalf(0) == route[Abi.ROUTE_GID_HIGH] && sourceHalf(1) == route[Abi.ROUTE_GID_LOW]);
+    }
+
+    private long sourceHalf(int half) {
+        return Long.reverseBytes(originAt(Abi.ORIGIN_SOURCE + half * Long.BYTES));
+    }
+
+    private boolean has(int flag) {
+        return succeeded() && (intAt(Abi.COMPLETION_FLAGS) & flag) != 0;
+    }
+
+    /** The completion and then its origin, as native code has them. */
+    final byte[] toBytes() {
+        ByteBuffer bytes = ByteBuffer.allocate(Copy.BYTES).order(ByteOrder.nativeOrder());
+        for (int at = 0; at < Copy.BYTES; at += Long.BYTES) {
+            bytes.putLong(at < Abi.COMPLETION_BYTES ? longAt(at) : originAt(at - Abi.COMPLETION_BYTES));
+        }
+        return bytes.array();
+    }
+
+    /**
+     * Returns the {@linkplain QueuePair#number() number} of the local queue pair that the request was posted to, or
+     * that took it.
+     */
     public final int queuePairNumber() {
         return intAt(Abi.COMPLETION_QUEUE_PAIR);
     }
@@ -111,11 +193,13 @@ public abstract sealed class Completion {
     /** An entry of a prepared poll's descriptor. */
     static final class Window extends Completion {
         private final long address;
+        private final long origin;
 
         @SuppressWarnings("unused") // Being reachable is its job.
         private final NativeMemory memory;
 
-        Window(long address, NativeMemory memory) {
+        Window(long address, long origin, NativeMemory memory) {
+            this.origin = origin;
             this.address = address;
             this.memory = memory;
         }
@@ -133,10 +217,19 @@ public abstract sealed class Completion {
             Reference.reachabilityFence(this);
             return value;
         }
+
+        @Override
+        long originAt(int offset) {
+            long value = RAW.getLong(origin + offset);
+            Reference.reachabilityFence(this);
+            return value;
+        }
     }
 
     /** An entry of a one-shot poll's result. */
     static final class Copy extends Completion {
+        static final int BYTES = Abi.COMPLETION_BYTES + Abi.ORIGIN_BYTES;
+
         private final ByteBuffer entries;
         private final int start;
 
@@ -153,6 +246,11 @@ public abstract sealed class Completion {
         @Override
         long longAt(int offset) {
             return entries.getLong(start + offset);
+        }
+
+        @Override
+        long originAt(int offset) {
+            return longAt(Abi.COMPLETION_BYTES + offset);
         }
     }
 }

@@ -46,7 +46,7 @@ public final class CompletionQueue implements AutoCloseable {
     public List<Completion> poll(int most) throws RdmaException {
         ByteBuffer entries = ByteBuffer.wrap(Native.pollOnce(handle, most)).order(ByteOrder.nativeOrder());
         List<Completion> completions = new ArrayList<>();
-        for (int start = 0; start < entries.capacity(); start += Abi.COMPLETION_BYTES) {
+        for (int start = 0; start < entries.capacity(); start += Completion.Copy.BYTES) {
             completions.add(new Completion.Copy(entries, start));
         }
         return completions;

@@ -17,15 +17,17 @@ public enum CompletionStatus {
     /** The request's own memory could not be used ({@code IBV_WC_LOC_PROT_ERR}). */
     LOCAL_PROTECTION_ERROR(
             Abi.STATUS_LOCAL_PROTECTION,
-            "Usually its memory region was closed while it was posted: keep regions open until their requests"
-                    + " complete."),
+            "Usually its memory region was closed, or its file truncated, while it was posted: keep regions"
+                    + " whole until their requests complete."),
     /** The request was dropped because its queue pair had failed ({@code IBV_WC_WR_FLUSH_ERR}). */
     FLUSHED(
             Abi.STATUS_FLUSHED,
             "Its queue pair was in the error state: the connection has ended, or an earlier request on either side"
                     + " failed."),
     /** A memory window could not be bound ({@code IBV_WC_MW_BIND_ERR}). */
-    WINDOW_BIND_ERROR(Abi.STATUS_WINDOW_BIND, "Usually the region does not allow windows, or the range is outside it."),
+    WINDOW_BIND_ERROR(
+            Abi.STATUS_WINDOW_BIND,
+            "Usually a type 2 window was still bound, or the key to invalidate was not in force."),
     /** The peer's answer made no sense ({@code IBV_WC_BAD_RESP_ERR}). */
     BAD_RESPONSE(Abi.STATUS_BAD_RESPONSE, "The peer's adapter sent an unexpected packet: check its firmware and log."),
     /** A peer's write with immediate data was refused here ({@code IBV_WC_LOC_ACCESS_ERR}). */
@@ -73,7 +75,7 @@ public enum CompletionStatus {
         }
     }
 
-    private final int code;
+    final int code;
     private final String usualCause;
 
     CompletionStatus(int code, String usualCause) {

@@ -34,7 +34,7 @@ public final class Connection implements AutoCloseable {
         FAILED
     }
 
-    private final long handle;
+    final long handle;
     private final Membership membership;
     private final long token;
     private final Device device;
@@ -77,26 +77,40 @@ public final class Connection implements AutoCloseable {
      */
     public static Connection resolve(InetSocketAddress address, Duration timeout)
             throws RdmaException, InterruptedException {
-        return open(address, Native.NONE, timeout, Membership.NONE).awaitRoute();
+        return resolve(address, RouteOptions.defaults().timeout(timeout));
     }
 
     /** As {@link #resolve(InetSocketAddress, Duration)}, through one device only. */
     public static Connection resolve(InetSocketAddress address, Device device, Duration timeout)
             throws RdmaException, InterruptedException {
-        return open(address, device.handle(), timeout, Membership.NONE).awaitRoute();
+        return resolve(address, RouteOptions.defaults().device(device).timeout(timeout));
     }
 
-    static Connection open(InetSocketAddress address, long device, Duration timeout, Membership membership)
+    /**
+     * As {@link #resolve(InetSocketAddress, Duration)}, with a source, a type of service, or for a datagram service.
+     */
+    public static Connection resolve(InetSocketAddress address, RouteOptions options)
+            throws RdmaException, InterruptedException {
+        return open(address, options, Membership.NONE).awaitRoute();
+    }
+
+    static Connection open(InetSocketAddress address, RouteOptions options, Membership membership)
             throws RdmaException, InterruptedException {
         NativeLibrary.require();
+        Duration timeout = options.timeout;
+        long device = options.deviceHandle();
+        String source = Addresses.format(options.source);
         long deadline = Waits.deadline(timeout);
         List<InetSocketAddress> candidates = Addresses.lookUp(address, timeout);
         long nanos = address.isUnresolved() ? Waits.remaining(deadline) : Waits.nanos(timeout);
         for (int i = 0; ; i++) {
             String text = Addresses.format(candidates.get(i));
             try {
-                return membership.add((channel, token) ->
-                        adopt(Native.resolve(text, device, nanos, channel, token), membership, token));
+                return membership.add((channel, token) -> adopt(
+                        Native.resolve(
+                                text, source, device, options.purpose, options.typeOfService, nanos, channel, token),
+                        membership,
+                        token));
             } catch (NoRdmaRouteException e) {
                 if (i + 1 == candidates.size()) {
                     throw e;
@@ -108,6 +122,11 @@ public final class Connection implements AutoCloseable {
     /** Returns the device that this connection uses. It needs no closing, and outlasts the connection. */
     public Device device() {
         return device;
+    }
+
+    /** Returns the number of the device's port that it uses. A datagram queue pair must be made on that port. */
+    public int devicePort() {
+        return Native.connectionPort(handle);
     }
 
     /** Returns this side's address. */
@@ -267,7 +286,6 @@ public final class Connection implements AutoCloseable {
                 queuePair.handle,
                 options.privateData,
                 options.retries,
-                options.receiverRetries,
                 Waits.nanos(options.timeout));
     }
 

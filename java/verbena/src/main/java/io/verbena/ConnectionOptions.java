@@ -18,29 +18,30 @@ public final class ConnectionOptions {
 
     final Duration timeout;
     final byte[] privateData;
-    final int retries;
-    final int receiverRetries;
+    final long[] retries;
 
-    private ConnectionOptions(Duration timeout, byte[] privateData, int retries, int receiverRetries) {
+    private ConnectionOptions(Duration timeout, byte[] privateData, long[] retries) {
         this.timeout = timeout;
         this.privateData = privateData;
         this.retries = retries;
-        this.receiverRetries = receiverRetries;
     }
 
     /** Returns a timeout of 10 seconds, no private data, 6 retries, and sends that wait for a receive for ever. */
     public static ConnectionOptions defaults() {
-        return new ConnectionOptions(DEFAULT_TIMEOUT, new byte[0], DEFAULT_RETRIES, RETRY_FOR_EVER);
+        return new ConnectionOptions(DEFAULT_TIMEOUT, new byte[0], new long[Abi.RETRIES_FIELDS])
+                .retries(DEFAULT_RETRIES)
+                .receiverRetries(RETRY_FOR_EVER)
+                .with(Abi.RETRIES_ACK_TIMEOUT, -1);
     }
 
     /** Sets how long the handshake may take before it fails with {@link RdmaTimeoutException}. */
     public ConnectionOptions timeout(Duration value) {
-        return new ConnectionOptions(Objects.requireNonNull(value, "timeout"), privateData, retries, receiverRetries);
+        return new ConnectionOptions(Objects.requireNonNull(value, "timeout"), privateData, retries);
     }
 
     /** Sets bytes for the peer's {@link Connection#privateData()}: up to 56 when connecting, and 196 when accepting. */
     public ConnectionOptions privateData(byte[] value) {
-        return new ConnectionOptions(timeout, value.clone(), retries, receiverRetries);
+        return new ConnectionOptions(timeout, value.clone(), retries);
     }
 
     /**
@@ -48,7 +49,7 @@ public final class ConnectionOptions {
      * CompletionStatus#RETRY_EXCEEDED} ({@code retry_cnt}).
      */
     public ConnectionOptions retries(int value) {
-        return new ConnectionOptions(timeout, privateData, checked(value, "retries"), receiverRetries);
+        return with(Abi.RETRIES_UNANSWERED, Settings.within(value, 0, Abi.LIMIT_RETRIES, "retries"));
     }
 
     /**
@@ -57,14 +58,19 @@ public final class ConnectionOptions {
      * repeats come 0.64 ms apart.
      */
     public ConnectionOptions receiverRetries(int value) {
-        return new ConnectionOptions(timeout, privateData, retries, checked(value, "receiver retries"));
+        return with(Abi.RETRIES_RECEIVER, Settings.within(value, 0, Abi.LIMIT_RETRIES, "receiver retries"));
     }
 
-    private static int checked(int value, String what) {
-        if (value < 0 || value > Abi.LIMIT_RETRIES) {
-            throw new IllegalArgumentException(
-                    "Cannot set the " + what + " to " + value + ". Use 0 to " + Abi.LIMIT_RETRIES + ".");
-        }
-        return value;
+    /**
+     * Sets how long this side waits for an acknowledgement before each of its {@link #retries} ({@code timeout}). It is
+     * rounded up to 4.096 microseconds times a power of two, and zero is for ever. Devices have a floor, which is 16 ms
+     * on the embedded one. The default is what the connection manager works out for an RDMA route, and otherwise 67 ms.
+     */
+    public ConnectionOptions ackTimeout(Duration value) {
+        return with(Abi.RETRIES_ACK_TIMEOUT, Settings.ackTimeoutCode(value));
+    }
+
+    private ConnectionOptions with(int index, long value) {
+        return new ConnectionOptions(timeout, privateData, Settings.with(retries, index, value));
     }
 }

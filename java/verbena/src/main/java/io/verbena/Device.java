@@ -4,6 +4,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Consumer;
 
 /**
  * An RDMA adapter, or the embedded device ({@code ibv_context}).
@@ -46,7 +47,7 @@ public final class Device implements AutoCloseable {
     /**
      * Opens a device by name, such as {@code mlx5_0} or {@link #EMBEDDED}.
      *
-     * @throws RdmaUnavailableException if there is none of that name, or rdma-core is not installed
+     * @throws RdmaUnavailableException if there is none of that name, or it cannot be opened, saying why
      */
     public static Device open(String name) throws RdmaException {
         NativeLibrary.require();
@@ -69,9 +70,34 @@ public final class Device implements AutoCloseable {
         return facts[Abi.DEVICE_PROVIDER] == Abi.PROVIDER_EMBEDDED ? Provider.EMBEDDED : Provider.IBVERBS;
     }
 
-    /** Returns the node GUID, which is 0 for the embedded device. */
+    /** Returns the node GUID. On the embedded device each process is a node, with a random one. */
     public long guid() {
         return facts[Abi.DEVICE_GUID];
+    }
+
+    /** Returns the GUID that the devices of one chassis or card share. */
+    public long systemImageGuid() {
+        return facts[Abi.DEVICE_SYSTEM_IMAGE_GUID];
+    }
+
+    /** Returns its maker's IEEE number ({@code vendor_id}). */
+    public int vendorId() {
+        return (int) facts[Abi.DEVICE_VENDOR];
+    }
+
+    /** Returns its maker's number for the model ({@code vendor_part_id}). */
+    public int partId() {
+        return (int) facts[Abi.DEVICE_PART];
+    }
+
+    /** Returns the version of its firmware, which for the embedded device is Verbena's. */
+    public String firmware() {
+        return Native.deviceFirmware(shared);
+    }
+
+    /** Returns whether it can do something that not every device can. */
+    public boolean supports(Capability capability) {
+        return (facts[Abi.DEVICE_CAPABILITIES] & capability.flag) != 0;
     }
 
     /** Returns the number of ports. They are numbered from 1. */
@@ -87,6 +113,21 @@ public final class Device implements AutoCloseable {
     /** Returns the greatest depth of a send or receive queue ({@code max_qp_wr}). */
     public int maxQueueDepth() {
         return (int) facts[Abi.DEVICE_MAX_QUEUE_DEPTH];
+    }
+
+    /** Returns the greatest depth of a shared receive queue ({@code max_srq_wr}). */
+    public int maxSharedReceiveQueueDepth() {
+        return (int) facts[Abi.DEVICE_MAX_SHARED_DEPTH];
+    }
+
+    /** Returns the most reads and atomics that a queue pair can serve at a time ({@code max_qp_rd_atom}). */
+    public int maxServedReads() {
+        return (int) facts[Abi.DEVICE_MAX_SERVED_READS];
+    }
+
+    /** Returns the most reads and atomics that a queue pair can have in flight ({@code max_qp_init_rd_atom}). */
+    public int maxIssuedReads() {
+        return (int) facts[Abi.DEVICE_MAX_ISSUED_READS];
     }
 
     /** Returns the most segments that a queue pair can allow in one request ({@code max_sge}, and at most 32). */
@@ -105,7 +146,23 @@ public final class Device implements AutoCloseable {
      * @param number from 1 to {@link #portCount()}
      */
     public Port port(int number) throws RdmaException {
-        return new Port(number, Native.portFacts(handle(), number));
+        return new Port(handle(), number);
+    }
+
+    /** Has a listener told of the device's asynchronous events from now on, until the result is closed. */
+    public EventSubscription onEvent(Consumer<DeviceEvent> listener) throws RdmaException {
+        Objects.requireNonNull(listener, "listener");
+        return new EventSubscription(Native.subscribe(handle()), name, listener);
+    }
+
+    /**
+     * Returns the means to inject faults.
+     *
+     * @throws RdmaUnavailableException unless this is the embedded device
+     */
+    public Faults faults() throws RdmaException {
+        Native.checkFaults(handle());
+        return new Faults();
     }
 
     /** Creates a protection domain ({@code ibv_alloc_pd}). */

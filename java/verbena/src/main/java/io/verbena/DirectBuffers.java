@@ -8,17 +8,24 @@ import org.jspecify.annotations.Nullable;
 final class DirectBuffers {
     private DirectBuffers() {}
 
-    static void requireSelfOwned(ByteBuffer buffer) {
+    static void requireDirect(ByteBuffer buffer) {
         if (!buffer.isDirect()) {
             throw refusal("it is on the Java heap, where it can move");
         }
+    }
+
+    static boolean mapsFile(ByteBuffer buffer) {
+        return field(buffer, "fd") != null;
+    }
+
+    static void requireSelfOwned(ByteBuffer buffer) {
+        requireDirect(buffer);
         if (field(buffer, "segment") != null) {
             throw refusal("it views a MemorySegment, whose arena can free it");
         }
-        if (field(buffer, "fd") != null) {
-            throw refusal("it maps a file, which can be truncated");
-        }
-        // A slice or a duplicate names the buffer that it came from; only allocateDirect gives that one a cleaner.
+
+        // A slice or a duplicate names the buffer that it came from; the JDK gives that one a cleaner if it owns
+        // the memory.
         Object root = field(buffer, "att") instanceof ByteBuffer origin ? origin : buffer;
         if (field(root, "cleaner") == null) {
             throw refusal("native code owns its memory, and can free it");
@@ -38,6 +45,7 @@ final class DirectBuffers {
 
     private static IllegalArgumentException refusal(String why) {
         return new IllegalArgumentException("Cannot register the buffer: " + why
-                + ". Use ProtectionDomain.allocate, or a buffer from ByteBuffer.allocateDirect.");
+                + ". Use ProtectionDomain.allocate, or a buffer from ByteBuffer.allocateDirect; registerUnsafe"
+                + " takes any direct one.");
     }
 }

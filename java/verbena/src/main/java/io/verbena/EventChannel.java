@@ -29,12 +29,17 @@ public final class EventChannel implements AutoCloseable {
      * As {@link Listener#bind(InetSocketAddress)}. Each request comes here as {@link ConnectionEvent.Type#REQUESTED}.
      */
     public Listener listen(InetSocketAddress address) throws RdmaException {
-        return Listener.open(address, Native.NONE, membership);
+        return listen(address, RouteOptions.defaults());
     }
 
     /** As {@link #listen(InetSocketAddress)}, on one device only. */
     public Listener listen(InetSocketAddress address, Device device) throws RdmaException {
-        return Listener.open(address, device.handle(), membership);
+        return listen(address, RouteOptions.defaults().device(device));
+    }
+
+    /** As {@link #listen(InetSocketAddress)}, with a type of service, or for a datagram service. */
+    public Listener listen(InetSocketAddress address, RouteOptions options) throws RdmaException {
+        return Listener.open(address, options, membership);
     }
 
     /**
@@ -45,13 +50,21 @@ public final class EventChannel implements AutoCloseable {
      * @throws NoRdmaRouteException if it is plain at once that no device leads there
      */
     public Connection resolve(InetSocketAddress address, Duration timeout) throws RdmaException, InterruptedException {
-        return Connection.open(address, Native.NONE, timeout, membership);
+        return resolve(address, RouteOptions.defaults().timeout(timeout));
     }
 
     /** As {@link #resolve(InetSocketAddress, Duration)}, through one device only. */
     public Connection resolve(InetSocketAddress address, Device device, Duration timeout)
             throws RdmaException, InterruptedException {
-        return Connection.open(address, device.handle(), timeout, membership);
+        return resolve(address, RouteOptions.defaults().device(device).timeout(timeout));
+    }
+
+    /**
+     * As {@link #resolve(InetSocketAddress, Duration)}, with a source, a type of service, or for a datagram service.
+     */
+    public Connection resolve(InetSocketAddress address, RouteOptions options)
+            throws RdmaException, InterruptedException {
+        return Connection.open(address, options, membership);
     }
 
     /** Takes the oldest event without blocking, or returns null if there is none. */

@@ -1,6 +1,6 @@
 package io.verbena;
 
-/** A request completed with an error. Its queue pair is now in {@link QueuePair.State#ERROR}, and stays there. */
+/** A request completed with an error. Its queue pair is now in an {@linkplain QueuePair.State#ERROR error state}. */
 public final class FailedCompletionException extends RdmaException {
     private static final long serialVersionUID = 1L;
 

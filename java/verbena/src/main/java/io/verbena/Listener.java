@@ -42,19 +42,26 @@ public final class Listener implements AutoCloseable {
      * @throws NoRdmaRouteException if the address is not this host's
      */
     public static Listener bind(InetSocketAddress address) throws RdmaException {
-        return open(address, Native.NONE, Membership.NONE);
+        return bind(address, RouteOptions.defaults());
     }
 
     /** As {@link #bind(InetSocketAddress)}, on one device only. */
     public static Listener bind(InetSocketAddress address, Device device) throws RdmaException {
-        return open(address, device.handle(), Membership.NONE);
+        return bind(address, RouteOptions.defaults().device(device));
     }
 
-    static Listener open(InetSocketAddress address, long device, Membership membership) throws RdmaException {
+    /** As {@link #bind(InetSocketAddress)}, with a type of service, or for a datagram service. */
+    public static Listener bind(InetSocketAddress address, RouteOptions options) throws RdmaException {
+        return open(address, options, Membership.NONE);
+    }
+
+    static Listener open(InetSocketAddress address, RouteOptions options, Membership membership) throws RdmaException {
         NativeLibrary.require();
         String text = Addresses.format(address);
-        return membership.add(
-                (channel, token) -> new Listener(Native.listen(text, device, channel, token), membership, token));
+        return membership.add((channel, token) -> new Listener(
+                Native.listen(text, options.deviceHandle(), options.purpose, options.typeOfService, channel, token),
+                membership,
+                token));
     }
 
     /** Returns the address that it listens on, with the real port. */

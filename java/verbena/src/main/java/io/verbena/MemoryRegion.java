@@ -11,32 +11,41 @@ import java.util.Objects;
 /**
  * Memory that a device may use ({@code ibv_mr}).
  *
- * <p>Made by {@link ProtectionDomain#allocate} or {@link ProtectionDomain#register}, and shared freely between threads.
+ * <p>Made by a {@link ProtectionDomain}, and shared freely between threads.
  * A peer reaches it with {@link #address()} and {@link #remoteKey()}, which you send to it.
  *
  * <p>The accessors and the buffers are little-endian. An accessor throws {@link IndexOutOfBoundsException} for a range
- * outside the region, and {@link IllegalStateException} once the region is closed.
+ * outside the region, and {@link IllegalStateException} once the region is closed or if it is foreign memory.
  */
 public final class MemoryRegion implements AutoCloseable {
+    /** Whose memory it is. */
+    enum Kind {
+        MAPPED,
+        BUFFER,
+        FOREIGN
+    }
+
     final long handle;
     private final long address;
     private final long length;
     private final int localKey;
     private final int remoteKey;
-    private final boolean allocated;
-    private final boolean readOnly;
-    private final NativeMemory memory;
+    private final long readableLength;
+    private final Kind kind;
+    final boolean readOnly;
+    final NativeMemory memory;
     /** Only for good messages: the memory stays mapped, and native code checks for itself. */
     private boolean closed;
 
-    MemoryRegion(long[] facts, long length, boolean allocated, boolean readOnly) {
-        this.allocated = allocated;
+    MemoryRegion(long[] facts, Kind kind, boolean readOnly) {
+        this.kind = kind;
         this.handle = facts[Abi.REGION_HANDLE];
         this.address = facts[Abi.REGION_ADDRESS];
-        this.length = length;
+        this.length = facts[Abi.REGION_LENGTH];
         this.localKey = (int) facts[Abi.REGION_LOCAL_KEY];
         this.remoteKey = (int) facts[Abi.REGION_REMOTE_KEY];
         this.readOnly = readOnly;
+        this.readableLength = kind == Kind.FOREIGN ? -1 : length;
         this.memory = new NativeMemory(facts[Abi.REGION_MEMORY], Native.NONE);
     }
 
@@ -63,13 +72,21 @@ public final class MemoryRegion implements AutoCloseable {
     /**
      * Returns a new buffer over part of the region, with no copy.
      *
-     * <p>The buffer stays safe to use after {@link #close()}. If Verbena allocated the region, its contents are gone by
-     * then. Making a buffer allocates, so keep it for as long as you need it.
+     * <p>The buffer stays safe to use after {@link #close()}. If Verbena allocated or mapped the region, its contents
+     * are gone by then. Making a buffer allocates, so keep it for as long as you need it.
      */
     public ByteBuffer buffer(long offset, int size) {
         ByteBuffer view = Native.view(readable(offset, size), size);
         memory.keepFor(view);
         return (readOnly ? view.asReadOnlyBuffer() : view).order(ByteOrder.nativeOrder());
+    }
+
+    /**
+     * Brings in pages of a region that has {@link Access#ON_DEMAND}, so that their first use is not slow ({@code
+     * ibv_advise_mr}). On any other region it does nothing.
+     */
+    public void prefetch(long offset, int size) throws RdmaException {
+        Native.prefetch(handle, addressOf(offset, size), size);
     }
 
     /** Reads the {@code byte} at an offset. */
@@ -163,7 +180,7 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /**
-     * Deregisters the region ({@code ibv_dereg_mr}), and frees its memory if Verbena allocated it.
+     * Deregisters the region ({@code ibv_dereg_mr}), and frees its memory if Verbena allocated or mapped it.
      *
      * <p>Once this returns, no new remote access starts. Posted requests that still need the region fail.
      */
@@ -173,7 +190,7 @@ public final class MemoryRegion implements AutoCloseable {
             if (!closed) {
                 closed = true;
                 Native.close(handle);
-                if (allocated) {
+                if (kind == Kind.MAPPED) {
                     memory.linger();
                 }
             }
@@ -186,8 +203,16 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /** Returns the address of a range that lies inside the open region. */
-    long readable(long offset, int size) {
+    long addressOf(long offset, long size) {
         if (closed || (offset | size) < 0 || offset > length - size) {
+            throw refusal(offset, size);
+        }
+        return address + offset;
+    }
+
+    /** As {@link #addressOf}, for a range that Java may touch. */
+    long readable(long offset, long size) {
+        if (closed || (offset | size) < 0 || offset > readableLength - size) {
             throw refusal(offset, size);
         }
         return address + offset;
@@ -196,16 +221,24 @@ public final class MemoryRegion implements AutoCloseable {
     private long writable(long offset, int size) {
         if (readOnly) {
             throw new IllegalStateException(
-                    "Cannot write to the region: it is a read-only buffer. Register a writable one.");
+                    "Cannot write to the region: it is a read-only buffer or file. Register a writable buffer, or map"
+                            + " the file with LOCAL_WRITE.");
         }
         return readable(offset, size);
     }
 
-    private RuntimeException refusal(long offset, int size) {
+    private RuntimeException refusal(long offset, long size) {
         String attempt = "Cannot use " + size + " bytes at offset " + offset;
-        return closed
-                ? new IllegalStateException(attempt + ": the memory region is closed. Keep it open while it is in use.")
-                : new IndexOutOfBoundsException(
-                        attempt + ": the region has " + length + " bytes. Keep the range inside the region.");
+        if (closed) {
+            return new IllegalStateException(
+                    attempt + ": the memory region is closed. Keep it open while it is in use.");
+        }
+        if ((offset | size) >= 0 && offset <= length - size) {
+            return new IllegalStateException(attempt
+                    + ": the region is foreign memory, which only the device may touch through Verbena. Use"
+                    + " its owner's view of it.");
+        }
+        return new IndexOutOfBoundsException(
+                attempt + ": the region has " + length + " bytes. Keep the range inside the region.");
     }
 }

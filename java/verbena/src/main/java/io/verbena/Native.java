@@ -86,9 +86,47 @@ final class Native {
 
     static native long createDomain(long device) throws RdmaException;
 
-    static native long[] allocate(long domain, long length, int access) throws RdmaException;
+    static native String deviceFirmware(long device);
 
-    static native long[] register(long domain, ByteBuffer buffer, int access) throws RdmaException;
+    static native void checkPort(long device, int number) throws RdmaException;
+
+    static native long[] gids(long device, int number) throws RdmaException;
+
+    static native long[] partitionKeys(long device, int number) throws RdmaException;
+
+    static native String interfaces(long device, int number) throws RdmaException;
+
+    static native String interfaceName(int index);
+
+    static native long subscribe(long device) throws RdmaException;
+
+    static native long[] nextDeviceEvent(long subscription);
+
+    static native void checkFaults(long device) throws RdmaException;
+
+    static native void setPortDown(boolean down) throws RdmaException;
+
+    static native void cut(long queuePair) throws RdmaException;
+
+    static native void failNext(long queuePair, int status) throws RdmaException;
+
+    static native void dropDatagrams(long queuePair, long count, long chance, long seed) throws RdmaException;
+
+    static native long[] allocate(long domain, long length, int access, boolean huge) throws RdmaException;
+
+    static native long[] map(long domain, String path, boolean whole, long offset, long length, int access)
+            throws RdmaException;
+
+    static native long[] register(long domain, ByteBuffer buffer, int access, boolean fragile) throws RdmaException;
+
+    static native long[] registerForeign(long domain, long address, long length, int access) throws RdmaException;
+
+    static native long[] registerDescriptor(long domain, int descriptor, long offset, long length, int access)
+            throws RdmaException;
+
+    static native void prefetch(long region, long address, int length) throws RdmaException;
+
+    static native long[] createWindow(long domain, boolean isType2) throws RdmaException;
 
     static native ByteBuffer view(long address, int length);
 
@@ -104,18 +142,34 @@ final class Native {
 
     static native byte[] pollOnce(long queue, int limit) throws RdmaException;
 
-    static native long[] createQueuePair(
-            long domain,
-            long sendQueue,
-            long receiveQueue,
-            int sendDepth,
-            int receiveDepth,
-            int sendSegments,
-            int receiveSegments,
-            int inlineSize)
+    static native long[] createQueuePair(long domain, long sendQueue, long receiveQueue, long sharedQueue, long[] wish)
             throws RdmaException;
 
-    static native int queuePairState(long queuePair) throws RdmaException;
+    static native long[] queryQueuePair(long queuePair) throws RdmaException;
+
+    static native void modifyQueuePair(long queuePair, long[] change, long[] route) throws RdmaException;
+
+    static native void renewQueuePair(long queuePair) throws RdmaException;
+
+    static native long[] queuePairAddress(long queuePair) throws RdmaException;
+
+    static native long[] routeTo(long queuePair, long[] peer) throws RdmaException;
+
+    static native void connectQueuePair(long queuePair, long[] peer, long[] route, long[] retries) throws RdmaException;
+
+    static native long[] replyDestination(long queuePair, byte[] arrival) throws RdmaException;
+
+    static native long createAddressHandle(long queuePair, long[] route) throws RdmaException;
+
+    static native void setAttached(long queuePair, long high, long low, int lid, boolean attached) throws RdmaException;
+
+    static native long[] createSharedQueue(long domain, long[] wish) throws RdmaException;
+
+    static native int sharedQueueLimit(long queue) throws RdmaException;
+
+    static native void setSharedQueueLimit(long queue, int limit) throws RdmaException;
+
+    static native long bindWindow(long queuePair, long[] request) throws RdmaException;
 
     static native long[] prepareSend(long queuePair, long[] requests) throws RdmaException;
 
@@ -133,19 +187,33 @@ final class Native {
 
     static native long[] nextEvent(long channel);
 
-    static native long listen(String address, long device, long channel, long token) throws RdmaException;
+    static native long listen(String address, long device, int purpose, int typeOfService, long channel, long token)
+            throws RdmaException;
 
     static native String listenerAddress(long listener);
 
     static native long takeRequest(long listener, long channel, long token) throws RdmaException;
 
-    static native long resolve(String address, long device, long nanos, long channel, long token) throws RdmaException;
+    static native long resolve(
+            String address,
+            String source,
+            long device,
+            int purpose,
+            int typeOfService,
+            long nanos,
+            long channel,
+            long token)
+            throws RdmaException;
 
     static native long openDeviceOf(long connection) throws RdmaException;
 
     static native String connectionAddress(long connection, boolean remote);
 
     static native int connectionState(long connection);
+
+    static native int connectionPort(long connection);
+
+    static native long[] destination(long connection);
 
     static native boolean wasEstablished(long connection);
 
@@ -154,13 +222,7 @@ final class Native {
     static native byte[] privateData(long connection);
 
     static native void join(
-            long connection,
-            boolean accepting,
-            long queuePair,
-            byte[] privateData,
-            int retries,
-            int receiverRetries,
-            long nanos)
+            long connection, boolean accepting, long queuePair, byte[] privateData, long[] retries, long nanos)
             throws RdmaException;
 
     static native void reject(long connection, byte[] privateData) throws RdmaException;

@@ -25,7 +25,12 @@ public final class PollCompletions implements AutoCloseable {
         var memory = new NativeMemory(facts[Abi.CALL_MEMORY], call);
         completions = new Completion.Window[capacity];
         long first = facts[Abi.CALL_ENTRIES];
-        Arrays.setAll(completions, index -> new Completion.Window(first + (long) index * Abi.COMPLETION_BYTES, memory));
+        Arrays.setAll(
+                completions,
+                index -> new Completion.Window(
+                        first + (long) index * Abi.COMPLETION_BYTES,
+                        facts[Abi.CALL_ORIGINS] + (long) index * Abi.ORIGIN_BYTES,
+                        memory));
     }
 
     /** Returns the most completions that one run takes. */

@@ -1,6 +1,15 @@
 package io.verbena;
 
-/** A port's attributes at the moment of {@link Device#port} ({@code ibv_port_attr}). It never changes. */
+import java.net.InetAddress;
+import java.util.Arrays;
+import java.util.List;
+import java.util.stream.IntStream;
+import java.util.stream.LongStream;
+
+/**
+ * A port's attributes at the moment of {@link Device#port} ({@code ibv_port_attr}). Those never change; the methods
+ * that throw {@link RdmaException} ask the device afresh.
+ */
 public final class Port {
     /** A port's logical state. */
     public enum State {
@@ -14,6 +23,20 @@ public final class Port {
         ACTIVE
     }
 
+    /** The state of a port's link. */
+    public enum PhysicalState {
+        /** It is looking for the other end, as it does with no cable. */
+        POLLING,
+        /** It has been switched off. */
+        DISABLED,
+        /** It has found the other end, and is agreeing on a speed or recovering from errors. */
+        TRAINING,
+        /** The link works. */
+        LINK_UP,
+        /** It is asleep or under test, or the device does not say. */
+        OTHER
+    }
+
     /** What a port is plugged into. */
     public enum LinkLayer {
         /** An InfiniBand fabric. */
@@ -24,12 +47,14 @@ public final class Port {
         SHARED_MEMORY
     }
 
+    private final long device;
     private final int number;
     private final long[] facts;
 
-    Port(int number, long[] facts) {
+    Port(long device, int number) throws RdmaException {
+        this.device = device;
         this.number = number;
-        this.facts = facts;
+        this.facts = Native.portFacts(device, number);
     }
 
     /** Returns the port's number, counted from 1. */
@@ -47,6 +72,31 @@ public final class Port {
         };
     }
 
+    /** Returns the state of the link. */
+    public PhysicalState physicalState() {
+        return switch ((int) facts[Abi.PORT_PHYSICAL_STATE]) {
+            case Abi.LINK_STATE_POLLING -> PhysicalState.POLLING;
+            case Abi.LINK_STATE_DISABLED -> PhysicalState.DISABLED;
+            case Abi.LINK_STATE_TRAINING, Abi.LINK_STATE_RECOVERING -> PhysicalState.TRAINING;
+            case Abi.LINK_STATE_UP -> PhysicalState.LINK_UP;
+            default -> PhysicalState.OTHER;
+        };
+    }
+
+    /**
+     * Returns normally if the port can carry traffic.
+     *
+     * @throws NoRdmaRouteException saying that it is down or that no subnet manager runs, and what to do
+     */
+    public void checkUsable() throws RdmaException {
+        Native.checkPort(device, number);
+    }
+
+    /** Returns the link's nominal speed, or 0 if it has none. */
+    public long megabitsPerSecond() {
+        return facts[Abi.PORT_MEGABITS];
+    }
+
     /** Returns the link layer. */
     public LinkLayer linkLayer() {
         return switch ((int) facts[Abi.PORT_LINK_LAYER]) {
@@ -59,6 +109,48 @@ public final class Port {
     /** Returns the InfiniBand local identifier, which is 0 on other link layers. */
     public int lid() {
         return (int) facts[Abi.PORT_LID];
+    }
+
+    /** Returns the LID of the subnet manager, or 0 if there is none. */
+    public int subnetManagerLid() {
+        return (int) facts[Abi.PORT_SUBNET_MANAGER_LID];
+    }
+
+    /** Reads the port's GUID, which is the low half of the GID at index 0, or 0 if that is empty. */
+    public long guid() throws RdmaException {
+        return gids().stream()
+                .filter(entry -> entry.index() == 0)
+                .mapToLong(entry -> entry.gid().low)
+                .findFirst()
+                .orElse(0);
+    }
+
+    /** Reads the entries of the GID table that are in use ({@code ibv_query_gid_table}). */
+    public List<GidEntry> gids() throws RdmaException {
+        long[] table = Native.gids(device, number);
+        return IntStream.range(0, table.length / Abi.GID_FIELDS)
+                .mapToObj(at -> new GidEntry(Arrays.copyOfRange(table, at * Abi.GID_FIELDS, (at + 1) * Abi.GID_FIELDS)))
+                .toList();
+    }
+
+    /** Reads the partition key table ({@code ibv_query_pkey}). An empty entry is 0 or 0x8000. */
+    public List<Integer> partitionKeys() throws RdmaException {
+        return LongStream.of(Native.partitionKeys(device, number))
+                .mapToObj(key -> (int) key)
+                .toList();
+    }
+
+    /**
+     * Finds the names of the port's network interfaces: Ethernet ones, IPoIB ones, or {@code lo} for the embedded
+     * device.
+     */
+    public List<String> interfaceNames() throws RdmaException {
+        return Native.interfaces(device, number).lines().toList();
+    }
+
+    /** Finds the IP addresses of those interfaces, IPv4 first. A {@link Connection} to one uses this port. */
+    public List<InetAddress> addresses() throws RdmaException {
+        return Addresses.ofInterfaces(interfaceNames());
     }
 
     /** Returns the MTU in use, in bytes. */

@@ -7,15 +7,15 @@ import java.util.List;
 /**
  * A list of receives, written to native memory once and posted as often as needed.
  *
- * <p>Made by {@link QueuePair#prepareReceive}. One thread uses it at a time; any thread may close it. Changing it and
- * running it allocate nothing.
+ * <p>Made by {@link QueuePair#prepareReceive} or {@link SharedReceiveQueue#prepareReceive}. One thread uses it at a
+ * time; any thread may close it. Changing it and running it allocate nothing.
  */
 public final class PostReceive implements AutoCloseable {
     private final long call;
     private final Request[] requests;
 
-    PostReceive(long[] facts, List<ReceiveRequest> prepared) {
-        var descriptor = new Descriptor(facts);
+    PostReceive(long queue, List<ReceiveRequest> prepared) throws RdmaException {
+        var descriptor = new Descriptor(Native.prepareReceive(queue, WorkRequest.encode(prepared)));
         call = descriptor.call;
         requests = new Request[prepared.size()];
         Arrays.setAll(requests, index -> new Request(descriptor, index, prepared.get(index)));

@@ -5,7 +5,7 @@ import java.util.Arrays;
 import java.util.List;
 
 /**
- * A list of sends, writes and reads, written to native memory once and posted as often as needed.
+ * A list of requests for a send queue, written to native memory once and posted as often as needed.
  *
  * <p>Made by {@link QueuePair#prepareSend}. One thread uses it at a time; any thread may close it. Changing it and
  * running it allocate nothing.
@@ -14,8 +14,8 @@ public final class PostSend implements AutoCloseable {
     private final long call;
     private final Request[] requests;
 
-    PostSend(long[] facts, List<SendRequest> prepared) {
-        var descriptor = new Descriptor(facts);
+    PostSend(long queuePair, List<SendRequest> prepared) throws RdmaException {
+        var descriptor = new Descriptor(Native.prepareSend(queuePair, WorkRequest.encode(prepared)));
         call = descriptor.call;
         requests = new Request[prepared.size()];
         Arrays.setAll(requests, index -> new Request(descriptor, index, prepared.get(index)));
@@ -88,6 +88,10 @@ public final class PostSend implements AutoCloseable {
         private final long inlineMark;
         private final Segment[] segments;
         private Opcode opcode;
+
+        // An atomic has its operand where other requests have their key, so a change of opcode rewrites both.
+        private int remoteKey;
+        private long operand;
         /** Never holds the inline flag, which a driver would act on with no check of the range. */
         private int flags;
 
@@ -97,7 +101,10 @@ public final class PostSend implements AutoCloseable {
             this.inlineMark = descriptor.inlineMarkAddress(index);
             this.segments = descriptor.nextSegments(prepared.ranges);
             this.opcode = prepared.opcode;
-            this.flags = prepared.flags & ~Abi.SEND_FLAG_INLINE;
+            this.flags = (int) prepared.field(Abi.REQUEST_FLAGS) & ~Abi.SEND_FLAG_INLINE;
+            this.remoteKey = (int) prepared.field(Abi.REQUEST_REMOTE_KEY);
+            this.operand = prepared.field(Abi.REQUEST_OPERAND);
+            markSegments();
         }
 
         /** Sets the number that comes back as {@link Completion#id()}. */
@@ -107,15 +114,28 @@ public final class PostSend implements AutoCloseable {
             return this;
         }
 
-        /** Sets what the request does. */
+        /** Sets what the request does. A bind stays a bind, and nothing else becomes one. */
         public Request opcode(Opcode value) {
+            if (value == opcode) {
+                return this;
+            }
+            // A bind holds handles, and must never reach the driver as it is.
+            if (value == Opcode.BIND_WINDOW || opcode == Opcode.BIND_WINDOW) {
+                throw new IllegalStateException(
+                        "Cannot change a " + opcode + " request to " + value + ". Prepare a request of each kind.");
+            }
             descriptor.putInt(address + Abi.SEND_OPCODE, value.code);
-            // Only a read asks more of its region and flags than the others do.
-            if (value == Opcode.READ && opcode != Opcode.READ) {
+            // Sends and writes ask the least of their region, flags and transport.
+            if (value.code >= Abi.OPCODE_READ) {
                 descriptor.recheck();
             }
+            boolean wasAtomic = opcode.isAtomic();
             opcode = value;
-            return this;
+            markSegments();
+            if (value.isAtomic()) {
+                descriptor.putLong(address + Abi.SEND_REMOTE_KEY, operand);
+            }
+            return value.isAtomic() == wasAtomic ? this : remoteKey(remoteKey);
         }
 
         /** Sets the immediate data, and makes a plain send or write carry it. {@link #opcode} can undo the latter. */
@@ -127,16 +147,87 @@ public final class PostSend implements AutoCloseable {
             return this;
         }
 
-        /** Sets where in the peer's memory a write or read starts. */
+        /** Sets where in the peer's memory a write, a read or an atomic starts. */
         public Request remoteAddress(long value) {
             descriptor.putLong(address + Abi.SEND_REMOTE_ADDRESS, value);
+            if (value % Long.BYTES != 0 && opcode.isAtomic()) {
+                descriptor.recheck();
+            }
             return this;
         }
 
-        /** Sets the key of the peer's region for a write or read. */
+        /** Sets the key of the peer's region or window for a write, a read or an atomic. */
         public Request remoteKey(int value) {
-            descriptor.putInt(address + Abi.SEND_REMOTE_KEY, value);
+            descriptor.putInt(address + (opcode.isAtomic() ? Abi.SEND_ATOMIC_KEY : Abi.SEND_REMOTE_KEY), value);
+            remoteKey = value;
             return this;
+        }
+
+        /** Makes it a {@linkplain SendRequest#fetchAndAdd fetch-and-add} of this amount. */
+        public Request fetchAndAdd(long amount) {
+            return atomic(Opcode.FETCH_AND_ADD, amount);
+        }
+
+        /** Makes it a {@linkplain SendRequest#compareAndSwap compare-and-swap} with these values. */
+        public Request compareAndSwap(long expected, long replacement) {
+            descriptor.putLong(address + Abi.SEND_SWAP, replacement);
+            return atomic(Opcode.COMPARE_AND_SWAP, expected);
+        }
+
+        private Request atomic(Opcode kind, long value) {
+            opcode(kind);
+            descriptor.putLong(address + Abi.SEND_REMOTE_KEY, value);
+            operand = value;
+            return this;
+        }
+
+        /** Sets where a datagram goes. A connected queue pair's sends go to its peer regardless. */
+        public Request to(AddressHandle destination) {
+            return to(destination, destination.queuePairNumber(), destination.queueKey());
+        }
+
+        /** Sends a datagram to any queue pair on the port that a handle leads to. */
+        public Request to(AddressHandle way, int queuePairNumber, int queueKey) {
+            if (opcode != Opcode.SEND && opcode != Opcode.SEND_WITH_IMMEDIATE) {
+                throw misfit("an address handle", "send");
+            }
+            remoteKey(AddressHandle.checkNumber(queuePairNumber)).remoteAddress(way.handle);
+            descriptor.putInt(address + Abi.SEND_QUEUE_KEY, queueKey);
+            return this;
+        }
+
+        /**
+         * Sets the key that an invalidation revokes, and makes a plain send {@linkplain SendRequest#invalidating
+         * revoke} it.
+         */
+        public Request invalidating(int key) {
+            opcode(opcode.withInvalidate());
+            descriptor.putInt(address + Abi.SEND_IMMEDIATE, key);
+            return this;
+        }
+
+        /** Sets the key and the range that a {@linkplain SendRequest#bind bind} gives its window. */
+        public Request bind(int key, MemoryRegion region, long offset, long length) {
+            if (opcode != Opcode.BIND_WINDOW) {
+                throw misfit("a window's range", "bind");
+            }
+            long binding = address + Abi.SEND_BINDING;
+            descriptor.putLong(binding + Abi.BINDING_ADDRESS, region.addressOf(offset, length));
+            descriptor.putLong(binding + Abi.BINDING_LENGTH, length);
+            descriptor.putLong(binding + Abi.BINDING_REGION, region.handle);
+            descriptor.putInt(binding + Abi.BINDING_KEY, key);
+            return this;
+        }
+
+        private void markSegments() {
+            for (Segment segment : segments) {
+                segment.isAtomic = opcode.isAtomic();
+            }
+        }
+
+        private IllegalStateException misfit(String what, String kind) {
+            return new IllegalStateException(
+                    "Cannot give a " + opcode + " request " + what + ". Prepare a " + kind + ".");
         }
 
         /** Sets whether the request makes a completion. See {@link SendRequest#signaled()}. */

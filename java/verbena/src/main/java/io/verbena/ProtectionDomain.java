@@ -1,6 +1,9 @@
 package io.verbena;
 
 import java.nio.ByteBuffer;
+import java.nio.file.FileSystems;
+import java.nio.file.Path;
+import java.util.Objects;
 
 /**
  * A group of memory regions and the queue pairs that may use them ({@code ibv_pd}). Threads may share one.
@@ -28,7 +31,47 @@ public final class ProtectionDomain implements AutoCloseable {
      * @throws ResourceLimitException if the process may not lock, or the machine does not have, that much memory
      */
     public MemoryRegion allocate(long length, Access... rights) throws RdmaException {
-        return new MemoryRegion(Native.allocate(handle, length, Access.flags(rights)), length, true, false);
+        return new MemoryRegion(
+                Native.allocate(handle, length, Access.flags(rights), false), MemoryRegion.Kind.MAPPED, false);
+    }
+
+    /**
+     * As {@link #allocate}, in huge pages of the system's default size, which register faster and spare the device's
+     * address cache.
+     *
+     * @throws ResourceLimitException if too few are reserved ({@code vm.nr_hugepages})
+     */
+    public MemoryRegion allocateHuge(long length, Access... rights) throws RdmaException {
+        return new MemoryRegion(
+                Native.allocate(handle, length, Access.flags(rights), true), MemoryRegion.Kind.MAPPED, false);
+    }
+
+    /** As {@link #map(Path, long, long, Access...)}, for the whole file. */
+    public MemoryRegion map(Path file, Access... rights) throws RdmaException {
+        return map(file, true, 0, 0, Access.flags(rights));
+    }
+
+    /**
+     * Maps part of a file and registers it, so that the device uses the page cache with no copy. With {@link
+     * Access#LOCAL_WRITE} what is written goes to the file; otherwise the region is read-only.
+     *
+     * <p>It cannot be sent inline. If the file is truncated, requests fail or use the old pages, and the region's
+     * accessors throw {@link InternalError}, as those of a {@link java.nio.MappedByteBuffer} do. Since Linux 6.5, an
+     * RDMA device can write only to files on tmpfs or hugetlbfs, unless the region has {@link Access#ON_DEMAND}.
+     *
+     * @throws IndexOutOfBoundsException if the range is empty, or not inside the file
+     */
+    public MemoryRegion map(Path file, long offset, long length, Access... rights) throws RdmaException {
+        return map(file, false, offset, length, Access.flags(rights));
+    }
+
+    private MemoryRegion map(Path file, boolean whole, long offset, long length, int flags) throws RdmaException {
+        if (!file.getFileSystem().equals(FileSystems.getDefault())) {
+            throw new IllegalArgumentException(
+                    "Cannot map " + file.toUri() + ": it is not a file of the operating system. Copy it to one.");
+        }
+        long[] facts = Native.map(handle, file.toString(), whole, offset, length, flags);
+        return new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0);
     }
 
     /**
@@ -38,18 +81,90 @@ public final class ProtectionDomain implements AutoCloseable {
      * <p>On the embedded device, a background thread serves peers' reads, writes and large sends to such a region,
      * which is far slower than with {@link #allocate}.
      *
-     * @param buffer from {@link ByteBuffer#allocateDirect}, or a slice or duplicate of one
+     * @param buffer from {@link ByteBuffer#allocateDirect} or {@link java.nio.channels.FileChannel#map}, or a slice or
+     *     duplicate of one; a file's has the rules of {@link #map(Path, long, long, Access...)}
      * @throws IllegalArgumentException if the buffer is of another kind, or is read-only and the rights allow a write
      */
     public MemoryRegion register(ByteBuffer buffer, Access... rights) throws RdmaException {
         ByteBuffer range = buffer.slice();
         DirectBuffers.requireSelfOwned(range);
+        long[] facts =
+                Native.register(handle, range, flagsFor(range.isReadOnly(), rights), DirectBuffers.mapsFile(range));
+        return new MemoryRegion(facts, MemoryRegion.Kind.BUFFER, range.isReadOnly());
+    }
+
+    /**
+     * Registers foreign memory by its address: a native library's, or a GPU's for GPUDirect. On JDK 22 and later,
+     * {@code MemorySegments} does this for a {@code MemorySegment}.
+     *
+     * <p><b>Verbena cannot keep this memory alive.</b> You must own it, and keep it until the region is closed;
+     * otherwise the device may overwrite whatever takes its place, the JVM included. The region's accessors do not
+     * work, and it cannot be sent inline.
+     */
+    public MemoryRegion registerUnsafe(long address, long length, Access... rights) throws RdmaException {
+        return new MemoryRegion(
+                Native.registerForeign(handle, address, length, Access.flags(rights)),
+                MemoryRegion.Kind.FOREIGN,
+                false);
+    }
+
+    /**
+     * As {@link #registerUnsafe(long, long, Access...)}, for the bytes between any direct buffer's position and its
+     * limit.
+     */
+    public MemoryRegion registerUnsafe(ByteBuffer buffer, Access... rights) throws RdmaException {
+        ByteBuffer range = buffer.slice();
+        DirectBuffers.requireDirect(range);
+        return new MemoryRegion(
+                Native.register(handle, range, flagsFor(range.isReadOnly(), rights), true),
+                MemoryRegion.Kind.FOREIGN,
+                false);
+    }
+
+    static int flagsFor(boolean readOnly, Access... rights) {
         int flags = Access.flags(rights);
-        if (range.isReadOnly() && (flags & ~Abi.ACCESS_REMOTE_READ) != 0) {
+        if (readOnly && (flags & Abi.ACCESS_LOCAL_WRITE) != 0) {
             throw new IllegalArgumentException(
-                    "Cannot register the buffer for writing: it is read-only. Ask for REMOTE_READ at most.");
+                    "Cannot register the memory for writing: it is read-only. Ask for REMOTE_READ at most.");
         }
-        return new MemoryRegion(Native.register(handle, range, flags), range.capacity(), false, range.isReadOnly());
+        return flags;
+    }
+
+    /**
+     * Registers part of a dma-buf ({@code ibv_reg_dmabuf_mr}), which is how a GPU's driver exports its memory. The
+     * region holds the memory, so the descriptor may be closed. Its accessors do not work, and it cannot be sent
+     * inline.
+     *
+     * <p>The embedded device takes any descriptor that can be mapped, such as a memfd.
+     */
+    public MemoryRegion registerDmaBuf(int descriptor, long offset, long length, Access... rights)
+            throws RdmaException {
+        return new MemoryRegion(
+                Native.registerDescriptor(handle, descriptor, offset, length, Access.flags(rights)),
+                MemoryRegion.Kind.FOREIGN,
+                false);
+    }
+
+    /** Creates a window that is bound to nothing yet ({@code ibv_alloc_mw}). */
+    public MemoryWindow createMemoryWindow(MemoryWindow.Type type) throws RdmaException {
+        return new MemoryWindow(
+                Native.createWindow(handle, Objects.requireNonNull(type, "type") == MemoryWindow.Type.TYPE_2), type);
+    }
+
+    /**
+     * Creates a shared receive queue for reliable connections, with 4 segments a receive or as many as the device has.
+     */
+    public SharedReceiveQueue createSharedReceiveQueue(int depth) throws RdmaException {
+        return createSharedReceiveQueue(QueuePairOptions.defaults().receiveDepth(depth));
+    }
+
+    /**
+     * Creates a shared receive queue ({@code ibv_create_srq}) for queue pairs like these.
+     *
+     * @param options only the transport, the receive depth and the receive segment count are used
+     */
+    public SharedReceiveQueue createSharedReceiveQueue(QueuePairOptions options) throws RdmaException {
+        return new SharedReceiveQueue(Native.createSharedQueue(handle, options.wish));
     }
 
     /**
@@ -65,22 +180,16 @@ public final class ProtectionDomain implements AutoCloseable {
     }
 
     /**
-     * Creates a reliable connected queue pair ({@code ibv_create_qp}). It takes receives at once, and sends once it has
-     * been given to a {@link Connection}.
+     * Creates a queue pair ({@code ibv_create_qp}). It takes receives at once, and sends once it is connected or if it
+     * is for datagrams.
      *
      * @throws IllegalArgumentException if a size is beyond the device's limits, or a queue is of another device
      */
     public QueuePair createQueuePair(CompletionQueue sendQueue, CompletionQueue receiveQueue, QueuePairOptions options)
             throws RdmaException {
-        return new QueuePair(Native.createQueuePair(
-                handle,
-                sendQueue.handle,
-                receiveQueue.handle,
-                options.sendDepth,
-                options.receiveDepth,
-                options.sendSegments,
-                options.receiveSegments,
-                options.inlineSize));
+        long[] facts = Native.createQueuePair(
+                handle, sendQueue.handle, receiveQueue.handle, options.sharedQueue, options.wish);
+        return new QueuePair(facts, device, Transport.of(options.wish[Abi.WISH_TRANSPORT]));
     }
 
     /** Closes this object. Its regions and queue pairs keep working, and the domain goes with the last of them. */

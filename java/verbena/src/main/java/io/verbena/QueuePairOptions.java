@@ -1,70 +1,93 @@
 package io.verbena;
 
 /**
- * The sizes to ask of a new {@link QueuePair} ({@code ibv_qp_cap}). A device may grant more. Options are immutable:
- * each method returns a changed copy.
+ * What to ask of a new {@link QueuePair} ({@code ibv_qp_init_attr}). A device may grant greater sizes. Options are
+ * immutable: each method returns a changed copy.
  */
 public final class QueuePairOptions {
+    /** The queue key that the connection manager uses, for datagram services and multicast groups. */
+    public static final int DEFAULT_QUEUE_KEY = Abi.USUAL_QUEUE_KEY;
+
     private static final int DEFAULT_DEPTH = 128;
-    // For these two, native code picks what the device can give.
-    private static final int DEFAULT_SEGMENTS = 0;
-    private static final int DEFAULT_INLINE_SIZE = -1;
 
-    final int sendDepth;
-    final int receiveDepth;
-    final int sendSegments;
-    final int receiveSegments;
-    final int inlineSize;
+    final long[] wish;
+    final long sharedQueue;
 
-    private QueuePairOptions(int sendDepth, int receiveDepth, int sendSegments, int receiveSegments, int inlineSize) {
-        this.sendDepth = sendDepth;
-        this.receiveDepth = receiveDepth;
-        this.sendSegments = sendSegments;
-        this.receiveSegments = receiveSegments;
-        this.inlineSize = inlineSize;
+    private QueuePairOptions(long[] wish, long sharedQueue) {
+        this.wish = wish;
+        this.sharedQueue = sharedQueue;
     }
 
-    /** Returns depths of 128, with 4 segments a request and 64 inline bytes or as many as the device has. */
+    /**
+     * Returns a reliable connected queue pair on the first active port, with depths of 128, and with 4 segments a
+     * request and 64 inline bytes or as many as the device has.
+     */
     public static QueuePairOptions defaults() {
-        return new QueuePairOptions(
-                DEFAULT_DEPTH, DEFAULT_DEPTH, DEFAULT_SEGMENTS, DEFAULT_SEGMENTS, DEFAULT_INLINE_SIZE);
+        return new QueuePairOptions(new long[Abi.WISH_FIELDS], Native.NONE)
+                .transport(Transport.RELIABLE_CONNECTED)
+                .sendDepth(DEFAULT_DEPTH)
+                .receiveDepth(DEFAULT_DEPTH)
+                .queueKey(DEFAULT_QUEUE_KEY)
+                .with(Abi.WISH_INLINE_SIZE, -1)
+                .with(Abi.WISH_GID_INDEX, -1);
     }
 
-    /** Sets how many sends, writes and reads may be posted and not yet polled. */
+    /** Sets the transport. */
+    public QueuePairOptions transport(Transport value) {
+        return with(Abi.WISH_TRANSPORT, value.code);
+    }
+
+    /** Sets how many requests may be posted to the send queue and not yet polled. */
     public QueuePairOptions sendDepth(int requests) {
-        return new QueuePairOptions(
-                atLeast(1, requests, "send depth"), receiveDepth, sendSegments, receiveSegments, inlineSize);
+        return with(Abi.WISH_SEND_DEPTH, Settings.atLeast(requests, 1, "send depth"));
     }
 
     /** Sets how many receives may be posted and not yet polled. */
     public QueuePairOptions receiveDepth(int requests) {
-        return new QueuePairOptions(
-                sendDepth, atLeast(1, requests, "receive depth"), sendSegments, receiveSegments, inlineSize);
+        return with(Abi.WISH_RECEIVE_DEPTH, Settings.atLeast(requests, 1, "receive depth"));
     }
 
     /** Sets how many segments one send, write or read may have. */
     public QueuePairOptions sendSegments(int segments) {
-        return new QueuePairOptions(
-                sendDepth, receiveDepth, atLeast(1, segments, "send segment count"), receiveSegments, inlineSize);
+        return with(Abi.WISH_SEND_SEGMENTS, Settings.atLeast(segments, 1, "send segment count"));
     }
 
-    /** Sets how many segments one receive may have. */
+    /** Sets how many segments one receive may have. A datagram's header takes one more of the device's. */
     public QueuePairOptions receiveSegments(int segments) {
-        return new QueuePairOptions(
-                sendDepth, receiveDepth, sendSegments, atLeast(1, segments, "receive segment count"), inlineSize);
+        return with(Abi.WISH_RECEIVE_SEGMENTS, Settings.atLeast(segments, 1, "receive segment count"));
     }
 
     /** Sets how many bytes an {@linkplain SendRequest#inline() inline} request may have. */
     public QueuePairOptions inlineSize(int bytes) {
-        return new QueuePairOptions(
-                sendDepth, receiveDepth, sendSegments, receiveSegments, atLeast(0, bytes, "inline size"));
+        return with(Abi.WISH_INLINE_SIZE, Settings.atLeast(bytes, 0, "inline size"));
     }
 
-    private static int atLeast(int least, int value, String what) {
-        if (value < least) {
-            throw new IllegalArgumentException(
-                    "Cannot set the " + what + " to " + value + ". Use " + least + " or more.");
-        }
-        return value;
+    /** Has it take its receives from a queue of the same domain and transport. The receive sizes then do not count. */
+    public QueuePairOptions sharedReceiveQueue(SharedReceiveQueue queue) {
+        return new QueuePairOptions(wish, queue.handle);
+    }
+
+    /** Sets the port, counted from 1. A {@link Connection} uses the one that its address leads to instead. */
+    public QueuePairOptions port(int value) {
+        return with(Abi.WISH_PORT, Settings.within(value, 1, 255, "port"));
+    }
+
+    /** Sets which of {@link Port#gids()} it sends from, in place of the one that Verbena would pick. */
+    public QueuePairOptions gidIndex(int value) {
+        return with(Abi.WISH_GID_INDEX, Settings.within(value, 0, 255, "GID index"));
+    }
+
+    /** Sets which of {@link Port#partitionKeys()} it uses. The default is 0. */
+    public QueuePairOptions partitionKeyIndex(int value) {
+        return with(Abi.WISH_PARTITION_KEY_INDEX, Settings.within(value, 0, 0xffff, "partition key index"));
+    }
+
+    /** Sets the key that datagrams to it must carry (its Q_Key). Others are dropped. */
+    public QueuePairOptions queueKey(int value) {
+        return with(Abi.WISH_QUEUE_KEY, Integer.toUnsignedLong(value));
+    }
+
+    private QueuePairOptions with(int index, long value) {
+        return new QueuePairOptions(Settings.with(wish, index, value), sharedQueue);
     }
 }

@@ -8,6 +8,8 @@ import java.util.List;
  *
  * <p>A request is immutable: each method returns a changed copy. It starts with id 0, and always makes a completion.
  * Its regions need {@link Access#LOCAL_WRITE}, and a range outside its region throws {@link IndexOutOfBoundsException}.
+ *
+ * <p>A datagram lands at the start of its receive, with no room needed for the 40-byte routing header.
  */
 public final class ReceiveRequest extends WorkRequest {
     private ReceiveRequest(long id, List<Range> ranges) {

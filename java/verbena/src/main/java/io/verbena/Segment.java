@@ -14,6 +14,9 @@ public final class Segment {
     private long offset;
     private int length;
 
+    /** An atomic takes 8 bytes only, so a new length must be checked. */
+    boolean isAtomic;
+
     Segment(Descriptor descriptor, long address, long regionAddress, WorkRequest.Range range) {
         this.descriptor = descriptor;
         this.address = address;
@@ -35,7 +38,7 @@ public final class Segment {
 
     /** Moves the segment within its region, keeping its length. */
     public Segment offset(long value) {
-        descriptor.putLong(address + Abi.SEGMENT_ADDRESS, region.readable(value, length));
+        descriptor.putLong(address + Abi.SEGMENT_ADDRESS, region.addressOf(value, length));
         offset = value;
         return this;
     }
@@ -47,14 +50,14 @@ public final class Segment {
 
     /** Sets the length in bytes, keeping the offset. */
     public Segment length(int value) {
-        region.readable(offset, value);
+        region.addressOf(offset, value);
         storeLength(value);
         return this;
     }
 
     /** Sets the offset and the length together. */
     public Segment range(long newOffset, int newLength) {
-        descriptor.putLong(address + Abi.SEGMENT_ADDRESS, region.readable(newOffset, newLength));
+        descriptor.putLong(address + Abi.SEGMENT_ADDRESS, region.addressOf(newOffset, newLength));
         offset = newOffset;
         storeLength(newLength);
         return this;
@@ -62,7 +65,7 @@ public final class Segment {
 
     /** Points the segment at part of any region. The next post checks the region's domain and rights. */
     public Segment range(MemoryRegion newRegion, long newOffset, int newLength) {
-        newRegion.readable(newOffset, newLength);
+        newRegion.addressOf(newOffset, newLength);
         if (newRegion != region) {
             descriptor.putLong(regionAddress, newRegion.handle);
             descriptor.putInt(address + Abi.SEGMENT_LOCAL_KEY, newRegion.localKey());
@@ -75,7 +78,7 @@ public final class Segment {
     private void storeLength(int value) {
         descriptor.putInt(address + Abi.SEGMENT_LENGTH, value);
         length = value;
-        if (value == 0) {
+        if (value == 0 || isAtomic) {
             descriptor.recheck();
         }
     }

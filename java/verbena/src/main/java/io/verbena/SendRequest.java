@@ -3,8 +3,8 @@ package io.verbena;
 import java.util.List;
 
 /**
- * Describes a send, an RDMA write or an RDMA read ({@code ibv_send_wr}), for {@link QueuePair#prepareSend} or {@link
- * QueuePair#postSend}.
+ * Describes a send, an RDMA write or read, an atomic, or a change to a memory window ({@code ibv_send_wr}), for {@link
+ * QueuePair#prepareSend} or {@link QueuePair#postSend}.
  *
  * <p>A request is immutable: each method returns a changed copy. It starts with id 0 and, as in C, is <b>not
  * signaled</b>, so it makes no completion unless it fails. A range outside its region throws {@link
@@ -12,29 +12,22 @@ import java.util.List;
  */
 public final class SendRequest extends WorkRequest {
     final Opcode opcode;
-    final int flags;
-    private final int immediate;
-    private final long remoteAddress;
-    private final int remoteKey;
+    private final long[] fields;
 
-    private SendRequest(
-            long id, List<Range> ranges, Opcode opcode, int flags, int immediate, long remoteAddress, int remoteKey) {
+    private SendRequest(long id, List<Range> ranges, Opcode opcode, long[] fields) {
         super(id, ranges);
         this.opcode = opcode;
-        this.flags = flags;
-        this.immediate = immediate;
-        this.remoteAddress = remoteAddress;
-        this.remoteKey = remoteKey;
+        this.fields = fields;
     }
 
     /** Returns a send of no bytes, which is useful with {@link #immediate}. */
     public static SendRequest send() {
-        return new SendRequest(0, List.of(), Opcode.SEND, 0, 0, 0, 0);
+        return of(Opcode.SEND, List.of(), 0, 0);
     }
 
     /** Returns a send of part of a region, into the peer's next receive. */
     public static SendRequest send(MemoryRegion region, long offset, int length) {
-        return of(Opcode.SEND, new Range(region, offset, length), 0, 0);
+        return of(Opcode.SEND, List.of(new Range(region, offset, length)), 0, 0);
     }
 
     /**
@@ -44,7 +37,7 @@ public final class SendRequest extends WorkRequest {
      * @param remoteKey that region's {@linkplain MemoryRegion#remoteKey() key}; it needs {@link Access#REMOTE_WRITE}
      */
     public static SendRequest write(MemoryRegion region, long offset, int length, long remoteAddress, int remoteKey) {
-        return of(Opcode.WRITE, new Range(region, offset, length), remoteAddress, remoteKey);
+        return of(Opcode.WRITE, List.of(new Range(region, offset, length)), remoteAddress, remoteKey);
     }
 
     /**
@@ -54,22 +47,68 @@ public final class SendRequest extends WorkRequest {
      * @param remoteKey that region's {@linkplain MemoryRegion#remoteKey() key}; it needs {@link Access#REMOTE_READ}
      */
     public static SendRequest read(MemoryRegion region, long offset, int length, long remoteAddress, int remoteKey) {
-        return of(Opcode.READ, new Range(region, offset, length), remoteAddress, remoteKey);
+        return of(Opcode.READ, List.of(new Range(region, offset, length)), remoteAddress, remoteKey);
     }
 
-    private static SendRequest of(Opcode opcode, Range range, long remoteAddress, int remoteKey) {
-        return new SendRequest(0, List.of(range), opcode, 0, 0, remoteAddress, remoteKey);
+    /**
+     * Returns a request that adds to the {@code long} at an address of the peer's, and puts its old value at an offset
+     * of a local region, which needs {@link Access#LOCAL_WRITE}.
+     *
+     * <p>Atomics are atomic against each other on one device. Most adapters do not make them so against the peer's own
+     * processor.
+     *
+     * @param remoteAddress a multiple of 8, in a region with {@link Access#REMOTE_ATOMIC}
+     */
+    public static SendRequest fetchAndAdd(
+            MemoryRegion region, long offset, long remoteAddress, int remoteKey, long amount) {
+        return of(Opcode.FETCH_AND_ADD, List.of(new Range(region, offset, Long.BYTES)), remoteAddress, remoteKey)
+                .with(Abi.REQUEST_OPERAND, amount);
+    }
+
+    /** As {@link #fetchAndAdd}, but stores {@code replacement} there if the old value is {@code expected}. */
+    public static SendRequest compareAndSwap(
+            MemoryRegion region, long offset, long remoteAddress, int remoteKey, long expected, long replacement) {
+        return of(Opcode.COMPARE_AND_SWAP, List.of(new Range(region, offset, Long.BYTES)), remoteAddress, remoteKey)
+                .with(Abi.REQUEST_OPERAND, expected)
+                .with(Abi.REQUEST_SWAP, replacement);
+    }
+
+    /**
+     * Returns a request that binds a free type 2 window to part of a region. A send that is posted after it may carry
+     * the key to the peer.
+     *
+     * @param key from {@link MemoryWindow#nextKey()}
+     * @param rights remote ones only
+     */
+    public static SendRequest bind(
+            MemoryWindow window, int key, MemoryRegion region, long offset, long length, Access... rights) {
+        return of(Opcode.BIND_WINDOW, List.of(), region.addressOf(offset, length), key)
+                .with(Abi.REQUEST_WINDOW, window.handle)
+                .with(Abi.REQUEST_WINDOW_REGION, region.handle)
+                .with(Abi.REQUEST_WINDOW_LENGTH, length)
+                .with(Abi.REQUEST_WINDOW_ACCESS, Access.flags(rights));
+    }
+
+    /** Returns a request that revokes the key of a local type 2 window, and frees the window for another bind. */
+    public static SendRequest invalidate(int key) {
+        return of(Opcode.INVALIDATE, List.of(), 0, 0).with(Abi.REQUEST_IMMEDIATE, key);
+    }
+
+    private static SendRequest of(Opcode opcode, List<Range> ranges, long remoteAddress, int remoteKey) {
+        long[] fields = new long[Abi.REQUEST_FIELDS];
+        fields[Abi.REQUEST_REMOTE_ADDRESS] = remoteAddress;
+        fields[Abi.REQUEST_REMOTE_KEY] = remoteKey;
+        return new SendRequest(0, ranges, opcode, fields);
     }
 
     /** Adds a segment of local memory after the others. The peer sees one run of bytes. */
     public SendRequest and(MemoryRegion region, long offset, int length) {
-        return new SendRequest(
-                id, rangesAnd(region, offset, length), opcode, flags, immediate, remoteAddress, remoteKey);
+        return new SendRequest(id, rangesAnd(region, offset, length), opcode, fields);
     }
 
     /** Sets the number that comes back as {@link Completion#id()}. */
     public SendRequest id(long value) {
-        return new SendRequest(value, ranges, opcode, flags, immediate, remoteAddress, remoteKey);
+        return new SendRequest(value, ranges, opcode, fields);
     }
 
     /**
@@ -77,7 +116,27 @@ public final class SendRequest extends WorkRequest {
      * the peer's receives.
      */
     public SendRequest immediate(int value) {
-        return new SendRequest(id, ranges, opcode.withImmediate(), flags, value, remoteAddress, remoteKey);
+        return new SendRequest(id, ranges, opcode.withImmediate(), Settings.with(fields, Abi.REQUEST_IMMEDIATE, value));
+    }
+
+    /** Makes a send revoke the key of a type 2 window that the peer bound. See {@link Completion#invalidatedKey()}. */
+    public SendRequest invalidating(int remoteKey) {
+        return new SendRequest(
+                id, ranges, opcode.withInvalidate(), Settings.with(fields, Abi.REQUEST_IMMEDIATE, remoteKey));
+    }
+
+    /**
+     * Addresses a datagram. A prepared one may get its address later, from {@link PostSend.Request#to(AddressHandle)}.
+     */
+    public SendRequest to(AddressHandle destination) {
+        return to(destination, destination.queuePairNumber(), destination.queueKey());
+    }
+
+    /** Addresses a datagram to any queue pair on the port that a handle leads to. */
+    public SendRequest to(AddressHandle way, int queuePairNumber, int queueKey) {
+        return with(Abi.REQUEST_ADDRESS_HANDLE, way.handle)
+                .with(Abi.REQUEST_REMOTE_KEY, AddressHandle.checkNumber(queuePairNumber))
+                .with(Abi.REQUEST_QUEUE_KEY, queueKey);
     }
 
     /** Asks for a completion. Signal at least one request in every {@link QueuePair#sendDepth()}. */
@@ -98,21 +157,26 @@ public final class SendRequest extends WorkRequest {
         return with(Abi.SEND_FLAG_SOLICITED);
     }
 
-    /** Holds the request back until the earlier reads on its queue have finished. */
+    /** Holds the request back until the earlier reads and atomics on its queue have finished. */
     public SendRequest fenced() {
         return with(Abi.SEND_FLAG_FENCE);
     }
 
     private SendRequest with(int flag) {
-        return new SendRequest(id, ranges, opcode, flags | flag, immediate, remoteAddress, remoteKey);
+        return with(Abi.REQUEST_FLAGS, fields[Abi.REQUEST_FLAGS] | flag);
+    }
+
+    private SendRequest with(int index, long value) {
+        return new SendRequest(id, ranges, opcode, Settings.with(fields, index, value));
+    }
+
+    long field(int index) {
+        return fields[index];
     }
 
     @Override
     void encodeFields(long[] out, int at) {
-        out[at] = opcode.code;
-        out[at + 1] = flags;
-        out[at + 2] = immediate;
-        out[at + 3] = remoteAddress;
-        out[at + 4] = remoteKey;
+        System.arraycopy(fields, 0, out, at, fields.length);
+        out[at + Abi.REQUEST_OPCODE] = opcode.code;
     }
 }

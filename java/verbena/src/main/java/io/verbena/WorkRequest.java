@@ -5,15 +5,12 @@ import java.util.List;
 
 /** What sends and receives have in common: an id, their memory, and how they cross to native code. */
 abstract class WorkRequest {
-    /** The id, the five fields of a send, and the segment count. */
-    private static final int HEAD_LENGTH = 7;
-
     private static final int RANGE_LENGTH = 3;
 
     /** Part of a region, checked when it is made. */
     record Range(MemoryRegion region, long offset, int length) {
         Range {
-            region.readable(offset, length);
+            region.addressOf(offset, length);
         }
     }
 
@@ -25,7 +22,7 @@ abstract class WorkRequest {
         this.ranges = ranges;
     }
 
-    /** Stores the fields that follow the id. */
+    /** Stores the fields other than the id and the segment count. */
     void encodeFields(long[] out, int at) {}
 
     final List<Range> rangesAnd(MemoryRegion region, long offset, int length) {
@@ -38,15 +35,15 @@ abstract class WorkRequest {
     static long[] encode(List<? extends WorkRequest> requests) {
         int length = 0;
         for (WorkRequest request : requests) {
-            length = Math.addExact(length, HEAD_LENGTH + RANGE_LENGTH * request.ranges.size());
+            length = Math.addExact(length, Abi.REQUEST_FIELDS + RANGE_LENGTH * request.ranges.size());
         }
         long[] out = new long[length];
         int at = 0;
         for (WorkRequest request : requests) {
-            out[at] = request.id;
-            request.encodeFields(out, at + 1);
-            at += HEAD_LENGTH;
-            out[at - 1] = request.ranges.size();
+            request.encodeFields(out, at);
+            out[at + Abi.REQUEST_ID] = request.id;
+            out[at + Abi.REQUEST_SEGMENTS] = request.ranges.size();
+            at += Abi.REQUEST_FIELDS;
             for (Range range : request.ranges) {
                 out[at++] = range.region().handle;
                 out[at++] = range.offset();

@@ -4,6 +4,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.verbena.Device;
+import io.verbena.Gid;
+import io.verbena.GidEntry;
+import io.verbena.NoRdmaRouteException;
 import io.verbena.Port;
 import io.verbena.Provider;
 import io.verbena.QueuePair;
@@ -11,6 +14,7 @@ import io.verbena.QueuePairOptions;
 import io.verbena.RdmaUnavailableException;
 import io.verbena.Verbena;
 import java.io.IOException;
+import java.net.InetAddress;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
@@ -97,5 +101,29 @@ class DeviceContractTest {
                     .isInstanceOf(IllegalArgumentException.class)
                     .hasMessageContaining("allows 1 to " + device.maxCompletionQueueCapacity());
         }
+    }
+
+    @Test
+    void itsPortKnowsItsGidsItsInterfaceAndItsAddresses() throws IOException {
+        Device device = rig.device();
+        Port port = device.port(1);
+
+        assertThat(port.interfaceNames()).containsExactly(Rig.IN_LAB ? "rdma0" : "lo");
+        assertThat(port.addresses()).startsWith(InetAddress.getByName(Rig.HOST));
+        assertThat(port.partitionKeys()).containsExactly(0xffff);
+        assertThat(port.physicalState()).isEqualTo(Port.PhysicalState.LINK_UP);
+        assertThat(port.guid()).isEqualTo(device.guid()).isNotZero();
+        assertThat(port.gids())
+                .extracting(GidEntry::type)
+                .containsOnly(Rig.IN_LAB ? GidEntry.Type.ROCE_V2 : GidEntry.Type.INFINIBAND);
+        assertThat(rig.side().queuePair.address().gid())
+                .isEqualTo(Rig.IN_LAB ? Gid.parse(Rig.HOST) : port.gids().get(0).gid());
+    }
+
+    @Test
+    void anEmptyGidIndexGetsTheOnesThatAreNot() throws IOException {
+        QueuePair queuePair = rig.side(QueuePairOptions.defaults().gidIndex(9)).queuePair;
+
+        Rig.assertRefused(queuePair::address, NoRdmaRouteException.class, "GID index 9 is empty", "index 0 is ");
     }
 }

@@ -12,14 +12,9 @@ import io.verbena.SendRequest;
 import java.io.IOException;
 import java.lang.ref.WeakReference;
 import java.nio.ByteBuffer;
-import java.nio.channels.FileChannel;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.List;
-import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
-import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -125,21 +120,16 @@ class MemoryContractTest {
     }
 
     @Test
-    void buffersWhoseMemoryCanVanishAreRefused(@TempDir Path folder) throws IOException {
+    void buffersWhoseMemoryCanVanishAreRefusedExceptByTheUnsafeCall() throws IOException {
         Side side = rig.side();
-        Path file = Files.write(folder.resolve("mapped"), new byte[64]);
-        try (FileChannel channel = FileChannel.open(file)) {
-            Map<String, ByteBuffer> refused = Map.of(
-                    "Java heap",
-                    ByteBuffer.allocate(8),
-                    "maps a file",
-                    channel.map(FileChannel.MapMode.READ_ONLY, 0, 64).slice(8, 8),
-                    "native code owns",
-                    side.region.buffer(0, 64).duplicate());
-            refused.forEach((cause, buffer) -> assertThatThrownBy(() -> side.register(buffer))
-                    .isInstanceOf(IllegalArgumentException.class)
-                    .hasMessageContainingAll(cause, "allocateDirect"));
-        }
+        ByteBuffer foreign = side.region.buffer(8, 64).duplicate();
+        var wrong = IllegalArgumentException.class;
+
+        Rig.assertRefused(() -> side.register(ByteBuffer.allocate(8)), wrong, "Java heap", "allocateDirect");
+        Rig.assertRefused(() -> side.domain.registerUnsafe(ByteBuffer.allocate(8)), wrong, "Java heap");
+        Rig.assertRefused(() -> side.register(foreign), wrong, "native code owns", "registerUnsafe");
+        assertThat(rig.own(side.domain.registerUnsafe(foreign.position(4))).address())
+                .isEqualTo(side.region.address() + 12);
     }
 
     @Test

@@ -6,6 +6,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
 import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
@@ -15,6 +17,7 @@ import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.api.io.TempDir;
 
 /** Runs only in the tasks that use JDK 25. */
 class NewJdkTest {
@@ -58,5 +61,43 @@ class NewJdkTest {
             ids.add(Rig.resultOf(wait));
         }
         assertThat(ids).hasSize(threads);
+    }
+
+    @Test
+    void segmentsAreRegisteredOnlyUnsafelyAndRegionsAreSegments(@TempDir Path folder) throws Exception {
+        Path source = Files.writeString(folder.resolve("Segments.java"), """
+            import io.verbena.*;
+            import java.lang.foreign.*;
+
+            void main() throws Exception {
+                ProtectionDomain domain = Device.open("embedded").createProtectionDomain();
+                CompletionQueue queue = domain.device().createCompletionQueue(256);
+                QueuePair queuePair = domain.createQueuePair(queue);
+                queuePair.connect(queuePair.address());
+                MemoryRegion large = domain.allocate(3L << 30, Access.LOCAL_WRITE, Access.ON_DEMAND);
+                MemorySegment view = MemorySegments.of(large);
+                try (Arena arena = Arena.ofConfined()) {
+                    MemorySegment own = arena.allocateFrom(ValueLayout.JAVA_LONG, 42);
+                    try (MemoryRegion foreign = MemorySegments.registerUnsafe(domain, own, Access.REMOTE_READ)) {
+                        var read = SendRequest.read(large, 5L << 29, 8, foreign.address(), foreign.remoteKey());
+                        queuePair.postSend(read.signaled());
+                        queue.await(Duration.ofSeconds(60)).check();
+                    }
+                }
+                IO.print(view.get(ValueLayout.JAVA_LONG, 5L << 29));
+                large.close();
+                large = null;
+                System.gc();
+                IO.print(" " + view.get(ValueLayout.JAVA_LONG, 5L << 29));
+                try {
+                    MemorySegments.registerUnsafe(domain, MemorySegment.ofArray(new long[1]));
+                } catch (IllegalArgumentException e) {
+                    IO.print(" " + e.getMessage());
+                }
+            }
+            """);
+
+        assertThat(Program.run(0, "java --enable-native-access=ALL-UNNAMED -cp '%s/lib/*' %s", Program.DIST, source))
+                .startsWith("42 0 Cannot register the segment: it is on the Java heap");
     }
 }

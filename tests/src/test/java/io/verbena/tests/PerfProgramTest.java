@@ -19,7 +19,7 @@ class PerfProgramTest {
     }
 
     @ParameterizedTest
-    @CsvSource({"send-lat, 1", "write-lat, 12", "read-lat, 4096"})
+    @CsvSource({"send-lat, 1", "write-lat, 12", "read-lat, 4096", "atomic-lat, 8"})
     void aLatencyTestPrintsOneJsonObject(String test, int size) throws Exception {
         String json =
                 Program.run(0, "verbena perf %s --local --size %d --iters 1001 --device embedded --json", test, size);
@@ -69,8 +69,22 @@ class PerfProgramTest {
         }
     }
 
+    @ParameterizedTest
+    @CsvSource({"send-lat, uc", "write-lat, uc", "send-bw, uc", "write-bw, uc", "send-lat, ud", "send-bw, ud"})
+    void theUnreliableTransportsLoseNothing(String test, String transport) throws Exception {
+        assertThat(Program.run(
+                        0,
+                        "verbena perf %s --local --transport %s --size 100 --iters 20001 --warm-up 1 --json",
+                        test,
+                        transport))
+                .contains("\"iterations\":20001,\"transport\":\"" + transport + "\"");
+    }
+
     @Test
     void mistakesAreNamed() throws Exception {
+        assertThat(Program.run(2, "verbena perf read-lat --transport uc")).startsWith("Cannot run read-lat over uc");
+        assertThat(Program.run(2, "verbena perf send-bw localhost --transport ud --size 8K"))
+                .startsWith("--size over ud must be from 1 to 4096");
         assertThat(Program.run(2, "verbena perf send-lat --local --size 0")).startsWith("--size must be from 1");
         assertThat(Program.run(2, "verbena perf send-lat --local --size 4Q")).contains("'4Q' is not a size");
         assertThat(Program.run(2, "verbena perf sendlat")).contains("send-lat", "read-bw");

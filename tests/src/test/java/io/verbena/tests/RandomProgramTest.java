@@ -9,6 +9,7 @@ import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.util.EnumSet;
 import java.util.List;
 import net.jqwik.api.Arbitraries;
 import net.jqwik.api.Arbitrary;
@@ -28,7 +29,8 @@ class RandomProgramTest {
         Arbitrary<Integer> offset = Arbitraries.integers().between(0, SIZE / 2);
         Arbitrary<Boolean> coin = Arbitraries.of(false, true);
         Arbitrary<Integer> length = Arbitraries.of(0, 1, 8, 64, 240, 241, SIZE / 2);
-        return Combinators.combine(Arbitraries.of(Opcode.class), offset, offset, length, coin, coin)
+        return Combinators.combine(
+                        Arbitraries.of(EnumSet.range(Opcode.SEND, Opcode.READ)), offset, offset, length, coin, coin)
                 .as(Step::new)
                 .list()
                 .ofMinSize(1)

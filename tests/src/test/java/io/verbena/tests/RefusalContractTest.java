@@ -31,7 +31,7 @@ class RefusalContractTest {
 
         assertThatThrownBy(early::execute)
                 .isInstanceOf(IllegalStateException.class)
-                .hasMessageContainingAll("not connected", "Connection.connect");
+                .hasMessageContainingAll("not connected", "QueuePair.connect");
 
         rig.join(side, rig.side()).server().receive(0, 0, 8);
         assertThat(early.execute()).isOne();
@@ -53,7 +53,7 @@ class RefusalContractTest {
                 crowded,
                 "request 20 has " + tooLong + " inline bytes",
                 client.send(tooLong).inline(),
-                "request 20 is a read",
+                "request 20 is neither",
                 client.read(pair.server().region, 0, 8).inline(),
                 "request 20 uses a region of another protection domain",
                 pair.server().send(8),
@@ -127,7 +127,7 @@ class RefusalContractTest {
                 .isInstanceOf(IndexOutOfBoundsException.class)
                 .hasMessageContaining("segment 0: 0 were prepared");
         assertThatThrownBy(() -> post.request(0).opcode(Opcode.READ).immediate(1))
-                .hasMessageContaining("only sends and writes");
+                .hasMessageContaining("only plain sends and writes");
     }
 
     @ParameterizedTest

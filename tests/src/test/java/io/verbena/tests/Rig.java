@@ -1,14 +1,17 @@
 package io.verbena.tests;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.verbena.Access;
 import io.verbena.Connection;
 import io.verbena.ConnectionOptions;
 import io.verbena.Device;
+import io.verbena.DeviceEvent;
 import io.verbena.Listener;
 import io.verbena.MemoryRegion;
 import io.verbena.QueuePairOptions;
+import io.verbena.Transport;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -16,10 +19,13 @@ import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Objects;
 import java.util.Random;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
+import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.extension.AfterEachCallback;
 import org.junit.jupiter.api.extension.ExtensionContext;
 
@@ -39,7 +45,9 @@ final class Rig implements AfterEachCallback {
     /** For what must not happen. */
     static final Duration MOMENT = Duration.ofMillis(100);
 
-    static final Access[] ALL_RIGHTS = Access.values();
+    static final Access[] ALL_RIGHTS = {
+        Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC
+    };
 
     private final Deque<AutoCloseable> opened = new ArrayDeque<>();
 
@@ -94,6 +102,48 @@ final class Rig implements AfterEachCallback {
         return new Pair(client, server);
     }
 
+    Side side(Transport transport) throws IOException {
+        return side(QueuePairOptions.defaults().transport(transport));
+    }
+
+    /** Two sides that are connected with no connection manager. */
+    Pair byHand(Transport transport) throws IOException {
+        return byHand(side(transport), side(transport));
+    }
+
+    static Pair byHand(Side client, Side server) throws IOException {
+        client.queuePair.connect(server.queuePair.address());
+        server.queuePair.connect(client.queuePair.address());
+        return new Pair(client, server);
+    }
+
+    Events events() throws IOException {
+        var events = new Events();
+        own(device().onEvent(events.arrived::add));
+        return events;
+    }
+
+    /** A device's asynchronous events, from when this was made. */
+    static final class Events {
+        final BlockingQueue<DeviceEvent> arrived = new LinkedBlockingQueue<>();
+
+        /** Skips events of other types. */
+        DeviceEvent await(DeviceEvent.Type type) throws InterruptedException {
+            while (true) {
+                DeviceEvent event = arrived.poll(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+                assertThat(event).as("an event of type %s", type).isNotNull();
+                if (event.type() == type) {
+                    return event;
+                }
+            }
+        }
+
+        void assertNone(DeviceEvent.Type type) throws InterruptedException {
+            Thread.sleep(MOMENT.toMillis());
+            assertThat(arrived).extracting(DeviceEvent::type).doesNotContain(type);
+        }
+    }
+
     static ConnectionOptions options() {
         return ConnectionOptions.defaults().timeout(PATIENCE);
     }
@@ -124,6 +174,10 @@ final class Rig implements AfterEachCallback {
         byte[] bytes = new byte[length];
         new Random(length).nextBytes(bytes);
         return bytes;
+    }
+
+    static void assertRefused(ThrowingCallable call, Class<? extends Throwable> type, String... words) {
+        assertThatThrownBy(call).isInstanceOf(type).hasMessageContainingAll(words);
     }
 
     static byte[] read(MemoryRegion region, long offset, int length) {

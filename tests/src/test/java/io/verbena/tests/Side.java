@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.verbena.Access;
+import io.verbena.AddressHandle;
 import io.verbena.Completion;
 import io.verbena.CompletionChannel;
 import io.verbena.CompletionQueue;
@@ -69,6 +70,10 @@ final class Side {
 
     SendRequest read(MemoryRegion source, long offset, int length) {
         return SendRequest.read(region, 0, length, source.address() + offset, source.remoteKey());
+    }
+
+    AddressHandle handleFor(Side peer) throws IOException {
+        return rig.own(queuePair.createAddressHandle(peer.queuePair.address()));
     }
 
     /** Posts a request, signaled, and returns its completion whatever the status. */

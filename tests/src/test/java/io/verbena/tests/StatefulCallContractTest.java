@@ -15,23 +15,9 @@ import io.verbena.ReceiveRequest;
 import java.lang.management.ManagementFactory;
 import java.util.List;
 import java.util.stream.IntStream;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.extension.RegisterExtension;
 
-class StatefulCallContractTest {
-    @RegisterExtension
-    final Rig rig = new Rig();
-
-    private Side client;
-    private Side server;
-
-    @BeforeEach
-    void connect() throws Exception {
-        Rig.Pair pair = rig.pair();
-        client = pair.client();
-        server = pair.server();
-    }
+class StatefulCallContractTest extends ConnectedTest {
 
     @Test
     void everyFieldOfASendChangesInPlace() throws Exception {

@@ -7,7 +7,7 @@ import org.junit.jupiter.api.Test;
 
 /** Verbena's programs against rdma-core's, in both roles. */
 class StockToolsLabTest {
-    private static void awaitListener(int port) throws Exception {
+    static void awaitListener(int port) throws Exception {
         Rig.eventually(
                 () -> Program.run(0, "rdma resource show cm_id").matches("(?s).*LISTEN[^\n]*:" + port + "\\b.*"));
     }

@@ -25,8 +25,8 @@ class StoppedPeerProgramTest {
             target.putLong(0, -1);
             side.connection = rig.own(listener.awaitRequest(Rig.PATIENCE));
             // perf's handshake: the plan comes back with where to write, and each batch's signal is answered.
-            ByteBuffer answer = ByteBuffer.allocate(22)
-                    .put(side.connection.privateData(), 0, 10)
+            ByteBuffer answer = ByteBuffer.allocate(20)
+                    .put(side.connection.privateData(), 0, 8)
                     .putLong(target.address())
                     .putInt(target.remoteKey());
             side.connection.accept(side.queuePair, Rig.options().privateData(answer.array()));

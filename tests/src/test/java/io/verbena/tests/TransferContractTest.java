@@ -19,25 +19,11 @@ import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Future;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-class TransferContractTest {
-    @RegisterExtension
-    final Rig rig = new Rig();
-
-    private Side client;
-    private Side server;
-
-    @BeforeEach
-    void connect() throws Exception {
-        Rig.Pair pair = rig.pair();
-        client = pair.client();
-        server = pair.server();
-    }
+class TransferContractTest extends ConnectedTest {
 
     /** The sizes straddle a word, the embedded device's ring payload, an MTU and its copy chunk. */
     @ParameterizedTest

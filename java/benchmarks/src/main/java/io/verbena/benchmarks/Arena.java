@@ -49,7 +49,7 @@ final class Arena {
         Drill drill = entrant.transport().drill;
         lanes++;
         if (drill != null) {
-            return verbena(new Plan(drill, size, true));
+            return verbena(new Plan(drill, size));
         }
         return switch (entrant.transport()) {
             case FLOOR -> pingPong(new FloorExchange(folder.resolve("floor" + lanes), leads));

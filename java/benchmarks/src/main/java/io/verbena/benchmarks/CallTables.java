@@ -1,6 +1,7 @@
 package io.verbena.benchmarks;
 
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -27,7 +28,9 @@ final class CallTables {
     private CallTables() {}
 
     static String binding() throws IOException, InterruptedException {
-        var stubDriver = Map.of("LD_LIBRARY_PATH", Jvm.NATIVES.resolve("stub").toString());
+        var stubDriver = Map.of(
+                "LD_LIBRARY_PATH",
+                Path.of("tests/build/stub-driver").toAbsolutePath().toString());
         List<Jmh> jni = new ArrayList<>();
         List<Jmh> ffm = new ArrayList<>();
         for (int pass = 0; pass < PASSES; pass++) {

@@ -29,7 +29,7 @@ final class Hub {
     Hub() throws IOException {
         Device device = Device.open(Device.EMBEDDED);
         domain = device.createProtectionDomain();
-        region = domain.allocate(4096, Access.values());
+        region = domain.allocate(4096, Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ);
         nearQueue = device.createCompletionQueue(1 << 16);
         farQueue = device.createCompletionQueue(1 << 16);
         listener = Listener.bind(new InetSocketAddress(0), device);

@@ -79,7 +79,7 @@ public class RoundTripBenchmark {
         packetsBefore = rdmaPackets();
         peer = new PeerJvm(RoundTripBenchmark.class.getName(), List.of(transport, host));
         if (transport.equals("verbena")) {
-            var plan = new Plan(Drill.SEND_LAT, SIZE, true);
+            var plan = new Plan(Drill.SEND_LAT, SIZE);
             Session session = Session.call(Connection.resolve(host, peer.port()), plan, IdleStrategy.SPIN_THEN_BLOCK);
             number = session.announce(Integer.MAX_VALUE);
             exchange = session.exchange();

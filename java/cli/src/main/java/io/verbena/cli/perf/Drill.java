@@ -1,6 +1,7 @@
 package io.verbena.cli.perf;
 
 import io.verbena.Opcode;
+import io.verbena.Transport;
 import java.util.Locale;
 
 /** What {@code verbena perf} can measure. The order is part of the wire format. */
@@ -10,7 +11,8 @@ public enum Drill {
     READ_LAT(Opcode.READ),
     SEND_BW(Opcode.SEND),
     WRITE_BW(Opcode.WRITE),
-    READ_BW(Opcode.READ);
+    READ_BW(Opcode.READ),
+    ATOMIC_LAT(Opcode.FETCH_AND_ADD);
 
     final Opcode opcode;
 
@@ -21,6 +23,14 @@ public enum Drill {
     /** Returns whether it times round trips, and not a stream. */
     public boolean isLatency() {
         return name().endsWith("_LAT");
+    }
+
+    boolean runsOn(Transport transport) {
+        return switch (transport) {
+            case RELIABLE_CONNECTED -> true;
+            case UNRELIABLE_CONNECTED -> opcode == Opcode.SEND || opcode == Opcode.WRITE;
+            case UNRELIABLE_DATAGRAM -> opcode == Opcode.SEND;
+        };
     }
 
     /** Returns its name on the command line. */

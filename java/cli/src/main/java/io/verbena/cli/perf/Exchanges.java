@@ -1,6 +1,5 @@
 package io.verbena.cli.perf;
 
-import io.verbena.Connection;
 import io.verbena.Opcode;
 import io.verbena.PostSend;
 import java.io.IOException;
@@ -15,6 +14,7 @@ final class Exchanges {
         return switch (opcode) {
             case WRITE -> new Writes(link, post);
             case READ -> new Reads(link, post);
+            case FETCH_AND_ADD -> new Atomics(link, post);
             default -> new Sends(link, post);
         };
     }
@@ -69,10 +69,7 @@ final class Exchanges {
             long start = System.nanoTime();
             link.drainTo(0);
             while (!watch(number)) {
-                if (link.connection.state() != Connection.State.ESTABLISHED
-                        || System.nanoTime() - start > Link.TIMEOUT.toNanos()) {
-                    throw Link.lostPeer();
-                }
+                link.checkPeer(System.nanoTime() - start > link.patience.toNanos());
                 Thread.yield();
             }
         }
@@ -88,6 +85,31 @@ final class Exchanges {
         @Override
         public void receive(long number) throws IOException, InterruptedException {
             link.drainTo(0);
+        }
+    }
+
+    /** So is an atomic, and each must fetch one more than the last. */
+    private static final class Atomics implements Exchange {
+        private final Link link;
+        private final PostSend post;
+        private long expected;
+
+        Atomics(Link link, PostSend post) {
+            this.link = link;
+            this.post = post;
+        }
+
+        @Override
+        public void send(long number) throws IOException {
+            link.post(post);
+        }
+
+        @Override
+        public void receive(long number) throws IOException, InterruptedException {
+            link.drainTo(0);
+            if (link.region.getLong(link.outbox(0)) != expected++) {
+                throw new IOException("Atomic " + number + " fetched a wrong value.");
+            }
         }
     }
 }

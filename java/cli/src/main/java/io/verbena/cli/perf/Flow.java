@@ -6,13 +6,18 @@ import java.util.stream.IntStream;
 
 /** The stream of a bandwidth drill: lists of requests, each signaled at its end, keeping the send queue full. */
 final class Flow {
+    /** A send that finds no receive is lost on an unreliable transport, so the receiver signals after this many. */
+    private static final int CREDIT = Link.DEPTH / 4;
+
     private final Link link;
+    private final boolean needsCredit;
     private final PostSend[] lists = new PostSend[Link.DEPTH / Link.LIST];
     private final PostSend[] singles = new PostSend[lists.length];
     private int next;
 
     Flow(Link link) throws IOException {
         this.link = link;
+        needsCredit = !link.plan.isReliable() && link.plan.drill() == Drill.SEND_BW;
         for (int list = 0; list < lists.length; list++) {
             IntStream slots = IntStream.range(list * Link.LIST, (list + 1) * Link.LIST);
             lists[list] =
@@ -25,10 +30,17 @@ final class Flow {
 
     /** Returns once all have completed. */
     void send(long first, int count) throws IOException, InterruptedException {
+        int credits = 0;
         for (int done = 0; done < count; ) {
+            for (; needsCredit && done >= (credits + 2) * CREDIT; credits++) {
+                link.awaitSignal(link.patience);
+            }
             done += postNext(first + done, count - done);
         }
         link.drainTo(0);
+        for (; needsCredit && credits < count / CREDIT; credits++) {
+            link.awaitSignal(link.patience);
+        }
     }
 
     private int postNext(long first, int left) throws IOException, InterruptedException {
@@ -45,6 +57,9 @@ final class Flow {
     void receive(long first, int count) throws IOException, InterruptedException {
         for (int i = 0; i < count; i++) {
             link.receive(first + i, link.hasSlots);
+            if (needsCredit && (i + 1) % CREDIT == 0) {
+                link.signal(0);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 package io.verbena.cli.perf;
 
 import io.verbena.Access;
+import io.verbena.AddressHandle;
 import io.verbena.Completion;
 import io.verbena.CompletionQueue;
 import io.verbena.CompletionStatus;
@@ -8,20 +9,22 @@ import io.verbena.Connection;
 import io.verbena.ConnectionOptions;
 import io.verbena.IdleStrategy;
 import io.verbena.MemoryRegion;
-import io.verbena.Opcode;
 import io.verbena.PollCompletions;
 import io.verbena.PostReceive;
 import io.verbena.PostSend;
 import io.verbena.ProtectionDomain;
 import io.verbena.Provider;
 import io.verbena.QueuePair;
+import io.verbena.QueuePairAddress;
 import io.verbena.QueuePairOptions;
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
+import io.verbena.Transport;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
 
 /** The verbs objects of one side of a measurement, with its receives kept posted and its sends kept polled. */
 final class Link implements AutoCloseable {
@@ -34,16 +37,24 @@ final class Link implements AutoCloseable {
     /** Streamed messages up to this size each have a buffer of their own, and so can be checked. */
     private static final int MOST_SLOTTED_SIZE = 256;
 
+    /** How long an unreliable message may take before it counts as lost. */
+    private static final Duration LOSS_TIMEOUT = Duration.ofSeconds(10);
+
     private static final int CACHE_LINE = 64;
     private static final int PAGE = 4096;
+    private static final Duration SECOND = Duration.ofSeconds(1);
 
     final Connection connection;
     final int size;
     final MemoryRegion region;
     final QueuePair queuePair;
     final boolean hasSlots;
+    final Duration patience;
+    final Plan plan;
 
-    private final Plan plan;
+    /** The connection's queue pair. On an unreliable transport it carries nothing, and ours is connected by hand. */
+    private final QueuePair anchor;
+
     private final ProtectionDomain domain;
     private final CompletionQueue sendQueue;
     private final CompletionQueue receiveQueue;
@@ -54,6 +65,7 @@ final class Link implements AutoCloseable {
     private final long stride;
     private final long inboxStart;
 
+    private @Nullable AddressHandle peer;
     private long remoteAddress;
     private int remoteKey;
     private int unpolled;
@@ -71,13 +83,24 @@ final class Link implements AutoCloseable {
         domain = connection.device().createProtectionDomain();
         sendQueue = connection.device().createCompletionQueue(DEPTH);
         receiveQueue = connection.device().createCompletionQueue(DEPTH);
-        region = domain.allocate(2 * inboxStart, Access.values());
+        Access third = plan.drill() == Drill.ATOMIC_LAT ? Access.REMOTE_ATOMIC : Access.REMOTE_READ;
+        region = domain.allocate(2 * inboxStart, Access.LOCAL_WRITE, Access.REMOTE_WRITE, third);
         var sizes = QueuePairOptions.defaults()
+                .transport(plan.transport())
+                .port(connection.devicePort())
                 .sendDepth(DEPTH)
                 .receiveDepth(DEPTH)
                 .sendSegments(1)
                 .receiveSegments(1);
         queuePair = domain.createQueuePair(sendQueue, receiveQueue, sizes);
+        anchor = plan.isReliable()
+                ? queuePair
+                : domain.createQueuePair(
+                        sendQueue,
+                        sizes.transport(Transport.RELIABLE_CONNECTED)
+                                .sendDepth(1)
+                                .receiveDepth(1));
+        patience = plan.isReliable() ? TIMEOUT : LOSS_TIMEOUT;
         sent = sendQueue.preparePoll(LIST).idleStrategy(idle);
         arrived = receiveQueue.preparePoll(4 * LIST).idleStrategy(idle);
         signal = queuePair.prepareSend(SendRequest.send().signaled());
@@ -94,22 +117,41 @@ final class Link implements AutoCloseable {
         return (value + unit - 1) / unit * unit;
     }
 
-    /** Connects or accepts. Each side's private data is the plan and where its inbox is. */
+    /** Connects or accepts. Each side's private data is the plan, where its inbox is, and any address to connect by. */
     void join() throws IOException, InterruptedException {
-        ByteBuffer mine = plan.write(ByteBuffer.allocate(Plan.BYTES + Long.BYTES + Integer.BYTES));
+        ByteBuffer mine =
+                plan.write(ByteBuffer.allocate(Plan.BYTES + Long.BYTES + Integer.BYTES + QueuePairAddress.BYTES));
         mine.putLong(region.address() + inboxStart).putInt(region.remoteKey());
+        if (!plan.isReliable()) {
+            mine.put(queuePair.address().toBytes());
+        }
         var options = ConnectionOptions.defaults().timeout(TIMEOUT).privateData(mine.array());
         if (connection.state() == Connection.State.RESOLVED) {
-            connection.connect(queuePair, options);
+            connection.connect(anchor, options);
+            meet();
         } else {
-            connection.accept(queuePair, options);
+            meet();
+            connection.accept(anchor, options);
         }
+    }
+
+    private void meet() throws IOException {
         ByteBuffer theirs = ByteBuffer.wrap(connection.privateData());
         if (!Plan.read(theirs).equals(plan)) {
             throw Plan.notPerf();
         }
         remoteAddress = theirs.getLong();
         remoteKey = theirs.getInt();
+        if (!plan.isReliable()) {
+            byte[] address = new byte[QueuePairAddress.BYTES];
+            theirs.get(address);
+            if (plan.transport() == Transport.UNRELIABLE_DATAGRAM) {
+                peer = queuePair.createAddressHandle(QueuePairAddress.fromBytes(address));
+                signal.request(0).to(peer);
+            } else {
+                queuePair.connect(QueuePairAddress.fromBytes(address));
+            }
+        }
     }
 
     long outbox(int slot) {
@@ -125,9 +167,12 @@ final class Link implements AutoCloseable {
         SendRequest request = switch (plan.drill().opcode) {
             case WRITE -> SendRequest.write(region, outbox(slot), size, remoteAddress, remoteKey);
             case READ -> SendRequest.read(region, outbox(slot), size, remoteAddress, remoteKey);
+            case FETCH_AND_ADD -> SendRequest.fetchAndAdd(region, outbox(slot), remoteAddress, remoteKey, 1);
             default -> SendRequest.send(region, outbox(slot), size);
         };
-        boolean helps = connection.device().provider() == Provider.IBVERBS && plan.drill().opcode != Opcode.READ;
+        request = peer == null ? request : request.to(peer);
+        boolean helps = connection.device().provider() == Provider.IBVERBS
+                && plan.drill().runsOn(Transport.UNRELIABLE_CONNECTED);
         return helps && size <= queuePair.inlineSize() ? request.inline() : request;
     }
 
@@ -178,7 +223,7 @@ final class Link implements AutoCloseable {
     /** Waits for a message, and checks its length and, if {@code stamped}, its number. */
     void receive(long number, boolean stamped) throws IOException, InterruptedException {
         long offset = inbox((int) (taken & (DEPTH - 1)));
-        if (next(TIMEOUT).length() != size || (stamped && !isStamped(offset, number))) {
+        if (next(patience).length() != size || (stamped && !isStamped(offset, number))) {
             throw new IOException("Message " + number + " arrived wrong.");
         }
     }
@@ -200,10 +245,27 @@ final class Link implements AutoCloseable {
                 receives[(int) (reposted & (DEPTH - 1)) / LIST].execute();
             }
             nextArrival = 0;
-            arrived.await(timeout);
+            awaitArrival(timeout);
         }
         taken++;
         return check(arrived.completion(nextArrival++));
+    }
+
+    /** An unreliable queue pair is not flushed when its peer leaves, so this looks now and then. */
+    private void awaitArrival(Duration timeout) throws IOException, InterruptedException {
+        for (long seconds = 1; arrived.execute(SECOND) == 0; seconds++) {
+            checkPeer(seconds >= timeout.toSeconds());
+        }
+    }
+
+    void checkPeer(boolean isOverdue) throws IOException {
+        if (connection.state() != Connection.State.ESTABLISHED || (isOverdue && plan.isReliable())) {
+            throw lostPeer();
+        }
+        if (isOverdue) {
+            throw new IOException("A message was lost, and " + plan.transportName()
+                    + " does not repeat any. Use --transport rc on this network.");
+        }
     }
 
     private static Completion check(Completion completion) throws IOException {
@@ -213,13 +275,17 @@ final class Link implements AutoCloseable {
         return completion.check();
     }
 
-    static IOException lostPeer() {
-        return new IOException("Lost the peer: it disconnected, failed or died.");
+    private static IOException lostPeer() {
+        return new IOException("Lost the peer: it disconnected, failed, died or stopped answering.");
     }
 
     @Override
     public void close() {
         queuePair.close();
+        anchor.close();
+        if (peer != null) {
+            peer.close();
+        }
         region.close();
         receiveQueue.close();
         sendQueue.close();

@@ -4,16 +4,16 @@ import io.verbena.Connection;
 import io.verbena.Device;
 import io.verbena.IdleStrategy;
 import io.verbena.Listener;
-import io.verbena.NoRdmaRouteException;
+import io.verbena.Port;
 import io.verbena.Provider;
+import io.verbena.RouteOptions;
+import io.verbena.Transport;
 import io.verbena.cli.support.PeerJvm;
 import io.verbena.cli.support.Ranges;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.net.NetworkInterface;
 import java.time.Duration;
-import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
@@ -38,7 +38,7 @@ import picocli.CommandLine.Spec;
         description =
                 "Measures latency or bandwidth. With no host it serves one client, whose options decide what runs.")
 public final class PerfCommand implements Callable<Integer> {
-    
+
     private static final Duration LATER_WARM_UP = Duration.ofMillis(300);
     private static final List<Integer> ALL_SIZES =
             IntStream.rangeClosed(3, 23).mapToObj(bits -> 1 << bits).toList();
@@ -64,7 +64,13 @@ public final class PerfCommand implements Callable<Integer> {
             description = "Bytes in a message, such as 8, 4K or 1M (default: 64 for latency, 64K for bandwidth).")
     private @Nullable Long size;
 
-    @Option(names = "--all-sizes", description = "Run every power of two from 8 bytes to 8 MiB.")
+    @Option(
+            names = "--transport",
+            paramLabel = "rc|uc|ud",
+            description = "Reliable connected (the default), unreliable connected, or datagrams.")
+    private String transportName = "rc";
+
+    @Option(names = "--all-sizes", description = "Run every power of two from 8 bytes to 8 MiB, or to the MTU for ud.")
     private boolean allSizes;
 
     @Option(
@@ -115,6 +121,15 @@ public final class PerfCommand implements Callable<Integer> {
         if (allSizes && size != null) {
             throw new ParameterException(spec.commandLine(), "Give --size or --all-sizes, not both.");
         }
+        if (drill == Drill.ATOMIC_LAT && (allSizes || (size != null && size != Long.BYTES))) {
+            throw new ParameterException(spec.commandLine(), "Atomics are 8 bytes. Leave out the size.");
+        }
+        if (!drill.runsOn(transport())) {
+            throw new ParameterException(
+                    spec.commandLine(),
+                    "Cannot run " + drill + " over " + transportName
+                            + ": uc has only sends and writes, and ud only sends. Use --transport rc.");
+        }
         try (Device device = deviceName == null ? null : Device.open(deviceName)) {
             if (serves) {
                 serve(chosenPort, device);
@@ -130,31 +145,29 @@ public final class PerfCommand implements Callable<Integer> {
         return 0;
     }
 
+    private Transport transport() {
+        int index = Plan.TRANSPORT_NAMES.indexOf(transportName.toLowerCase(Locale.ROOT));
+        if (index < 0) {
+            throw new ParameterException(
+                    spec.commandLine(), "--transport must be rc, uc or ud, not " + transportName + ".");
+        }
+        return Plan.TRANSPORTS.get(index);
+    }
+
     /** Loopback does not reach an adapter, so this finds an address of this host that does. */
-    private static String ownAddressOn(@Nullable Device device) throws IOException, InterruptedException {
+    private static String ownAddressOn(@Nullable Device device) throws IOException {
         if (device == null || device.provider() == Provider.EMBEDDED) {
             return "localhost";
         }
-        var addresses = NetworkInterface.networkInterfaces().flatMap(NetworkInterface::inetAddresses);
-        for (InetAddress address : addresses
-                .sorted(Comparator.comparingInt(each -> each.getAddress().length))
-                .toList()) {
-            if (reaches(device, address)) {
-                return address.getHostAddress();
+        for (int port = 1; port <= device.portCount(); port++) {
+            List<InetAddress> addresses = device.port(port).addresses();
+            if (device.port(port).state() == Port.State.ACTIVE && !addresses.isEmpty()) {
+                return addresses.get(0).getHostAddress();
             }
         }
+        device.port(1).checkUsable();
         throw new IOException(
                 "No address of this host is on " + device + ". Give its network interface an IP address.");
-    }
-
-    private static boolean reaches(Device device, InetAddress address) throws IOException, InterruptedException {
-        try {
-            Connection.resolve(new InetSocketAddress(address, 1), device, Link.TIMEOUT)
-                    .close();
-            return true;
-        } catch (NoRdmaRouteException notThisOne) {
-            return false;
-        }
     }
 
     private void serve(int wanted, @Nullable Device device) throws IOException, InterruptedException {
@@ -180,15 +193,14 @@ public final class PerfCommand implements Callable<Integer> {
 
     private void measure(String server, int serverPort, @Nullable Device device)
             throws IOException, InterruptedException {
-        List<Integer> sizes =
-                allSizes ? ALL_SIZES : List.of(size != null ? size.intValue() : drill.isLatency() ? 64 : 65_536);
         var address = InetSocketAddress.createUnresolved(server, serverPort);
+        RouteOptions anyDevice = RouteOptions.defaults().timeout(Link.TIMEOUT);
+        RouteOptions route = device == null ? anyDevice : anyDevice.device(device);
+        List<Integer> sizes = sizes(address, route);
         var printer = new Printer(json);
         for (int i = 0; i < sizes.size(); i++) {
-            var plan = new Plan(drill, sizes.get(i), i == sizes.size() - 1);
-            try (Connection connection = device == null
-                            ? Connection.resolve(address, Link.TIMEOUT)
-                            : Connection.resolve(address, device, Link.TIMEOUT);
+            var plan = new Plan(drill, transport(), sizes.get(i), i == sizes.size() - 1);
+            try (Connection connection = Connection.resolve(address, route);
                     Session session = Session.call(connection, plan, idle)) {
                 printer.print(Measurement.take(
                         session,
@@ -200,6 +212,23 @@ public final class PerfCommand implements Callable<Integer> {
             } finally {
                 printer.show("");
             }
+        }
+    }
+
+    private List<Integer> sizes(InetSocketAddress server, RouteOptions route) throws IOException, InterruptedException {
+        int most = transport() == Transport.UNRELIABLE_DATAGRAM ? mtuTowards(server, route) : Plan.MOST_SIZE;
+        if (size != null) {
+            Ranges.require(spec, "--size over " + transportName, size, 1, most);
+            return List.of(size.intValue());
+        }
+        int usual = drill == Drill.ATOMIC_LAT ? Long.BYTES : drill.isLatency() ? 64 : Math.min(65_536, most);
+        return allSizes ? ALL_SIZES.stream().filter(each -> each <= most).toList() : List.of(usual);
+    }
+
+    private static int mtuTowards(InetSocketAddress server, RouteOptions route)
+            throws IOException, InterruptedException {
+        try (Connection probe = Connection.resolve(server, route)) {
+            return probe.device().port(probe.devicePort()).activeMtu();
         }
     }
 

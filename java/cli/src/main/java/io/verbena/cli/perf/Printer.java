@@ -1,6 +1,7 @@
 package io.verbena.cli.perf;
 
 import io.verbena.Verbena;
+import io.verbena.cli.support.Json;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -52,7 +53,8 @@ final class Printer {
 
     private static String heading(Measurement result) throws IOException {
         Drill drill = result.plan().drill();
-        String title = drill + " on " + result.device() + ", through " + Verbena.dataPath();
+        String title = drill + " on " + result.device() + ", over "
+                + result.plan().transportName() + ", through " + Verbena.dataPath();
         return drill.isLatency()
                 ? title + "; whole round trips in nanoseconds\n"
                         + LATENCY_ROW.formatted("bytes", "iterations", "min", "median", "99%", "99.9%", "max")
@@ -83,7 +85,7 @@ final class Printer {
     }
 
     private static String jsonLine(Measurement result) {
-        String device = result.device().replace("\\", "\\\\").replace("\"", "\\\"");
+
         String figures = result.plan().drill().isLatency()
                 ? String.format(
                         Locale.ROOT,
@@ -100,11 +102,12 @@ final class Printer {
                         result.messagesPerSecond());
         return String.format(
                 Locale.ROOT,
-                "{\"test\":\"%s\",\"size\":%d,\"device\":\"%s\",\"iterations\":%d,%s}%n",
+                "{\"test\":\"%s\",\"size\":%d,\"device\":%s,\"iterations\":%d,\"transport\":\"%s\",%s}%n",
                 result.plan().drill(),
                 result.plan().size(),
-                device,
+                Json.quote(result.device()),
                 result.iterations(),
+                result.plan().transportName(),
                 figures);
     }
 }

@@ -54,8 +54,11 @@ public final class Session implements AutoCloseable {
             Exchange.lead(exchange, first, count, roundTrips);
         } else {
             flow.send(first, count);
-            if (plan.drill() == Drill.SEND_BW) {
-                link.awaitSignal(Link.TIMEOUT);
+            if (confirmsWrites()) {
+                link.signal(count);
+            }
+            if (plan.drill() == Drill.SEND_BW || confirmsWrites()) {
+                link.awaitSignal(link.patience);
             }
         }
         return System.nanoTime() - start;
@@ -64,7 +67,7 @@ public final class Session implements AutoCloseable {
     /** Has the server follow a batch that the caller leads through {@link #exchange()}. Returns its first number. */
     public long announce(int count) throws IOException, InterruptedException {
         link.signal(count);
-        link.awaitSignal(Link.TIMEOUT);
+        link.awaitSignal(link.patience);
         link.drainTo(0);
         return takeNumbers(count);
     }
@@ -91,10 +94,17 @@ public final class Session implements AutoCloseable {
         if (plan.drill() == Drill.SEND_BW) {
             flow.receive(first, count);
             link.signal(count);
+        } else if (confirmsWrites()) {
+            link.signal(link.awaitSignal(Link.TIMEOUT));
         } else if (plan.drill() == Drill.SEND_LAT || plan.drill() == Drill.WRITE_LAT) {
             Exchange.follow(exchange, first, count);
         }
         return true;
+    }
+
+    /** An unreliable write completes when it leaves, so a signal follows the batch there and back. */
+    private boolean confirmsWrites() {
+        return plan.drill() == Drill.WRITE_BW && !plan.isReliable();
     }
 
     private long takeNumbers(int count) {

@@ -1,0 +1,36 @@
+package io.verbena;
+
+/**
+ * Something that not every device can do. {@link Device#supports} tells, and using one that a device lacks throws
+ * {@link RdmaUnavailableException}. The embedded device has them all.
+ */
+public enum Capability {
+    /** {@link Transport#UNRELIABLE_CONNECTED}. */
+    UNRELIABLE_CONNECTIONS(Abi.CAPABILITY_UNRELIABLE),
+    /** {@link Transport#UNRELIABLE_DATAGRAM}. */
+    DATAGRAMS(Abi.CAPABILITY_DATAGRAMS),
+    /** {@link QueuePair#attach} and {@link MulticastGroup}. */
+    MULTICAST(Abi.CAPABILITY_MULTICAST),
+    /** {@link SharedReceiveQueue}. */
+    SHARED_RECEIVE_QUEUES(Abi.CAPABILITY_SHARED_QUEUES),
+    /** {@link SendRequest#compareAndSwap} and {@link SendRequest#fetchAndAdd}. */
+    ATOMICS(Abi.CAPABILITY_ATOMICS),
+    /** {@link MemoryWindow.Type#TYPE_1}. */
+    TYPE_1_WINDOWS(Abi.CAPABILITY_WINDOWS_TYPE_1),
+    /** {@link MemoryWindow.Type#TYPE_2}, and invalidation. */
+    TYPE_2_WINDOWS(Abi.CAPABILITY_WINDOWS_TYPE_2),
+    /** {@link Access#ON_DEMAND}. A device may have it for some transports and operations only. */
+    ON_DEMAND_PAGING(Abi.CAPABILITY_ON_DEMAND),
+    /** {@link ProtectionDomain#registerDmaBuf}. */
+    DMA_BUF(Abi.CAPABILITY_DMA_BUF),
+    /** {@link QueuePair#connect(QueuePairAddress)}. iWARP connects only through a {@link Connection}. */
+    MANUAL_CONNECTIONS(Abi.CAPABILITY_MANUAL_CONNECTION),
+    /** {@link Device#faults()}. */
+    FAULT_INJECTION(Abi.CAPABILITY_FAULTS);
+
+    final int flag;
+
+    Capability(int flag) {
+        this.flag = flag;
+    }
+}

@@ -1,0 +1,87 @@
+//! Copies of memory that can vanish, such as a mapped file that is then truncated. The kernel makes
+//! them, so a missing page is a failure and not a signal.
+
+use std::os::fd::AsRawFd;
+
+use rustix::pipe::{PipeFlags, pipe_with};
+
+/// Returns whether every byte was copied.
+///
+/// # Safety
+/// Whatever is mapped at `to` must be ours to overwrite.
+pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) -> bool {
+    let piece =
+        |start: *const u8| libc::iovec { iov_base: start.cast_mut().cast(), iov_len: length };
+    // SAFETY: the kernel checks both ranges, and our caller vouches for the target.
+    let copied =
+        unsafe { libc::process_vm_readv(libc::getpid(), &piece(to), 1, &piece(from), 1, 0) };
+    let forbidden =
+        copied < 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT);
+    if !forbidden {
+        return copied as usize == length;
+    }
+    // SAFETY: as our caller promises.
+    unsafe { copy_through_pipe(from, to, length) }
+}
+
+/// For sandboxes that forbid `process_vm_readv`.
+///
+/// # Safety
+/// As for [`copy`].
+unsafe fn copy_through_pipe(from: *const u8, to: *mut u8, length: usize) -> bool {
+    let Ok((exit, entrance)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else {
+        return false;
+    };
+    let mut done = 0;
+    while done < length {
+        // SAFETY: the kernel checks the range, and only reads it.
+        let taken = unsafe {
+            libc::write(entrance.as_raw_fd(), from.wrapping_add(done).cast(), length - done)
+        };
+        if taken <= 0 {
+            return false;
+        }
+        // SAFETY: the kernel checks the range, and our caller vouches for it.
+        let given =
+            unsafe { libc::read(exit.as_raw_fd(), to.wrapping_add(done).cast(), taken as usize) };
+        if given != taken {
+            return false;
+        }
+        done += taken as usize;
+    }
+    true
+}
+
+/// Whether the byte at an address can be read.
+pub fn is_readable(address: *const u8) -> bool {
+    // SAFETY: the target is a local byte.
+    unsafe { copy(address, &mut 0, 1) }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{self, MemfdFlags};
+
+    use super::*;
+    use crate::memory::Mapping;
+
+    #[test]
+    fn both_ways_copy_a_file_and_fail_once_it_is_truncated() {
+        const LENGTH: usize = 300_000;
+        for way in [copy, copy_through_pipe] {
+            let file = fs::memfd_create("test", MemfdFlags::empty()).unwrap();
+            fs::ftruncate(&file, LENGTH as u64).unwrap();
+            let (_mapping, start) = Mapping::of_file(&file, 0, LENGTH, true, "test").unwrap();
+            let (sent, mut back) =
+                (Vec::from_iter((0..LENGTH).map(|at| at as u8)), vec![0; LENGTH]);
+            // SAFETY: the mapping and `back` are ours.
+            let mut there_and_back = || unsafe {
+                [way(sent.as_ptr(), start, LENGTH), way(start, back.as_mut_ptr(), LENGTH)]
+            };
+            assert_eq!(there_and_back(), [true; 2]);
+            fs::ftruncate(&file, 4096).unwrap();
+            assert_eq!(there_and_back(), [false; 2]);
+            assert_eq!(back, sent);
+        }
+    }
+}

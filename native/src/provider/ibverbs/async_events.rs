@@ -1,0 +1,136 @@
+//! Asynchronous events, which the progress thread reads and acknowledges.
+//!
+//! Every copy of this library in the process (one for each class loader) shares librdmacm's
+//! contexts, and an event goes to only one reader. So the reader passes it to all the copies, and
+//! each looks the subject's address up among its own objects, without following it.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, Once};
+use rdma_sys::ibv_context;
+
+use super::device::Device;
+use super::library::{RawEvent, status};
+use crate::abi::codes::device_event::*;
+use crate::error::{Attempt, Result};
+use crate::provider::events::Hub;
+use crate::reactor::{self, Task, Watch};
+
+const WORK_QUEUE_FATAL: u32 = 19;
+
+#[derive(Default)]
+pub struct Dispatcher {
+    pub hub: Hub,
+    /// By the address of the driver's object.
+    tokens: Mutex<HashMap<usize, u64>>,
+    watch: Mutex<Option<Watch>>,
+    removal: Once,
+}
+
+impl Dispatcher {
+    pub fn enrol<T>(&self, object: *mut T, token: u64) {
+        self.tokens.lock().insert(object.addr(), token);
+    }
+
+    /// Call it before the object is destroyed, after which another may get its address.
+    pub fn forget<T>(&self, object: *mut T) {
+        self.tokens.lock().remove(&object.addr());
+    }
+
+    pub fn note_removal(&self) {
+        self.removal.call_once(|| self.hub.publish(DEVICE_REMOVED, 0));
+    }
+
+    fn deliver(&self, kind: u32, element: usize) {
+        let subject = match kind {
+            DEVICE_FATAL => Some(0),
+            PORT_UP..=SUBNET_MANAGER_CHANGED | REREGISTER | GIDS_CHANGED => {
+                Some(u64::from(element as u32))
+            }
+            WORK_QUEUE_FATAL.. => None,
+            _ => self.tokens.lock().get(&element).copied(),
+        };
+        subject.inspect(|subject| self.hub.publish(kind, *subject));
+    }
+}
+
+impl Device {
+    pub fn start_dispatching(self: &Arc<Self>) -> Result<()> {
+        rustix::io::ioctl_fionbio(self, true)
+            .attempting(format_args!("read the events of {}", self.name))?;
+        *self.events.watch.lock() =
+            Some(reactor::get()?.watch(self.clone(), Arc::<Self>::downgrade(self))?);
+        Ok(())
+    }
+}
+
+impl AsFd for Device {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the context owns this descriptor, and is never closed.
+        unsafe { BorrowedFd::borrow_raw((*self.context).async_fd) }
+    }
+}
+
+impl Task for Device {
+    fn run(self: Arc<Self>) {
+        let mut event = RawEvent::default();
+        // SAFETY: the context is open and `event` is writable.
+        match status(unsafe { (self.calls.ibv_get_async_event)(self.context, &mut event) }) {
+            Ok(()) => {
+                // Before acknowledging, since until then the subject cannot be destroyed.
+                all_copies()
+                    .into_iter()
+                    .for_each(|deliver| deliver(self.context, event.kind, event.element));
+                // SAFETY: the event was just fetched.
+                unsafe { (self.calls.ibv_ack_async_event)(&mut event) };
+            }
+            Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
+            // The kernel has let go of the device, and the descriptor stays readable for ever.
+            Err(_) => {
+                self.events.watch.lock().take();
+                self.events.note_removal();
+            }
+        }
+    }
+}
+
+type Deliver = extern "C" fn(*mut ibv_context, u32, usize);
+
+/// For other copies of this library only. Any version may call it, so it must never change.
+#[unsafe(no_mangle)]
+extern "C" fn verbena_internal_deliver_event(context: *mut ibv_context, kind: u32, element: usize) {
+    Device::known(context).inspect(|device| device.events.deliver(kind, element));
+}
+
+fn all_copies() -> Vec<Deliver> {
+    unsafe extern "C" fn note(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        names: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes an object with a name, and the vector below.
+        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*object).dlpi_name).into()) };
+        0
+    }
+    let mut names = Vec::<CString>::new();
+    // SAFETY: `note` expects this vector.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
+    let mut copies: Vec<Deliver> = vec![verbena_internal_deliver_event];
+    for name in names {
+        // SAFETY: this loads nothing. A function of that name is one of ours, which is never unloaded.
+        unsafe {
+            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            if !library.is_null() {
+                let found = libc::dlsym(library, c"verbena_internal_deliver_event".as_ptr());
+                copies.extend(std::mem::transmute::<*mut c_void, Option<Deliver>>(found));
+                libc::dlclose(library);
+            }
+        }
+    }
+    copies.sort_by_key(|deliver| *deliver as usize);
+    copies.dedup_by_key(|deliver| *deliver as usize);
+    copies
+}

@@ -1,0 +1,125 @@
+//! What a port says of itself, and what the kernel says of its network interfaces.
+
+use std::fs;
+use std::net::Ipv6Addr;
+
+use rdma_sys::ibv_port_attr;
+
+use super::device::Device;
+use super::library::{GidEntry, Zeroed, status};
+use crate::abi::codes::link_layer;
+use crate::abi::records::{GidFacts, PortFacts};
+use crate::error::{Attempt, Result, fail};
+use crate::provider::gid;
+
+const NEEDS_ROUTING_HEADER: u8 = 1;
+
+/// Megabits a second on one lane, by the bit that stands for each speed.
+const LANE_SPEEDS: [u64; 8] = [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000];
+const LANES: [u64; 5] = [1, 4, 8, 12, 2];
+
+pub fn mtu_bytes(code: u32) -> u64 {
+    128 << code.min(5)
+}
+
+impl Device {
+    fn port_attributes(&self, number: u8) -> Result<ibv_port_attr> {
+        let mut port = ibv_port_attr::zeroed();
+        // SAFETY: the context is open, and `port` is at least as large as the struct this fills.
+        status(unsafe { (self.calls.ibv_query_port)(self.context, number, &mut port) })
+            .attempting(format_args!("query port {number} of {}", self.name))?;
+        Ok(port)
+    }
+
+    pub fn port_facts(&self, number: u8) -> Result<PortFacts> {
+        let port = self.port_attributes(number)?;
+        let by_bit =
+            |table: &[u64], bit: u8| table.get(bit.trailing_zeros() as usize).copied().unwrap_or(0);
+        Ok(PortFacts {
+            state: port.state.into(),
+            // Old InfiniBand drivers leave the link layer unspecified, which is 0.
+            link_layer: u32::from(port.link_layer).max(link_layer::INFINIBAND).into(),
+            lid: port.lid.into(),
+            active_mtu: mtu_bytes(port.active_mtu),
+            max_mtu: mtu_bytes(port.max_mtu),
+            max_message_size: port.max_msg_sz.into(),
+            subnet_manager_lid: port.sm_lid.into(),
+            physical_state: port.phys_state.into(),
+            megabits: by_bit(&LANES, port.active_width) * by_bit(&LANE_SPEEDS, port.active_speed),
+            needs_gid: (port.flags & NEEDS_ROUTING_HEADER).into(),
+        })
+    }
+
+    pub fn gid_table(&self, port: u8) -> Result<Vec<GidFacts>> {
+        let attempt = format!("read the GIDs of {}", self.name);
+        let query = self.calls._ibv_query_gid_table.ok_or_else(|| {
+            fail!(
+                UNAVAILABLE,
+                "Cannot {attempt}: this rdma-core is too old. Install version 32 or later."
+            )
+        })?;
+        let lengths = (1..=self.attributes.phys_port_cnt)
+            .map(|port| Ok(self.port_attributes(port)?.gid_tbl_len as usize));
+        let mut entries = vec![GidEntry::default(); lengths.sum::<Result<usize>>()?.max(1)];
+        // SAFETY: the context is open, and `entries` has that many of that size.
+        let count = unsafe {
+            query(self.context, entries.as_mut_ptr(), entries.len(), 0, size_of::<GidEntry>())
+        };
+        if count < 0 {
+            return Err(std::io::Error::from_raw_os_error(-count as i32)).attempting(attempt);
+        }
+        let ours =
+            entries.iter().take(count as usize).filter(|entry| entry.port == u32::from(port));
+        Ok(Vec::from_iter(ours.map(|entry| {
+            let (high, low) = gid::halves(Ipv6Addr::from(entry.gid));
+            GidFacts {
+                index: entry.index.into(),
+                high,
+                low,
+                kind: entry.kind.into(),
+                interface: entry.interface.into(),
+            }
+        })))
+    }
+
+    pub fn partition_table(&self, port: u8) -> Result<Vec<u16>> {
+        let read = |index: u16| {
+            let mut key = 0;
+            // SAFETY: the context is open and `key` is writable.
+            status(unsafe {
+                (self.calls.ibv_query_pkey)(self.context, port, index.into(), &mut key)
+            })
+            .map(|()| u16::from_be(key))
+        };
+        let keys: std::io::Result<_> =
+            (0..self.port_attributes(port)?.pkey_tbl_len).map(read).collect();
+        keys.attempting(format_args!("read the partition keys of {}", self.name))
+    }
+
+    /// RoCE names them in its GIDs. Those of InfiniBand and iWARP share the port's PCI function.
+    pub fn interface_names(&self, port: u8) -> Result<Vec<String>> {
+        let named = self.gid_table(port)?.into_iter().filter(|entry| entry.interface != 0);
+        let named =
+            named.filter_map(|entry| nix::net::if_::if_indextoname(entry.interface as u32).ok());
+        let mut names: Vec<String> =
+            named.map(|name| name.to_string_lossy().into_owned()).collect();
+        if names.is_empty() {
+            let siblings = fs::read_dir(format!("/sys/class/infiniband/{}/device/net", self.name))
+                .into_iter()
+                .flatten()
+                .flatten();
+            let is_ours = |sibling: &fs::DirEntry| {
+                fs::read_to_string(sibling.path().join("dev_port"))
+                    .is_ok_and(|text| text.trim().parse() == Ok(port - 1))
+            };
+            names.extend(
+                siblings
+                    .filter(is_ours)
+                    .map(|sibling| sibling.file_name().to_string_lossy().into_owned()),
+            );
+        }
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+}

@@ -1,0 +1,113 @@
+//! Shared receive queues.
+
+use std::mem::transmute;
+use std::sync::Arc;
+
+use rdma_sys::{ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
+
+use super::device::Post;
+use super::domain::Domain;
+use super::library::{Zeroed, destroyed, object, status};
+use crate::abi::codes::limit;
+use crate::abi::layout::ReceiveWorkRequest;
+use crate::error::{Attempt, Error, Result};
+use crate::provider::direct::DirectPost;
+use crate::provider::{self, Chain, Queues, Sizes};
+use crate::sync::gate::Guard;
+
+const LIMIT_ATTRIBUTE: i32 = 2;
+
+pub struct SharedQueue {
+    pub raw: *mut ibv_srq,
+    receive: DirectPost<ReceiveWorkRequest>,
+    sizes: Sizes,
+    domain: Arc<Domain>,
+}
+
+// SAFETY: libibverbs is thread-safe, and only `Drop` destroys the queue.
+unsafe impl Send for SharedQueue {}
+// SAFETY: as above.
+unsafe impl Sync for SharedQueue {}
+
+impl SharedQueue {
+    pub fn new(domain: Arc<Domain>, asked: Sizes, token: u64) -> Result<Self> {
+        let device = &domain.device;
+        let refusal = |cause| {
+            device.refusal(
+                format_args!("create a shared receive queue of {}", asked.receive_depth),
+                "ibv_create_srq",
+                cause,
+            )
+        };
+        // SAFETY: the context is open.
+        let function = unsafe { (*device.context).ops.post_srq_recv }
+            .ok_or_else(|| refusal(std::io::Error::from_raw_os_error(libc::EOPNOTSUPP)))?;
+        // SAFETY: the signatures differ only in what their pointers point to, which `same_layout` checks.
+        let function = unsafe {
+            transmute::<unsafe extern "C" fn(_, _, _) -> _, Post<ReceiveWorkRequest>>(function)
+        };
+        let mut wish = ibv_srq_init_attr::zeroed();
+        (wish.attr.max_wr, wish.attr.max_sge) = (asked.receive_depth, asked.receive_segments);
+        // SAFETY: the domain is alive, and we keep it so.
+        let raw = object(unsafe { (device.calls.ibv_create_srq)(domain.raw, &mut wish) })
+            .map_err(refusal)?;
+        device.events.enrol(raw, token);
+        let sizes = Sizes {
+            receive_depth: wish.attr.max_wr,
+            receive_segments: wish.attr.max_sge.min(limit::SEGMENTS),
+            ..asked
+        };
+        Ok(Self { raw, receive: DirectPost { function, queue_pair: raw.cast() }, sizes, domain })
+    }
+}
+
+impl Queues for SharedQueue {
+    fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
+        if guard.is_brief() && self.domain.device.is_software {
+            return Err(Error::RETRY);
+        }
+        // SAFETY: `raw` is alive until `Drop`.
+        unsafe { self.receive.post(chain) }
+    }
+
+    fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
+        (!self.domain.device.is_software).then_some(self.receive)
+    }
+}
+
+impl provider::SharedQueue for SharedQueue {
+    fn queues(self: Arc<Self>) -> Arc<dyn Queues> {
+        self
+    }
+
+    fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    fn limit(&self) -> Result<u32> {
+        let mut now = ibv_srq_attr::zeroed();
+        // SAFETY: `raw` is alive until `Drop`, and `now` is writable.
+        status(unsafe { (self.domain.device.calls.ibv_query_srq)(self.raw, &mut now) })
+            .attempting("query a shared receive queue")?;
+        Ok(now.srq_limit)
+    }
+
+    fn set_limit(&self, limit: u32) -> Result<()> {
+        let mut change = ibv_srq_attr { srq_limit: limit, ..Zeroed::zeroed() };
+        // SAFETY: `raw` is alive until `Drop`.
+        status(unsafe {
+            (self.domain.device.calls.ibv_modify_srq)(self.raw, &mut change, LIMIT_ATTRIBUTE)
+        })
+        .attempting("set a shared receive queue's limit")
+    }
+}
+
+impl Drop for SharedQueue {
+    fn drop(&mut self) {
+        self.domain.device.events.forget(self.raw);
+        // SAFETY: every queue pair holds an `Arc` of its shared queue, so none is left.
+        destroyed("ibv_destroy_srq", unsafe {
+            (self.domain.device.calls.ibv_destroy_srq)(self.raw)
+        });
+    }
+}

@@ -1,0 +1,188 @@
+//! Choosing between LID and GID, and among a port's GIDs.
+
+use std::net::Ipv6Addr;
+
+use super::Device;
+use crate::abi::codes::{gid_type, link_layer};
+use crate::abi::layout::{Origin, WorkCompletion};
+use crate::abi::records::{GidFacts, PortFacts, Route};
+use crate::error::{Result, fail};
+use crate::provider::gid;
+
+/// A GID to reach, and its type, which is 0 if that is not known.
+pub type Far = (Ipv6Addr, u64);
+
+impl PortFacts {
+    /// Only there are GIDs IP addresses, of a family and a version.
+    pub(super) fn is_roce(&self) -> bool {
+        self.link_layer == u64::from(link_layer::ETHERNET)
+    }
+}
+
+impl Device {
+    /// The GID to send from: the one at `index` if that is not negative, or else the best.
+    pub fn source_gid(
+        &self,
+        port: u64,
+        index: i64,
+        far: Option<Far>,
+        attempt: &str,
+    ) -> Result<GidFacts> {
+        choose(&self.0.gids(self.port_number(port)?)?, index, far).map_err(|why| {
+            fail!(NO_ROUTE, "Cannot {attempt} on port {port} of {}: {why}.", self.0.name())
+        })
+    }
+
+    /// Checks a route against its port, and picks its source GID if that is left open.
+    pub fn complete_route(&self, route: Route, attempt: &str) -> Result<Route> {
+        let port = self.usable_port(route.port, attempt)?;
+        let by_lid = port.link_layer == u64::from(link_layer::INFINIBAND);
+        let has_gid = route.global != 0 && !route.gid().is_unspecified();
+        let lack = match by_lid {
+            true if route.lid == 0 => {
+                "a LID, and the peer's is 0. Check that a subnet manager runs there, and that the peer is on InfiniBand"
+            }
+            true if port.needs_gid == 0 && !has_gid => {
+                return Ok(Route { global: 0, source_gid_index: 0, ..route });
+            }
+            _ if !has_gid => {
+                "a GID, and the peer gave none. Have it send one (rdma-core's tools need -g INDEX)"
+            }
+            _ => {
+                let far = port.is_roce().then(|| (route.gid(), 0));
+                let source =
+                    self.source_gid(route.port, route.source_gid_index as i64, far, attempt)?;
+                return Ok(Route { source_gid_index: source.index, ..route });
+            }
+        };
+        Err(fail!(NO_ROUTE, "Cannot {attempt}: {} reaches a peer by {lack}.", self.0.name()))
+    }
+
+    /// The way back to the sender of a datagram.
+    pub fn reply_route(
+        &self,
+        port: u64,
+        completion: &WorkCompletion,
+        origin: &Origin,
+    ) -> Result<Route> {
+        let (lid, service_level) = (completion.source_lid.into(), completion.service_level.into());
+        let (route, source) =
+            (Route { port, lid, service_level, ..Route::default() }, Ipv6Addr::from(origin.source));
+        if source.is_unspecified() {
+            return Ok(route);
+        }
+        let table = self.0.gids(self.port_number(port)?)?;
+        let same_type = |entry: &&GidFacts| {
+            (entry.kind == u64::from(gid_type::ROCE_V2)) == (origin.over_udp != 0)
+        };
+        // A datagram to a group names none of our GIDs.
+        let ours =
+            table.iter().filter(same_type).find(|entry| entry.gid().octets() == origin.destination);
+        Ok(Route {
+            source_gid_index: ours.map_or(u64::MAX, |entry| entry.index),
+            traffic_class: origin.traffic_class.into(),
+            flow_label: origin.flow_label.into(),
+            ..route.to(source)
+        })
+    }
+}
+
+fn is_version_4(gid: Ipv6Addr) -> bool {
+    gid.to_ipv4_mapped().is_some()
+}
+
+fn describe(gid: Ipv6Addr, kind: u64) -> String {
+    let family = if is_version_4(gid) { "IPv4" } else { "IPv6" };
+    match kind as u32 {
+        gid_type::ROCE_V1 => format!("{} ({family}, RoCE v1)", gid.to_canonical()),
+        gid_type::ROCE_V2 => format!("{} ({family}, RoCE v2)", gid.to_canonical()),
+        _ => gid.to_canonical().to_string(),
+    }
+}
+
+/// On failure, the cause and the remedy.
+fn choose(
+    table: &[GidFacts],
+    index: i64,
+    far: Option<Far>,
+) -> std::result::Result<GidFacts, String> {
+    let reaches = |entry: &&GidFacts| {
+        far.is_none_or(|(gid, kind)| {
+            is_version_4(gid) == is_version_4(entry.gid()) && [0, entry.kind].contains(&kind)
+        })
+    };
+    let best = table.iter().rev().filter(reaches).max_by_key(|entry| {
+        let own = entry.gid();
+        let unicast = far.map(|(gid, _)| gid).filter(|gid| !gid::is_group(*gid));
+        let shared_bits = unicast.map(|gid| (gid.to_bits() ^ own.to_bits()).leading_zeros());
+        (entry.kind, shared_bits, is_version_4(own), !own.is_unicast_link_local())
+    });
+    let list = || {
+        let entries = table
+            .iter()
+            .map(|entry| format!("{} is {}", entry.index, describe(entry.gid(), entry.kind)));
+        entries.collect::<Vec<_>>().join(", ")
+    };
+    let asked = table.iter().find(|entry| entry.index as i64 == index);
+    match (asked, best, far) {
+        (Some(asked), ..) if reaches(&asked) => Ok(*asked),
+        (_, Some(best), _) if index < 0 => Ok(*best),
+        (None, Some(best), _) => Err(format!(
+            "GID index {index} is empty. Use index {}, or leave the choice to Verbena; index {}",
+            best.index,
+            list()
+        )),
+        (Some(asked), Some(best), Some((gid, kind))) => Err(format!(
+            "GID index {index} is {}, and the peer's GID is {}. Both ends need the same IP family and \
+             RoCE version: use index {} here, or another on the peer",
+            describe(asked.gid(), asked.kind),
+            describe(gid, kind),
+            best.index
+        )),
+        (_, _, Some((gid, kind))) if !table.is_empty() => Err(format!(
+            "no GID here has the IP family and RoCE version of the peer's, {}. Have the peer use \
+             another GID index, or give this port's interface such an address; index {}",
+            describe(gid, kind),
+            list()
+        )),
+        _ => Err("it has no GID. Give its network interface an IP address".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As an mlx5 adapter lists them: each address as RoCE v1, and then as v2.
+    fn table() -> Vec<GidFacts> {
+        let addresses = ["fe80::1", "2001:db8::1", "::ffff:192.0.2.1", "::ffff:198.51.100.1"];
+        let entries = addresses
+            .iter()
+            .flat_map(|text| [1, 2].map(|kind| (gid::halves(text.parse().unwrap()), kind)));
+        entries
+            .zip(0..)
+            .map(|(((high, low), kind), index)| GidFacts { index, high, low, kind, interface: 1 })
+            .collect()
+    }
+
+    fn chosen(index: i64, far: Option<(&str, u64)>) -> std::result::Result<u64, String> {
+        choose(&table(), index, far.map(|(text, kind)| (text.parse().unwrap(), kind)))
+            .map(|entry| entry.index)
+    }
+
+    #[test]
+    fn the_best_gid_is_roce_v2_in_the_peers_family_and_network() {
+        assert_eq!(chosen(-1, None), Ok(5));
+        assert_eq!(chosen(-1, Some(("::ffff:198.51.100.7", 0))), Ok(7));
+        assert_eq!(chosen(-1, Some(("::ffff:192.0.2.7", 1))), Ok(4));
+        assert_eq!(chosen(-1, Some(("fe80::7", 0))), Ok(1));
+        assert_eq!(chosen(-1, Some(("ff0e::7", 0))), Ok(3));
+    }
+
+    #[test]
+    fn a_wrong_index_is_refused_with_the_right_one() {
+        assert!(chosen(9, None).unwrap_err().contains("index 9 is empty. Use index 5"));
+        assert!(chosen(1, Some(("::ffff:192.0.2.7", 2))).unwrap_err().contains("use index 5 here"));
+        assert!(chosen(4, Some(("::ffff:192.0.2.7", 2))).unwrap_err().contains("use index 5 here"));
+    }
+}

@@ -1,0 +1,326 @@
+//! A queue pair's state machine, and the short way through it for two that exchange addresses.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::Ordering::{Release, SeqCst};
+
+use super::addressing::Far;
+use super::region::CLOSINGS;
+use super::{Device, QueuePair};
+use crate::abi::codes::attribute::*;
+use crate::abi::codes::queue_pair_state::*;
+use crate::abi::codes::{access, capability, limit, link_layer, transport, usual};
+use crate::abi::records::{Attributes, GidFacts, QueuePairAddress, QueueWish, Retries, Route};
+use crate::error::{Result, fail};
+use crate::provider::gid;
+use crate::sync::gate;
+
+const STATE_NAMES: [&str; 7] = [
+    "RESET",
+    "INITIALIZED",
+    "READY_TO_RECEIVE",
+    "READY_TO_SEND",
+    "DRAINING",
+    "SEND_ERROR",
+    "ERROR",
+];
+
+/// As `QueuePairAttributes` has them.
+const ATTRIBUTE_NAMES: [(u32, &str); 15] = [
+    (PORT, "port"),
+    (PARTITION_KEY_INDEX, "partitionKeyIndex"),
+    (QUEUE_KEY, "queueKey"),
+    (ACCESS, "access"),
+    (ROUTE, "route"),
+    (PATH_MTU, "pathMtu"),
+    (PEER_NUMBER, "peerNumber"),
+    (RECEIVE_SEQUENCE, "receiveSequence"),
+    (SERVED_READS, "servedReads"),
+    (RECEIVER_RETRY_TIMER, "receiverRetryTimer"),
+    (SEND_SEQUENCE, "sendSequence"),
+    (ACK_TIMEOUT, "ackTimeout"),
+    (RETRIES, "retries"),
+    (RECEIVER_RETRIES, "receiverRetries"),
+    (ISSUED_READS, "issuedReads"),
+];
+
+/// The attributes that a step needs, and those that it also allows; or `None` if there is no such step.
+fn rule(kind: u32, from: u32, to: u32) -> Option<(u32, u32)> {
+    let by_kind = |datagram, unreliable, reliable_too| match kind {
+        transport::DATAGRAM => datagram,
+        transport::UNRELIABLE => unreliable,
+        _ => unreliable | reliable_too,
+    };
+    let (guard, patience) =
+        (by_kind(QUEUE_KEY, ACCESS, 0), ACK_TIMEOUT | RETRIES | RECEIVER_RETRIES | ISSUED_READS);
+    let (first, in_use) =
+        (PORT | PARTITION_KEY_INDEX | guard, guard | by_kind(0, 0, RECEIVER_RETRY_TIMER));
+    Some(match (from, to) {
+        (_, RESET) | (INITIALIZED.., ERROR) | (READY_TO_SEND, DRAINING) => (0, 0),
+        (RESET, INITIALIZED) => (first, 0),
+        (INITIALIZED, INITIALIZED) => (0, first),
+        (INITIALIZED, READY_TO_RECEIVE) => (
+            by_kind(
+                0,
+                ROUTE | PATH_MTU | PEER_NUMBER | RECEIVE_SEQUENCE,
+                SERVED_READS | RECEIVER_RETRY_TIMER,
+            ),
+            PARTITION_KEY_INDEX | guard,
+        ),
+        (READY_TO_RECEIVE, READY_TO_SEND) => (SEND_SEQUENCE | by_kind(0, 0, patience), in_use),
+        (READY_TO_SEND | DRAINING, READY_TO_SEND) => (0, in_use),
+        (SEND_ERROR, READY_TO_SEND) => (0, guard),
+        (DRAINING, DRAINING) => {
+            (0, PARTITION_KEY_INDEX | in_use | by_kind(0, ROUTE, PORT | SERVED_READS | patience))
+        }
+        _ => return None,
+    })
+}
+
+fn check_step(kind: u32, from: u32, to: u32, given: u32) -> Result<()> {
+    let name = |state: u32| STATE_NAMES[state.min(ERROR) as usize];
+    let names = |bits: u32| {
+        let picked = ATTRIBUTE_NAMES.iter().filter(|(bit, _)| bits & bit != 0);
+        picked.map(|(_, name)| *name).collect::<Vec<_>>().join(", ")
+    };
+    let attempt = format!("take the queue pair from {} to {}", name(from), name(to));
+    match rule(kind, from, to) {
+        None => {
+            let next: Vec<_> =
+                (RESET..=ERROR).filter(|to| rule(kind, from, *to).is_some()).map(name).collect();
+            Err(fail!(
+                STATE,
+                "Cannot {attempt}: there is no such step. From there it can go to {}.",
+                next.join(", ")
+            ))
+        }
+        Some((needed, _)) if needed & !given != 0 => Err(fail!(
+            ARGUMENT,
+            "Cannot {attempt}: that step needs more attributes. Set {}.",
+            names(needed & !given)
+        )),
+        Some((needed, allowed)) if given & !(needed | allowed) != 0 => Err(fail!(
+            ARGUMENT,
+            "Cannot {attempt}: that step does not take all of these attributes. Leave out {}.",
+            names(given & !(needed | allowed))
+        )),
+        Some(_) => Ok(()),
+    }
+}
+
+/// This end's choices, which its address must keep to.
+pub struct Local {
+    settings: Attributes,
+    /// Negative until the user, or the first address or connection, has fixed it.
+    gid_index: i64,
+}
+
+impl Local {
+    pub fn new(device: &Device, wish: &QueueWish) -> Result<Self> {
+        let facts = device.0.facts();
+        let port = match wish.port {
+            0 if facts.ports > 1 => device.active_port().unwrap_or(1),
+            asked => device.port_number(asked.max(1))?.into(),
+        };
+        let has_atomics = facts.capabilities & u64::from(capability::ATOMICS) != 0;
+        let rights = match wish.transport as u32 {
+            transport::RELIABLE if has_atomics => access::ANY_REMOTE,
+            transport::RELIABLE => access::REMOTE_WRITE | access::REMOTE_READ,
+            _ => access::REMOTE_WRITE,
+        };
+        let settings = Attributes {
+            port,
+            partition_key_index: wish.partition_key_index,
+            queue_key: wish.queue_key,
+            access: rights.into(),
+            send_sequence: RandomState::new().hash_one(0) & u64::from(limit::NUMBER),
+            served_reads: facts.max_served_reads.min(usual::READS.into()),
+            receiver_retry_timer: usual::RECEIVER_RETRY_TIMER.into(),
+            ..Attributes::default()
+        };
+        Ok(Self { settings, gid_index: wish.gid_index as i64 })
+    }
+}
+
+impl QueuePair {
+    /// Takes a queue pair from its reset state as far as it can go with no peer.
+    pub(super) fn start(&self, local: &Local) -> Result<()> {
+        let last = if self.target.is_datagram() { READY_TO_SEND } else { INITIALIZED };
+        (INITIALIZED..=last)
+            .try_for_each(|state| self.step_on(state, &local.settings, &Route::default()))?;
+        self.target.takes_requests.store(true, Release);
+        Ok(())
+    }
+
+    /// Takes the next step towards sending, with just the attributes that it needs.
+    fn step_on(&self, state: u32, settings: &Attributes, route: &Route) -> Result<()> {
+        let given = rule(self.target.transport, state - 1, state).map_or(0, |(needed, _)| needed);
+        self.backend
+            .modify(&Attributes { given: given.into(), state: state.into(), ..*settings }, route)
+    }
+
+    pub fn modify(&self, mut change: Attributes, mut route: Route) -> Result<()> {
+        const ATTEMPT: &str = "change a queue pair's state";
+        let (mut local, device) = (self.local.lock(), &self.target.device);
+        let (from, to, given) =
+            (self.backend.query()?.0.state as u32, change.state as u32, change.given as u32);
+        check_step(self.target.transport, from, to, given)?;
+        if to == READY_TO_RECEIVE {
+            self.check_free_to_connect(ATTEMPT)?;
+        }
+        if given & ROUTE != 0 {
+            route = device.complete_route(route, ATTEMPT)?;
+        }
+        if given & PORT != 0 {
+            device.port_number(change.port)?;
+        }
+        if (from, to) == (READY_TO_SEND, DRAINING) {
+            change.given |= u64::from(DRAIN_EVENT);
+        }
+        if to == RESET {
+            self.stop();
+        }
+        self.backend.modify(&change, &route)?;
+        self.target.takes_requests.store(to != RESET, Release);
+        self.target
+            .headers
+            .as_ref()
+            .filter(|_| to == RESET)
+            .inspect(|headers| headers.renew(&gate::enter()));
+        let settings = &mut local.settings;
+        for (bit, kept, value) in [
+            (PORT, &mut settings.port, change.port),
+            (QUEUE_KEY, &mut settings.queue_key, change.queue_key),
+            (SEND_SEQUENCE, &mut settings.send_sequence, change.send_sequence),
+        ] {
+            if given & bit != 0 {
+                *kept = value;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once no post is running, and none will reach the device.
+    fn stop(&self) {
+        self.end_connection();
+        self.target.takes_requests.store(false, SeqCst);
+        CLOSINGS.fetch_add(1, SeqCst);
+        gate::synchronize();
+    }
+
+    /// Puts the queue pair back as it was when it was made.
+    pub fn renew(&self) -> Result<()> {
+        self.modify(Attributes::default(), Route::default())?;
+        self.start(&self.local.lock())
+    }
+
+    fn check_free_to_connect(&self, attempt: &str) -> Result<()> {
+        if self.has_connection() {
+            return Err(fail!(
+                STATE,
+                "Cannot {attempt}: the queue pair was given to a Connection. Use another."
+            ));
+        }
+        self.target.device.require(capability::MANUAL_CONNECTION, attempt)
+    }
+
+    fn source_gid(&self, local: &Local, far: Option<Far>, attempt: &str) -> Result<GidFacts> {
+        self.target.device.source_gid(local.settings.port, local.gid_index, far, attempt)
+    }
+
+    pub fn address(&self) -> Result<QueuePairAddress> {
+        const ATTEMPT: &str = "give a queue pair's address";
+        let mut local = self.local.lock();
+        self.target.device.require(capability::MANUAL_CONNECTION, ATTEMPT)?;
+        let port = self.target.device.usable_port(local.settings.port, ATTEMPT)?;
+        let source = self.source_gid(&local, None, ATTEMPT)?;
+        // A connected peer takes packets from this GID only.
+        if !self.target.is_datagram() {
+            local.gid_index = source.index as i64;
+        }
+        Ok(QueuePairAddress {
+            transport: self.target.transport.into(),
+            lid: port.lid,
+            gid_high: source.high,
+            gid_low: source.low,
+            gid_type: source.kind,
+            number: self.backend.number().into(),
+            sequence: local.settings.send_sequence,
+            queue_key: if self.target.is_datagram() { local.settings.queue_key } else { 0 },
+            mtu: port.active_mtu,
+            served_reads: local.settings.served_reads,
+        })
+    }
+
+    /// By LID within an InfiniBand subnet, and otherwise by GID.
+    pub fn route_to(&self, peer: &QueuePairAddress) -> Result<Route> {
+        const ATTEMPT: &str = "reach a peer";
+        let (local, device) = (self.local.lock(), &self.target.device);
+        if peer.transport != u64::from(self.target.transport) {
+            return Err(fail!(
+                ARGUMENT,
+                "Cannot {ATTEMPT}: its queue pair has another transport. Create both with the same one."
+            ));
+        }
+        let port = device.usable_port(local.settings.port, ATTEMPT)?;
+        let (by_lid, gid) = (port.link_layer == u64::from(link_layer::INFINIBAND), peer.gid());
+        let mut route = Route { port: local.settings.port, lid: peer.lid, ..Route::default() };
+        if !gid.is_unspecified() {
+            let source =
+                self.source_gid(&local, port.is_roce().then_some((gid, peer.gid_type)), ATTEMPT)?;
+            if !by_lid || port.needs_gid != 0 || source.high != peer.gid_high || gid::is_group(gid)
+            {
+                route = Route { source_gid_index: source.index, ..route.to(gid) };
+            }
+        }
+        device.complete_route(route, ATTEMPT)
+    }
+
+    pub fn connect(&self, peer: &QueuePairAddress, route: Route, retries: &Retries) -> Result<()> {
+        const ATTEMPT: &str = "connect";
+        let (mut local, device) = (self.local.lock(), &self.target.device);
+        if self.target.is_datagram() || peer.transport != u64::from(self.target.transport) {
+            return Err(fail!(
+                ARGUMENT,
+                "Cannot {ATTEMPT}: both queue pairs must be reliable connected, or both unreliable \
+                 connected. For datagrams, call createAddressHandle."
+            ));
+        }
+        self.check_free_to_connect(ATTEMPT)?;
+        let state = self.backend.query()?.0.state as u32;
+        if state != INITIALIZED {
+            let state = STATE_NAMES[state.min(ERROR) as usize];
+            return Err(fail!(
+                STATE,
+                "Cannot {ATTEMPT}: the queue pair is {state}. Call reset first, or create a new one."
+            ));
+        }
+        let route = device.complete_route(route, ATTEMPT)?;
+        let settings = Attributes {
+            path_mtu: device.port(route.port)?.active_mtu.min(peer.mtu),
+            peer_number: peer.number,
+            receive_sequence: peer.sequence,
+            issued_reads: device.0.facts().max_issued_reads.min(peer.served_reads),
+            ack_timeout: if (retries.ack_timeout as i64) < 0 {
+                usual::ACK_TIMEOUT.into()
+            } else {
+                retries.ack_timeout
+            },
+            retries: retries.unanswered,
+            receiver_retries: retries.receiver,
+            ..local.settings
+        };
+        [READY_TO_RECEIVE, READY_TO_SEND]
+            .into_iter()
+            .try_for_each(|state| self.step_on(state, &settings, &route))?;
+        if route.global != 0 {
+            local.gid_index = route.source_gid_index as i64;
+        }
+        Ok(())
+    }
+
+    /// The port and the queue key that replies use.
+    pub fn reply_settings(&self) -> (&Device, u64, u64) {
+        let settings = self.local.lock().settings;
+        (&self.target.device, settings.port, settings.queue_key)
+    }
+}
