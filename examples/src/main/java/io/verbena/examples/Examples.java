@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.io.PrintStream;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
@@ -19,9 +20,23 @@ public final class Examples {
             new Example("hello", Hello::main, "sends one message"),
             new Example("ping-pong", PingPong::main, "stateful calls in a loop"),
             new Example("one-sided", OneSided::main, "reads and writes a peer's memory"),
+            new Example("atomic-counter", AtomicCounter::main, "counts in a peer's memory with atomics"),
+            new Example("loopback", Loopback::main, "connects two queue pairs with no connection manager"),
+            pingPong(VerbsPingPong.Kind.RC, "over a reliable connection"),
+            pingPong(VerbsPingPong.Kind.UC, "over an unreliable connection"),
+            pingPong(VerbsPingPong.Kind.UD, "with datagrams"),
+            pingPong(VerbsPingPong.Kind.SRQ, "with a shared receive queue"),
+            new Example("udaddy", Udaddy::main, "looks up a datagram service, ours or rdma-core's"),
+            new Example("mckey", Mckey::main, "sends to or receives from a multicast group"),
             new Example("rdma-server", RdmaServer::main, "answers rdma_client, ours or rdma-core's"),
             new Example("rdma-client", RdmaClient::main, "calls rdma_server, ours or rdma-core's"),
             new Example("demo", Demo::main, "times messages, reads and writes between two JVMs"));
+
+    private static Example pingPong(VerbsPingPong.Kind kind, String how) {
+        String name = kind.name().toLowerCase(Locale.ROOT);
+        return new Example(
+                name + "-pingpong", args -> VerbsPingPong.run(kind, args), "ibv_" + name + "_pingpong: " + how);
+    }
 
     public static void main(String[] args) throws Exception {
         String name = args.length > 0 ? args[0] : "";
@@ -32,7 +47,7 @@ public final class Examples {
             boolean wantsHelp = name.equals("-h") || name.equals("--help");
             PrintStream out = wantsHelp ? System.out : System.err;
             out.println("Usage: verbena-example NAME [ARGUMENTS]");
-            ALL.forEach(example -> out.printf("  %-12s %s%n", example.name(), example.summary()));
+            ALL.forEach(example -> out.printf("  %-15s %s%n", example.name(), example.summary()));
             System.exit(wantsHelp ? 0 : 2);
         }
         try {

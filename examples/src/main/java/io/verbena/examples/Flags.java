@@ -1,23 +1,65 @@
 package io.verbena.examples;
 
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 
-/** Reads command lines in the style of rdma-core's tools, such as {@code -s 192.0.2.1 -p7471}. */
+/** Reads command lines in the style of rdma-core's tools, such as {@code -s 192.0.2.1 -p7471 -e host}. */
 final class Flags {
-    private Flags() {}
+    private final Map<Character, String> values = new HashMap<>();
+    private final List<String> operands = new ArrayList<>();
+    private final String usage;
 
-    /** Returns the defaults, with the values that {@code args} gives in their place. */
-    static Map<Character, String> parse(String[] args, String usage, Map<Character, String> defaults) {
-        Map<Character, String> values = new HashMap<>(defaults);
+    /**
+     * The usage says what is allowed: {@code [-p PORT]} takes a value, {@code [-e]} takes none, and {@code [HOST]} is
+     * an operand.
+     */
+    Flags(String[] args, String usage) {
+        this.usage = usage;
         for (int i = 0; i < args.length; i++) {
-            String flag = args[i];
-            boolean known = flag.length() >= 2 && flag.charAt(0) == '-' && defaults.containsKey(flag.charAt(1));
-            if (!known || (flag.length() == 2 && i + 1 == args.length)) {
-                throw new IllegalArgumentException("Usage: " + usage);
+            String word = args[i];
+            if (word.length() < 2 || word.charAt(0) != '-') {
+                require(operands.isEmpty() && usage.endsWith("[HOST]"));
+                operands.add(word);
+            } else if (usage.contains("[" + word + "]")) {
+                values.put(word.charAt(1), "");
+            } else {
+                require(usage.contains(word.substring(0, 2) + " ") && (word.length() > 2 || i + 1 < args.length));
+                values.put(word.charAt(1), word.length() > 2 ? word.substring(2) : args[++i]);
             }
-            values.put(flag.charAt(1), flag.length() > 2 ? flag.substring(2) : args[++i]);
         }
-        return values;
+    }
+
+    void require(boolean condition) {
+        if (!condition) {
+            throw new IllegalArgumentException("Usage: " + usage);
+        }
+    }
+
+    boolean has(char flag) {
+        return values.containsKey(flag);
+    }
+
+    String text(char flag, String fallback) {
+        return values.getOrDefault(flag, fallback);
+    }
+
+    int number(char flag, int fallback, int least, int most) {
+        int value = has(flag) ? Integer.decode(text(flag, "")) : fallback;
+        if (value < least || value > most) {
+            throw new IllegalArgumentException(
+                    "-" + flag + " must be from " + least + " to " + most + ", not " + value + ".");
+        }
+        return value;
+    }
+
+    int port(int fallback) {
+        return number('p', fallback, 0, 65_535);
+    }
+
+    Optional<String> host() {
+        return operands.stream().findFirst();
     }
 }

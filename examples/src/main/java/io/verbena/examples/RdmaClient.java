@@ -10,7 +10,6 @@ import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
 import java.io.IOException;
 import java.time.Duration;
-import java.util.Map;
 
 /** Sends one 16-byte message and waits for the answer, as rdma-core's {@code rdma_client} does. */
 public final class RdmaClient {
@@ -18,10 +17,10 @@ public final class RdmaClient {
     private static final int SIZE = 16;
 
     public static void main(String[] args) throws IOException, InterruptedException {
-        var flags = Flags.parse(args, "rdma-client [-s ADDRESS] [-p PORT]", Map.of('s', "127.0.0.1", 'p', "7471"));
+        var flags = new Flags(args, "rdma-client [-s ADDRESS] [-p PORT]");
         System.out.println("rdma_client: start");
         try (Connection connection =
-                        Connection.resolve(String.valueOf(flags.get('s')), Integer.parseInt(flags.get('p')));
+                        Connection.resolve(String.valueOf(flags.text('s', "127.0.0.1")), flags.port(7471));
                 ProtectionDomain domain = connection.device().createProtectionDomain();
                 CompletionQueue queue = connection.device().createCompletionQueue(256);
                 QueuePair queuePair = domain.createQueuePair(queue);

@@ -14,7 +14,6 @@ import io.verbena.SendRequest;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
-import java.util.Map;
 
 /** Takes one 16-byte message and answers it, as rdma-core's {@code rdma_server} does. */
 public final class RdmaServer {
@@ -22,9 +21,8 @@ public final class RdmaServer {
     private static final int SIZE = 16;
 
     public static void main(String[] args) throws IOException, InterruptedException {
-        var flags = Flags.parse(args, "rdma-server [-s ADDRESS] [-p PORT]", Map.of('s', "0.0.0.0", 'p', "7471"));
-        try (Listener listener =
-                Listener.bind(new InetSocketAddress(flags.get('s'), Integer.parseInt(flags.get('p'))))) {
+        var flags = new Flags(args, "rdma-server [-s ADDRESS] [-p PORT]");
+        try (Listener listener = Listener.bind(new InetSocketAddress(flags.text('s', "0.0.0.0"), flags.port(7471)))) {
             System.out.println("rdma_server: start, on port " + listener.port());
             try (Connection connection = listener.awaitRequest(Duration.ofDays(1));
                     ProtectionDomain domain = connection.device().createProtectionDomain();

@@ -2,7 +2,10 @@ package io.verbena.tests;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import java.util.List;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** The examples as users run them, each side in a JVM of its own where it has sides. */
 class ExamplesProgramTest {
@@ -21,6 +24,9 @@ class ExamplesProgramTest {
         assertThat(Program.run(0, "verbena-example hello")).isEqualTo("Hello, RDMA\n");
         assertThat(Program.run(0, "verbena-example ping-pong")).startsWith("100000 rounds checked");
         assertThat(Program.run(0, "verbena-example one-sided")).contains("Read 41", "now holds 42");
+        assertThat(Program.run(0, "verbena-example loopback embedded")).endsWith("Hello, loopback on embedded\n");
+        assertThat(Program.run(0, "verbena-example atomic-counter"))
+                .contains("600 by fetch-and-add, 600 by compare-and-swap");
         assertThat(Program.run(0, "verbena-example demo"))
                 .containsPattern("(?s)A sends to B.*\\d ns.*A writes.*\\d ns.*B writes.*\\d ns");
     }
@@ -38,5 +44,48 @@ class ExamplesProgramTest {
     void aWrongCommandLineGetsTheUsage() throws Exception {
         assertThat(Program.run(2, "verbena-example nonesuch")).contains("hello", "rdma-client");
         assertThat(Program.run(2, "verbena-example rdma-client -x")).startsWith("Usage: rdma-client");
+    }
+
+    @ParameterizedTest
+    @CsvSource({"rc, -s 100000 -c", "uc, -e", "ud, -s 4096", "srq, -q 20 -r 20"})
+    void eachPingPongMeetsItself(String kind, String flags) throws Exception {
+        try (Program server = Program.start("verbena-example %s-pingpong -d embedded %s -p 0", kind, flags)) {
+            assertThat(Program.run(
+                            0,
+                            "verbena-example %s-pingpong -d embedded %s -p %s localhost",
+                            kind,
+                            flags,
+                            server.awaitPort()))
+                    .contains("1000 iters in", "on embedded");
+            assertThat(server.finish(0)).contains("1000 iters in");
+        }
+    }
+
+    @Test
+    void udaddyMeetsItselfAndGivesUpOnWhatIsLost() throws Exception {
+        try (Program server = Program.start("verbena-example udaddy -b localhost -c 3 -C 100 -S 4096")) {
+            server.awaitPort();
+            assertThat(Program.run(0, "verbena-example udaddy -s localhost -c 3 -C 100 -S 4096"))
+                    .contains("Received 100 datagrams of 4096 bytes on embedded");
+            assertThat(server.finish(0)).endsWith("test complete\n");
+        }
+        try (Program server = Program.start("verbena-example udaddy -b localhost -C 3")) {
+            server.awaitPort();
+            assertThat(Program.run(1, "verbena-example udaddy -s localhost -C 5 -w 2"))
+                    .contains("Gave up after 2 s", "of 5 datagrams were lost");
+        }
+    }
+
+    @Test
+    void mckeyReachesTwoOtherJvms() throws Exception {
+        String mckey = "verbena-example mckey -m 239.9.8.7 -b localhost ";
+        try (Program one = Program.start(mckey);
+                Program other = Program.start(mckey + "-c 2")) {
+            one.await("(Joined)");
+            other.await("(Joined)");
+            assertThat(Program.run(0, mckey + "-s")).contains("Sent 10 datagrams on embedded");
+            assertThat(List.of(one.finish(0), other.finish(0)))
+                    .allMatch(output -> output.contains("Received 10 datagrams of 100 bytes"));
+        }
     }
 }

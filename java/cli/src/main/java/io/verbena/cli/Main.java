@@ -1,5 +1,7 @@
 package io.verbena.cli;
 
+import io.verbena.cli.inspect.DevicesCommand;
+import io.verbena.cli.inspect.DoctorCommand;
 import io.verbena.cli.perf.PerfCommand;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -12,7 +14,7 @@ import picocli.CommandLine.Command;
         description = "Tools for RDMA on the JVM.",
         mixinStandardHelpOptions = true,
         versionProvider = Main.Version.class,
-        subcommands = {PingCommand.class, PerfCommand.class})
+        subcommands = {DevicesCommand.class, DoctorCommand.class, PingCommand.class, PerfCommand.class})
 public final class Main {
     private Main() {}
 
