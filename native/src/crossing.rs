@@ -7,13 +7,22 @@ use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::codes::result;
+use crate::abi::layout::SendWorkRequest;
 use crate::error::{Error, Result};
-use crate::handle::{Handle, Named};
+use crate::handle::{self, Handle, Named};
 use crate::sync::gate;
 use crate::verbs::{CompletionQueue, PollCall, PostCall, Request, SendCall};
 
 thread_local! {
     static LAST_ERROR: RefCell<Option<Error>> = const { RefCell::new(None) };
+}
+
+/// A closure that is compiled into its caller, however large it is.
+macro_rules! inlined {
+    ($body:expr) => {
+        #[inline(always)]
+        || $body
+    };
 }
 
 #[inline(always)]
@@ -22,8 +31,8 @@ where
     PostCall<R>: Named,
 {
     if let Some(guard) = gate::enter_quickly(brief) {
-        if let Some(post) = PostCall::<R>::ready(call, first, count, &guard) {
-            return counted(post);
+        if let Some(call) = handle::peek::<PostCall<R>>(call, &guard) {
+            return counted(inlined!(call.post(first, count, &guard)));
         }
     }
     post_generally::<R>(call, first, count, brief)
@@ -35,15 +44,14 @@ where
     PostCall<R>: Named,
 {
     let guard = gate::enter_as(brief);
-    let post = PostCall::<R>::ready(call, first, count, &guard);
-    post.map_or_else(|| remember(PostCall::<R>::why_not_ready(call, &guard)), counted)
+    counted(|| handle::borrow::<PostCall<R>>(call, R::ATTEMPT, &guard)?.post(first, count, &guard))
 }
 
 #[inline(always)]
 pub fn poll(call: Handle, brief: bool) -> i32 {
     if let Some(guard) = gate::enter_quickly(brief) {
         if let Some(poll) = PollCall::ready(call, &guard) {
-            return counted(poll);
+            return counted(inlined!(poll.run()));
         }
     }
     poll_generally(call, brief)
@@ -52,17 +60,21 @@ pub fn poll(call: Handle, brief: bool) -> i32 {
 #[inline(never)]
 extern "C" fn poll_generally(call: Handle, brief: bool) -> i32 {
     let guard = gate::enter_as(brief);
-    PollCall::ready(call, &guard)
-        .map_or_else(|| remember(PollCall::why_not_ready(call, &guard)), counted)
+    counted(|| {
+        PollCall::ready(call, &guard).ok_or_else(|| PollCall::why_not_ready(call, &guard))?.run()
+    })
 }
 
 #[inline(always)]
 pub fn post_and_poll(send: Handle, count: u32, poll: Handle, brief: bool) -> i64 {
     if let Some(guard) = gate::enter_quickly(brief) {
-        if let Some(post) = SendCall::ready(send, 0, count, &guard) {
-            if let Some(poll) = PollCall::ready(poll, &guard) {
-                return both(counted(post), || counted(poll));
-            }
+        if let (Some(send), Some(poll)) =
+            (handle::peek::<SendCall>(send, &guard), PollCall::ready(poll, &guard))
+        {
+            return both(
+                counted(inlined!(send.post(0, count, &guard))),
+                inlined!(counted(inlined!(poll.run()))),
+            );
         }
     }
     post_and_poll_generally(send, count, poll, brief)
@@ -71,9 +83,14 @@ pub fn post_and_poll(send: Handle, count: u32, poll: Handle, brief: bool) -> i64
 #[inline(never)]
 extern "C" fn post_and_poll_generally(send: Handle, count: u32, poll: Handle, brief: bool) -> i64 {
     let guard = gate::enter_as(brief);
-    let error = match (SendCall::ready(send, 0, count, &guard), PollCall::ready(poll, &guard)) {
-        (Some(post), Some(poll)) => return both(counted(post), || counted(poll)),
-        (None, _) => SendCall::why_not_ready(send, &guard),
+    let error = match (
+        handle::borrow::<SendCall>(send, SendWorkRequest::ATTEMPT, &guard),
+        PollCall::ready(poll, &guard),
+    ) {
+        (Ok(send), Some(poll)) => {
+            return both(counted(|| send.post(0, count, &guard)), || counted(|| poll.run()));
+        }
+        (Err(error), _) => error,
         (_, None) => PollCall::why_not_ready(poll, &guard),
     };
     both(remember(error), || 0)

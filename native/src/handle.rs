@@ -96,6 +96,10 @@ struct Owners {
 static ENTRIES: [Entry; CAPACITY] =
     [const { Entry { handle: AtomicU64::new(0), object: AtomicPtr::new(std::ptr::null_mut()) } };
         CAPACITY];
+/// Moves whenever a handle that a list of requests can depend on is closed, before the gate is waited
+/// for. So a caller inside the gate who finds it unmoved knows that all of those are still open. Never 0.
+pub static CLOSINGS: AtomicU64 = AtomicU64::new(1);
+
 static OWNERS: Mutex<Owners> = Mutex::new(Owners { all: Vec::new(), free: VecDeque::new() });
 
 #[inline(always)]
@@ -197,6 +201,12 @@ pub fn close(handle: Handle) {
         return;
     }
     ENTRIES[index].handle.store(0, Release);
+    if [Kind::Region, Kind::QueuePair, Kind::SharedQueue]
+        .map(|kind| kind as u32)
+        .contains(&(handle as u32 >> INDEX_BITS))
+    {
+        CLOSINGS.fetch_add(1, Release);
+    }
     let object = owners.all[index].object.take();
     let reusable = owners.all[index].generation < u32::MAX;
     drop(owners);

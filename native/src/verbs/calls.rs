@@ -1,7 +1,7 @@
 //! Prepared calls. Each names its queue by handle, so that it does not keep a closed one alive.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Relaxed};
 
 use super::descriptor::Descriptor;
 use super::request::Request;
@@ -11,7 +11,7 @@ use super::{CompletionQueue, QueuePair, headers, insert_with_memory};
 use crate::abi::layout::{Origin, ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::CallFacts;
 use crate::error::{Error, Result, fail};
-use crate::handle::{self, Handle, Named, Resource, named};
+use crate::handle::{self, CLOSINGS, Handle, Named, Resource, named};
 use crate::provider;
 use crate::provider::direct::{DirectPoll, DirectPost};
 use crate::sync::gate::{self, Guard};
@@ -60,40 +60,27 @@ where
         Ok(CallFacts { handle, memory, ..facts })
     }
 
-    /// Returns the post itself for the caller to run, if the call and its queue pair are open.
+    /// Returns how many requests went in.
     #[inline(always)]
-    pub fn ready(
-        call: Handle,
-        first: u32,
-        count: u32,
-        guard: &Guard,
-    ) -> Option<impl FnOnce() -> Result<usize>> {
-        let call = handle::peek::<Self>(call, guard)
-            .filter(|call| handle::is_open(call.queue_pair, guard))?;
+    pub fn post(&self, first: u32, count: u32, guard: &Guard) -> Result<usize> {
         let (first, count) = (first as usize, count as usize);
-        Some(move || match (call.list.plain_chain(first, count), &call.route) {
-            // SAFETY: the queue pair was open inside the gate, which the closure cannot outlive.
+        match (self.list.plain_chain(first, count), &self.route) {
+            // SAFETY: a plain chain says that the queue is open, and it stays so while we are inside the gate.
             (Some(chain), Route::Driver(direct)) => unsafe { direct.post(chain) },
-            // SAFETY: as above, and an open queue pair holds its backend.
+            // SAFETY: as above, and an open queue holds its backend.
             (Some(chain), Route::Provider(backend)) => R::post(unsafe { &**backend }, chain, guard),
-            (None, _) => call.post_copies(first, count, guard),
-        })
+            (None, _) => self.post_copies(first, count, guard),
+        }
     }
 
     #[inline(never)]
     fn post_copies(&self, first: usize, count: usize, guard: &Guard) -> Result<usize> {
+        let closings = CLOSINGS.load(Acquire);
         let target = Target::borrow(self.queue_pair, R::ATTEMPT, guard)?;
         match count {
-            1 => self.list.post_one_copy(first, target, guard),
-            _ => self.list.post_copies(first, count, target, guard),
+            1 => self.list.post_one_copy(first, closings, target, guard),
+            _ => self.list.post_copies(first, count, closings, target, guard),
         }
-    }
-
-    #[cold]
-    pub fn why_not_ready(call: Handle, guard: &Guard) -> Error {
-        let noun = handle::peek::<Self>(call, guard)
-            .map_or(Self::NOUN, |call| Target::noun_of(call.queue_pair));
-        handle::closed(R::ATTEMPT, noun)
     }
 }
 
@@ -102,7 +89,7 @@ pub fn post_once<R: Request>(queue_pair: Handle, encoded: &[i64]) -> Result<usiz
     let guard = gate::enter();
     let target = Target::borrow(queue_pair, R::ATTEMPT, &guard)?;
     let list = WorkList::<R>::new(encoded, target, &guard)?;
-    list.post_copies(0, list.length, target, &guard)
+    list.post_copies(0, list.length, 0, target, &guard)
 }
 
 /// Posts the bind of a type 1 window. Returns its new key, or `None` if the queue is full.
@@ -171,19 +158,12 @@ impl PollCall {
         Ok(limit as usize)
     }
 
-    /// Returns the poll itself for the caller to run, if the call and its queue are open.
+    /// The call, if it and its queue are open.
     #[inline(always)]
-    pub fn ready(call: Handle, guard: &Guard) -> Option<impl FnOnce() -> Result<usize>> {
+    pub fn ready(call: Handle, guard: &Guard) -> Option<ReadyPoll<'_>> {
         let call =
             handle::peek::<Self>(call, guard).filter(|call| handle::is_open(call.queue, guard))?;
-        // SAFETY: the queue was open inside the gate, which the closure cannot outlive.
-        Some(move || match unsafe { call.fill(guard) } {
-            // SAFETY: as above.
-            Ok(count @ 1..) if call.has_datagrams.load(Relaxed) => unsafe {
-                call.redeem(count, guard)
-            },
-            outcome => outcome,
-        })
+        Some(ReadyPoll(call, guard))
     }
 
     /// # Safety
@@ -212,5 +192,23 @@ impl PollCall {
     pub fn why_not_ready(call: Handle, guard: &Guard) -> Error {
         let call_is_open = handle::peek::<Self>(call, guard).is_some();
         handle::closed("poll", if call_is_open { CompletionQueue::NOUN } else { Self::NOUN })
+    }
+}
+
+/// A poll whose queue was open inside the gate.
+pub struct ReadyPoll<'a>(&'a PollCall, &'a Guard);
+
+impl ReadyPoll<'_> {
+    #[inline(always)]
+    pub fn run(self) -> Result<usize> {
+        let Self(call, guard) = self;
+        // SAFETY: the queue has been open since `guard` was taken.
+        match unsafe { call.fill(guard) } {
+            // SAFETY: as above.
+            Ok(count @ 1..) if call.has_datagrams.load(Relaxed) => unsafe {
+                call.redeem(count, guard)
+            },
+            outcome => outcome,
+        }
     }
 }

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -19,10 +18,6 @@ use crate::memory::{self, Mapping, Pages};
 use crate::provider::{Backing, Registration};
 
 const ATTEMPT: &str = "create a memory region";
-
-/// Moves whenever a region closes or a queue pair is reset, so that prepared calls know to check
-/// their lists again. Never 0.
-pub static CLOSINGS: AtomicU64 = AtomicU64::new(1);
 
 type Owner = Arc<dyn Any + Send + Sync>;
 
@@ -46,7 +41,6 @@ named!(Region, Region, "memory region");
 
 impl Resource for Region {
     fn close(&self) {
-        CLOSINGS.fetch_add(1, SeqCst);
         let mut registration = self.registration.lock();
         if let Some(mut registration) = registration.take() {
             // A window's last bind may have failed or still be queued, and left an earlier one in force.

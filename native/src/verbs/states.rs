@@ -4,13 +4,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{Release, SeqCst};
 
 use super::addressing::Far;
-use super::region::CLOSINGS;
+
 use super::{Device, QueuePair};
 use crate::abi::codes::attribute::*;
 use crate::abi::codes::queue_pair_state::*;
 use crate::abi::codes::{access, capability, limit, link_layer, transport, usual};
 use crate::abi::records::{Attributes, GidFacts, QueuePairAddress, QueueWish, Retries, Route};
 use crate::error::{Result, fail};
+use crate::handle::CLOSINGS;
 use crate::provider::gid;
 use crate::sync::gate;
 

@@ -8,7 +8,7 @@ use super::{Device, Domain, QueuePair, SharedQueue, within};
 use crate::abi::codes::transport;
 use crate::abi::records::QueuePairFacts;
 use crate::error::{Error, Result, fail};
-use crate::handle::{self, Handle, Named};
+use crate::handle::{self, Handle};
 use crate::provider::{Queues, Sizes};
 use crate::sync::gate::Guard;
 
@@ -56,10 +56,6 @@ impl Target {
             return Ok(&handle::borrow::<SharedQueue>(handle, attempt, guard)?.target);
         }
         Ok(&handle::borrow::<QueuePair>(handle, attempt, guard)?.target)
-    }
-
-    pub fn noun_of(handle: Handle) -> &'static str {
-        if handle::is_for::<SharedQueue>(handle) { SharedQueue::NOUN } else { QueuePair::NOUN }
     }
 
     #[inline(always)]

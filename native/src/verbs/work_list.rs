@@ -9,11 +9,11 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::descriptor::Descriptor;
 use super::refusals::{bad_segment, cannot_inline, check_shape, outside_list};
-use super::region::{CLOSINGS, Region};
+use super::region::Region;
 use super::request::Request;
 use super::send_checks::Use;
 use super::target::Target;
@@ -21,7 +21,7 @@ use crate::abi::codes::{access, limit};
 use crate::abi::layout::Segment;
 use crate::abi::records::{CallFacts, RequestFields};
 use crate::error::{Error, Result};
-use crate::handle::{self, Handle};
+use crate::handle::{self, CLOSINGS, Handle};
 use crate::provider::Chain;
 use crate::sync::gate::Guard;
 
@@ -137,7 +137,8 @@ impl<R: Request> WorkList<R> {
         unsafe { &*self.verdict }
     }
 
-    /// The `count` requests from `first` on, if they can go to the device as they are.
+    /// The `count` requests from `first` on, if they can go to the device as they are. Their queue is
+    /// then open too.
     #[inline(always)]
     pub fn plain_chain(&self, first: usize, count: usize) -> Option<Chain<'_, R>> {
         let runs_to_the_end = first < self.length && first + count == self.length;
@@ -149,7 +150,13 @@ impl<R: Request> WorkList<R> {
 
     /// As [`Self::post_copies`] for one request, and quicker for the usual inline one.
     #[inline(always)]
-    pub fn post_one_copy(&self, index: usize, target: &Target, guard: &Guard) -> Result<usize> {
+    pub fn post_one_copy(
+        &self,
+        index: usize,
+        closings: u64,
+        target: &Target,
+        guard: &Guard,
+    ) -> Result<usize> {
         if index < self.length && self.is_inline(index) && !target.is_datagram() {
             // SAFETY: `index` is inside the list.
             let mut request = unsafe { R::snapshot(self.requests.add(index)) };
@@ -169,7 +176,7 @@ impl<R: Request> WorkList<R> {
                 }
             }
         }
-        self.post_copies(index, 1, target, guard)
+        self.post_copies(index, 1, closings, target, guard)
     }
 
     #[inline(always)]
@@ -179,12 +186,14 @@ impl<R: Request> WorkList<R> {
         unsafe { self.inline_marks.add(index).read_volatile() != 0 }
     }
 
-    /// Posts checked copies of `count` requests from `first` on, to the list's own queue pair.
+    /// Posts checked copies of `count` requests from `first` on, to the list's own queue.
+    /// `closings` must have been read before that was looked up.
     #[inline(never)]
     pub fn post_copies(
         &self,
         first: usize,
         count: usize,
+        closings: u64,
         target: &Target,
         guard: &Guard,
     ) -> Result<usize> {
@@ -194,8 +203,7 @@ impl<R: Request> WorkList<R> {
         if count == 0 {
             return Ok(0);
         }
-        let (closings, end) = (CLOSINGS.load(Acquire), first + count);
-        let mut batch = Batch::new();
+        let (end, mut batch) = (first + count, Batch::new());
         let (copied, mut plain) = self.copy(first..end, &mut batch, Use::Post, target, guard)?;
         if copied < count {
             // Check the rest first, so that a bad list posts nothing.

@@ -15,6 +15,7 @@ public final class PollCompletions implements AutoCloseable {
     final long call;
     private final CompletionQueue queue;
     private final Completion.Window[] completions;
+    private final Completion.Window oldest;
     private final CompletionWait wait;
     private int count;
 
@@ -31,6 +32,7 @@ public final class PollCompletions implements AutoCloseable {
                         first + (long) index * Abi.COMPLETION_BYTES,
                         facts[Abi.CALL_ORIGINS] + (long) index * Abi.ORIGIN_BYTES,
                         memory));
+        oldest = completions[0];
     }
 
     /** Returns the most completions that one run takes. */
@@ -91,7 +93,7 @@ public final class PollCompletions implements AutoCloseable {
         if (index < 0 || index >= count) {
             throw missing(index);
         }
-        return completions[index];
+        return index == 0 ? oldest : completions[index];
     }
 
     /** Frees the call, and ends a wait on it. A call that becomes unreachable is freed too. */

@@ -14,11 +14,15 @@ public final class PostSend implements AutoCloseable {
     private final long call;
     private final Request[] requests;
 
+    /** Most lists have one request, and the JIT compiler then leaves the array alone. */
+    private final Request first;
+
     PostSend(long queuePair, List<SendRequest> prepared) throws RdmaException {
         var descriptor = new Descriptor(Native.prepareSend(queuePair, WorkRequest.encode(prepared)));
         call = descriptor.call;
         requests = new Request[prepared.size()];
         Arrays.setAll(requests, index -> new Request(descriptor, index, prepared.get(index)));
+        first = requests[0];
     }
 
     /** Returns the number of requests in the list. */
@@ -28,7 +32,7 @@ public final class PostSend implements AutoCloseable {
 
     /** Returns one of the requests, counted from 0, to change it in place. It is the same object every time. */
     public Request request(int index) {
-        return Descriptor.element(requests, index, "request");
+        return index == 0 ? first : Descriptor.element(requests, index, "request");
     }
 
     /**
@@ -47,10 +51,10 @@ public final class PostSend implements AutoCloseable {
         return execute(0, requests.length);
     }
 
-    /** As {@link #execute()}, for {@code count} requests from index {@code first}. */
-    public int execute(int first, int count) {
+    /** As {@link #execute()}, for {@code count} requests from index {@code from}. */
+    public int execute(int from, int count) {
         try {
-            return Native.counted(DataPath.CALLS.postSend(call, first, count));
+            return Native.counted(DataPath.CALLS.postSend(call, from, count));
         } finally {
             Reference.reachabilityFence(this);
         }
