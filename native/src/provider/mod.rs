@@ -219,6 +219,11 @@ pub trait QueuePair: Object {
     /// Joins a multicast group that it is not in, or leaves one that it is in.
     fn set_attached(&self, group: Ipv6Addr, lid: u16, attached: bool) -> Result<()>;
 
+    /// The ids of the completions that the last reset or `destroy` dropped, if the device tells.
+    fn take_dropped_ids(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// Releases the device's resources. Dropping the queue pair is not enough, since its connection
     /// may be using it at that moment.
     ///

@@ -119,6 +119,18 @@ impl Headers {
         Ok(accepted)
     }
 
+    /// Frees the places of receives whose completions will never be polled.
+    pub fn release(&self, tickets: Vec<u64>, guard: &Guard) {
+        let Some(pool) = self.pools.get(self.index, guard) else { return };
+        for id in tickets {
+            pool.redeem(&mut WorkCompletion {
+                id,
+                status: status::FLUSHED,
+                ..WorkCompletion::default()
+            });
+        }
+    }
+
     /// Forgets every posted receive, as a reset or a close does.
     pub fn renew(&self, guard: &Guard) {
         let Some(pool) = self.pools.get(self.index, guard) else { return };

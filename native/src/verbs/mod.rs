@@ -17,6 +17,7 @@ mod send_checks;
 mod shared_queue;
 mod states;
 mod target;
+mod transitions;
 mod window;
 mod work_list;
 

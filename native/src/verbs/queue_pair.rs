@@ -14,6 +14,7 @@ use crate::abi::records::{QueuePairFacts, QueueWish};
 use crate::error::{Result, fail};
 use crate::handle::{self, Resource, named};
 use crate::provider::{self, Plan, Sizes, gid, same_device};
+use crate::sync::gate;
 
 pub struct QueuePair {
     pub backend: Arc<dyn provider::QueuePair>,
@@ -23,7 +24,7 @@ pub struct QueuePair {
     pub(super) local: Mutex<Local>,
     user: Mutex<User>,
     groups: Mutex<Vec<(Ipv6Addr, u16)>>,
-    _shared_queue: Option<Arc<SharedQueue>>,
+    shared_queue: Option<Arc<SharedQueue>>,
 }
 
 enum User {
@@ -46,6 +47,7 @@ impl Resource for QueuePair {
         // runs after both are past.
         unsafe { self.backend.destroy() };
         drop(groups);
+        self.release_headers();
         let user = std::mem::replace(&mut *self.user.lock(), User::Closed);
         if let User::Connection(end) = user {
             end();
@@ -86,7 +88,7 @@ impl QueuePair {
                 local: local.into(),
                 user,
                 groups,
-                _shared_queue: shared_queue,
+                shared_queue,
             };
             created.start(&created.local.lock())?;
             Ok(QueuePairFacts { handle: handle::insert(Arc::new(created))?, ..facts })
@@ -143,6 +145,14 @@ impl QueuePair {
                  INITIALIZED state. Create a new one for each attempt."
             )),
         }
+    }
+
+    /// Call it once the device has dropped this queue pair's receives and completions.
+    pub(super) fn release_headers(&self) {
+        let (dropped, guard) = (self.backend.take_dropped_ids(), gate::enter());
+        self.target.headers.as_ref().inspect(|own| own.renew(&guard));
+        let shared = self.shared_queue.as_ref().and_then(|shared| shared.target.headers.as_ref());
+        shared.inspect(|shared| shared.release(dropped, &guard));
     }
 
     pub(super) fn has_connection(&self) -> bool {

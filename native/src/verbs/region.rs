@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::window::Windows;
+use super::window::{REMEMBERED, Windows};
 use super::{Domain, insert_with_memory, within};
 use crate::abi::codes::{access, capability};
 use crate::abi::records::RegionFacts;
@@ -43,9 +43,13 @@ impl Resource for Region {
     fn close(&self) {
         let mut registration = self.registration.lock();
         if let Some(mut registration) = registration.take() {
-            // A window's last bind may have failed or still be queued, and left an earlier one in force.
-            let suspects: [&dyn Fn(u64) -> bool; 2] =
-                [&|last| last == self.token, &|last| last != 0];
+            // Nothing says which windows are bound here. A window's last bind may have failed or still be
+            // queued, and left an earlier one in force, so the net widens until the region is free.
+            let suspects: [&dyn Fn([u64; REMEMBERED]) -> bool; 3] = [
+                &|regions| regions[0] == self.token,
+                &|regions| regions.contains(&self.token),
+                &|regions| regions[REMEMBERED - 1] != 0,
+            ];
             for picked in suspects {
                 if !registration.release() {
                     self.windows.close_if(picked);

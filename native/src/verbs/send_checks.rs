@@ -1,8 +1,6 @@
 //! What a request needs beyond its segments: an opcode that its transport has, and live objects in
 //! the place of the handles that Java stored.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::target::Target;
 use super::{AddressHandle, Region, Window};
 use crate::abi::codes::{access, capability, opcode, transport};
@@ -193,7 +191,7 @@ fn bind(
         );
     }
     if purpose != Use::Prepare && binding.length > 0 {
-        window.last_region.store(region.token, Relaxed);
+        window.note_bind(region.token);
     }
     (binding.window, binding.region) = (window.object, region.object);
     Ok(())

@@ -52,7 +52,7 @@ impl SharedQueue {
         };
         let token = handle::next_token();
         let backend = domain.backend.clone().create_shared_queue(asked, token)?;
-        // A queue pair that is closed with completions unpolled takes their headers' places with it.
+        // On an adapter, a queue pair that is closed with completions unpolled takes their places with it.
         let places = 2 * backend.sizes().receive_depth;
         let target = Target::new(domain, backend.clone().queues(), kind, backend.sizes(), places)?;
         let facts = target.facts();

@@ -1,7 +1,7 @@
 //! Memory windows.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -11,14 +11,17 @@ use crate::abi::records::WindowFacts;
 use crate::error::Result;
 use crate::handle::{self, Handle, Resource, named};
 use crate::provider;
+use crate::sync::gate;
+
+pub const REMEMBERED: usize = 4;
 
 pub struct Window {
     pub(super) object: u64,
     pub(super) first_key: u32,
     pub(super) is_type_2: bool,
     pub(super) domain: u64,
-    /// The token of the region that the last bind named, or 0.
-    pub(super) last_region: AtomicU64,
+    /// The tokens of the regions that the last binds named, the latest first.
+    regions: [AtomicU64; REMEMBERED],
     backend: Mutex<Option<Box<dyn provider::Window>>>,
 }
 
@@ -32,7 +35,7 @@ impl Resource for Window {
 
 /// A domain's windows, some of which may be closed.
 #[derive(Default)]
-pub struct Windows(Mutex<Vec<Handle>>);
+pub struct Windows(Mutex<Vec<(Handle, Weak<Window>)>>);
 
 impl Window {
     pub fn create(domain: &Domain, is_type_2: bool) -> Result<WindowFacts> {
@@ -47,28 +50,38 @@ impl Window {
             first_key,
             is_type_2,
             domain: domain.serial,
-            last_region: 0.into(),
+            regions: Default::default(),
             backend,
         };
-        let handle = handle::insert(Arc::new(window))?;
+        let window = Arc::new(window);
+        let handle = handle::insert(window.clone())?;
         let mut all = domain.windows.0.lock();
         if all.len() == all.capacity() {
-            all.retain(|other| handle::get_any(*other).is_some());
+            all.retain(|(_, other)| other.strong_count() > 0);
         }
-        all.push(handle);
+        all.push((handle, Arc::downgrade(&window)));
         Ok(WindowFacts { handle, key: first_key.into() })
+    }
+
+    pub(super) fn note_bind(&self, region: u64) {
+        if self.regions[0].load(Relaxed) != region {
+            self.regions.iter().fold(region, |newer, slot| slot.swap(newer, Relaxed));
+        }
     }
 }
 
 impl Windows {
-    /// Closes the windows whose last region `picked` chooses.
-    pub fn close_if(&self, picked: impl Fn(u64) -> bool) {
+    /// Closes the windows that `picked` chooses by their regions, and returns once they are gone.
+    pub fn close_if(&self, picked: impl Fn([u64; REMEMBERED]) -> bool) {
         let all = self.0.lock().clone();
-        for window in all {
-            if handle::get::<Window>(window, "")
-                .is_ok_and(|window| picked(window.last_region.load(Relaxed)))
-            {
-                handle::close(window);
+        for (handle, window) in
+            all.iter().filter_map(|(handle, window)| Some((*handle, window.upgrade()?)))
+        {
+            if picked(window.regions.each_ref().map(|region| region.load(Relaxed))) {
+                handle::close(handle);
+                // Another thread may have begun to close it, and not finished.
+                gate::synchronize();
+                window.close();
             }
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::express::Parcel;
-use super::link::Request;
 use super::payload::{Payload, Span};
+use super::request::Request;
 use crate::abi::layout::Segment;
 use crate::provider::Sizes;
 

@@ -93,8 +93,8 @@ impl CompletionQueue {
     }
 
     /// Drops the completions that carry a queue pair's number.
-    pub fn purge(&self, number: u32, guard: &Guard) {
-        self.state.lock(guard).completions.purge(number);
+    pub fn purge(&self, number: u32, guard: &Guard) -> Vec<u64> {
+        self.state.lock(guard).completions.purge(number)
     }
 
     #[inline(always)]

@@ -72,16 +72,19 @@ impl Completions {
         }
     }
 
-    /// Drops a queue pair's completions. Some adapters do that when it is destroyed or reset, so
-    /// programs must not count on them.
-    pub fn purge(&mut self, queue_pair: u32) {
+    /// Drops a queue pair's completions, and returns their ids. Some adapters drop them when it is
+    /// destroyed or reset, so programs must not count on them.
+    pub fn purge(&mut self, queue_pair: u32) -> Vec<u64> {
+        let mut ids = Vec::new();
         self.waiting.retain(|waiting| {
             if waiting.completion.queue_pair == queue_pair {
+                ids.push(waiting.completion.id);
                 // SAFETY: the counter lasts until this call.
                 unsafe { &*waiting.freed }.store(waiting.frees_up_to, Release);
             }
             waiting.completion.queue_pair != queue_pair
         });
+        ids
     }
 
     /// Hands out what is waiting, and then what is pushed, as far as there is room.

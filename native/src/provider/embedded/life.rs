@@ -186,9 +186,9 @@ impl QueuePair {
     }
 
     fn purge(&self) {
-        [&self.send_queue, &self.receive_queue]
-            .iter()
-            .for_each(|queue| queue.purge(self.number, &gate::enter()));
+        let ids = [&self.receive_queue, &self.send_queue]
+            .map(|queue| queue.purge(self.number, &gate::enter()));
+        *self.dropped_ids.lock() = ids.concat();
         gate::synchronize();
     }
 

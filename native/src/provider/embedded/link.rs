@@ -1,21 +1,20 @@
 //! A queue pair's view of its peer, and the carrying out of one request there.
 
-use std::net::Ipv6Addr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
-use super::atomic::Operation;
 use super::board::{Grant, STURDY};
 use super::inbox::message_flag::{CARRIED, IMMEDIATE, INVALIDATED, SLOT_SHIFT, WRITE};
 use super::inbox::{Inbox, MOST_CARRIED, VISITING, trouble};
 use super::payload::Payload;
 use super::peer::Peer;
+use super::request::{Extra, Obstacle, Request, Step, Stop, check_local};
 use super::transfer::{Action, Errand};
 use super::wire::{Card, Service, Wire};
 use crate::abi::codes::{access, device_event, opcode, send_flag, status};
-use crate::abi::layout::{Segment, WindowBinding};
+use crate::abi::layout::Segment;
 use crate::error::{Result, fail};
 use crate::sync::barrier;
 use crate::sync::gate::Guard;
@@ -23,73 +22,6 @@ use crate::sync::gate::Guard;
 /// After a request has had to wait for carried payloads to land, this many small sends are copied
 /// straight to their buffers. A program that mixes sizes then waits once, not at every change.
 const DIRECT_SENDS_AFTER_WAIT: u32 = 1024;
-
-/// A request, without its local memory.
-#[derive(Clone, Copy)]
-pub struct Request {
-    pub id: u64,
-    pub opcode: u32,
-    pub flags: u32,
-    pub immediate: u32,
-    pub remote_key: u32,
-    pub remote_address: u64,
-    pub extra: Extra,
-}
-
-#[derive(Clone, Copy)]
-pub enum Extra {
-    None,
-    Atomic(Operation),
-    Bind(WindowBinding),
-    /// Its queue pair's number is in `remote_key`.
-    Datagram {
-        gid: Ipv6Addr,
-        queue_key: u32,
-        traffic_class: u8,
-        flow_label: u32,
-    },
-}
-
-/// Why a request cannot finish now. It is tried again, and resumes where it stopped.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Obstacle {
-    NoReceive,
-    /// The peer's queue pair is gone, out of reach or in its error state.
-    Silence,
-    /// Carried payloads must land first.
-    Unlanded,
-    /// The peer's progress thread owes us a note.
-    Answer,
-}
-
-#[derive(Clone, Copy)]
-pub enum Stop {
-    Wait(Obstacle),
-    /// The request has failed with this status.
-    Fail(u32),
-}
-
-impl Stop {
-    /// Whether an unreliable transport would simply lose the message.
-    fn is_loss(self) -> bool {
-        matches!(
-            self,
-            Self::Wait(Obstacle::NoReceive | Obstacle::Silence)
-                | Self::Fail(
-                    status::REMOTE_INVALID_REQUEST
-                        | status::REMOTE_ACCESS
-                        | status::REMOTE_OPERATION
-                )
-        )
-    }
-}
-
-#[inline(always)]
-pub fn check_local(local: &Payload<'_>) -> Step {
-    if local.has_faulted() { Err(Stop::Fail(status::LOCAL_PROTECTION)) } else { Ok(()) }
-}
-
-pub type Step<T = ()> = std::result::Result<T, Stop>;
 
 pub struct Link {
     pub peer: Arc<Peer>,

@@ -33,6 +33,7 @@ mod prefetch;
 mod queue_pair;
 mod receiver;
 mod regions;
+mod request;
 mod sender;
 mod shared_queue;
 mod shelf;

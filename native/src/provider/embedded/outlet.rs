@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::MAX_MESSAGE_SIZE;
 use super::datagrams::Audiences;
-use super::link::{Extra, Link, Obstacle, Request, Step, Stop};
+use super::link::Link;
 use super::patience::receiver_retry_delay;
 use super::payload::Payload;
 use super::queue_pair::QueuePair;
+use super::request::{Extra, Obstacle, Request, Step, Stop};
 use super::wire::Wire;
 use crate::abi::codes::{access, opcode, queue_pair_state, status, transport};
 use crate::abi::layout::Segment;
@@ -58,7 +59,10 @@ impl Outlet {
     }
 
     pub fn link_on(&mut self, wire: &Wire) -> Option<&mut Link> {
-        self.link.as_mut().or_else(|| self.audiences.link_on(wire)?.as_mut())
+        self.link
+            .as_mut()
+            .filter(|link| std::ptr::eq(&*link.wire, wire))
+            .or_else(|| self.audiences.link_on(wire)?.as_mut())
     }
 
     pub fn receiver_retry_delay(&self) -> Duration {

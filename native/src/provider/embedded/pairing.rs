@@ -47,6 +47,10 @@ pub struct Peers {
 }
 
 impl Peers {
+    pub fn is_tied_by(&self, wire: &Wire) -> bool {
+        self.ties.iter().any(|tie| tie.is_on(wire))
+    }
+
     pub fn part(&mut self) {
         self.ties.clear();
         self.awaits_call = false;
@@ -246,9 +250,7 @@ impl QueuePair {
                 self.adjust(&gate::enter(), |outlet| {
                     outlet.audiences.link_on(&link.wire.clone()).map(|place| *place = Some(link))
                 });
-            } else if life.inbox_file.is_some()
-                && life.peers.ties.iter().any(|tie| tie.is_on(&link.wire))
-            {
+            } else if life.inbox_file.is_some() && life.peers.is_tied_by(&link.wire) {
                 self.attach(life, link);
             }
         });
@@ -268,7 +270,7 @@ impl QueuePair {
             life.peers.callers.retain(|(_, tie)| !tie.is_on(wire));
             if self.is_datagram() {
                 self.adjust(&gate::enter(), |outlet| outlet.audiences.lose(wire));
-            } else if life.peers.ties.iter().any(|tie| tie.is_on(wire)) {
+            } else if life.peers.is_tied_by(wire) {
                 self.adjust(&gate::enter(), |outlet| {
                     (outlet.link, outlet.has_given_up) = (None, true)
                 });

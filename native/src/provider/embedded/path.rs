@@ -26,6 +26,8 @@ pub struct Path {
     local: SocketAddr,
     remote: SocketAddr,
     type_of_service: u8,
+    /// Held while the queue pair is being changed, so that nothing happens to it after `end` returns.
+    turn: Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -105,7 +107,14 @@ impl Path {
         handshake: Handshake,
     ) -> Result<Arc<Self>> {
         let state = Mutex::new(State { wire: Some(wire), handshake, ..State::default() });
-        Ok(Arc::new(Self { device: shared()?, local, remote, type_of_service, state }))
+        Ok(Arc::new(Self {
+            device: shared()?,
+            local,
+            remote,
+            type_of_service,
+            turn: Mutex::default(),
+            state,
+        }))
     }
 
     fn watch(self: &Arc<Self>, state: &mut State) -> Result<()> {
@@ -127,7 +136,7 @@ impl Path {
         files: Vec<OwnedFd>,
         wire: &Arc<Wire>,
     ) -> Result<Option<Notice>> {
-        let mut state = self.state.lock();
+        let (_turn, mut state) = (self.turn.lock(), self.state.lock());
         let queue_pair = state.queue_pair.upgrade();
         let handshake = std::mem::take(&mut state.handshake);
         drop(state);
@@ -161,7 +170,7 @@ impl Path {
     }
 
     fn close(&self) {
-        let mut state = self.state.lock();
+        let (_turn, mut state) = (self.turn.lock(), self.state.lock());
         let observer = state.observer.clone();
         let ended = std::mem::replace(&mut *state, State { observer, ..State::default() });
         drop(state);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::link::Obstacle;
+use super::request::Obstacle;
 use crate::abi::codes::{limit, status};
 use crate::abi::records::Attributes;
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::atomic::Operation;
 use super::express::Parcel;
-use super::link::{Extra, Request};
+use super::request::{Extra, Request};
 use crate::abi::codes::opcode;
 use crate::abi::layout::{Segment, SendWorkRequest};
 use crate::abi::records::Route;

@@ -55,6 +55,7 @@ pub struct QueuePair {
     pub remote: Mutex<Option<(Arc<Wire>, Arc<Peer>)>>,
     /// Held throughout every change off the data path, and taken only outside the gate.
     pub life: Mutex<Life>,
+    pub dropped_ids: Mutex<Vec<u64>>,
     shape: Shape,
     token: u64,
     reactor: &'static Reactor,
@@ -99,6 +100,7 @@ impl QueuePair {
             me: me.clone(),
             remote: Mutex::default(),
             life: Mutex::default(),
+            dropped_ids: Mutex::default(),
             transport,
             sizes,
             domain,
@@ -177,6 +179,11 @@ impl QueuePair {
         match service {
             Service::Sweep => self.domain.device.sweep(),
             _ if life.member.is_none() => {}
+            Service::Mapped { .. } | Service::Copied { .. } | Service::Landed => {
+                self.take_answer(service, files, wire)
+            }
+            // A note may have been on its way while the queue pair was reset.
+            _ if !self.hears(life, wire) => {}
             Service::Map { key } => self.serve_map(key, wire, &gate::enter()),
             Service::Copy { key, right, address, length } => {
                 copy(Segment { address, length, local_key: key }, right, None)
@@ -199,10 +206,12 @@ impl QueuePair {
                     self.domain.device.events.publish(device_event::SHARED_QUEUE_LOW, shared.token)
                 });
             }
-            Service::Mapped { .. } | Service::Copied { .. } | Service::Landed => {
-                self.take_answer(service, files, wire)
-            }
         }
+    }
+
+    fn hears(&self, life: &Life, wire: &Wire) -> bool {
+        life.peers.is_tied_by(wire)
+            || self.remote.lock().as_ref().is_some_and(|(ours, _)| std::ptr::eq(&**ours, wire))
     }
 
     fn take_answer(&self, answer: Service, files: &[OwnedFd], wire: &Wire) {
@@ -333,14 +342,17 @@ impl provider::QueuePair for QueuePair {
     fn bind_window(&self, bind: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<Option<u32>> {
         // SAFETY: a bind is a private copy, which the chain keeps alive.
         let binding = unsafe { &mut (*bind.first).binding };
-        let (window, key) =
-            (binding.window as u32, self.domain.next_key(binding.window as u32, false));
+        let key = self.domain.next_key(binding.window as u32);
         binding.key = key;
-        Ok((self.send(bind, guard)? == 1).then(|| self.domain.next_key(window, true)))
+        Ok((self.send(bind, guard)? == 1).then_some(key))
     }
 
     fn set_attached(&self, group: Ipv6Addr, _lid: u16, attached: bool) -> Result<()> {
         if attached { self.join(group) } else { self.leave(group) }
+    }
+
+    fn take_dropped_ids(&self) -> Vec<u64> {
+        std::mem::take(&mut self.dropped_ids.lock())
     }
 
     unsafe fn destroy(&self) {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::atomic::Operation;
 use super::completions::Completions;
+use super::inbox::VISITING;
 use super::inbox::message_flag::{
     CARRIED, FOLLOWERS_SHIFT, IMMEDIATE, INVALIDATED, SLOT_SHIFT, STATUS, WRITE,
 };
@@ -108,12 +109,14 @@ impl QueuePair {
         }
     }
 
-    /// Collects what the peer sent, and puts back on the shelf what it only claimed. It must have
-    /// stopped visiting.
+    /// Collects what the peer sent, and puts back on the shelf what it only claimed.
     pub fn settle_claims(&self, guard: &Guard) {
         if let Some(shared) = &self.shared_queue {
             self.receive_queue.collect(self, guard);
-            shared.reclaim(self.number, guard);
+            // One that is stopped in a copy may yet finish it, so its receive is never offered again.
+            if self.visitor() <= VISITING {
+                shared.reclaim(self.number, guard);
+            }
         }
     }
 

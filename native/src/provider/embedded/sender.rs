@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::backlog::Backlog;
-use super::link::{Request, Stop};
 use super::outlet::Outlet;
 use super::patience::Patience;
 use super::payload::Payload;
 use super::posted::Posted;
 use super::queue_pair::QueuePair;
+use super::request::{Request, Stop};
 use crate::abi::codes::queue_pair_state::{ERROR, READY_TO_SEND, SEND_ERROR};
 use crate::abi::codes::{completed, device_event, opcode, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
@@ -214,8 +214,12 @@ impl QueuePair {
                             look_in = queue.patience.next_look(now);
                             break;
                         };
-                        queue.outlet.has_given_up = true;
-                        self.is_reliable().then_some(failure)
+                        if matches!(request.opcode, opcode::BIND_WINDOW | opcode::INVALIDATE) {
+                            Some(status::WINDOW_BIND)
+                        } else {
+                            queue.outlet.has_given_up = true;
+                            self.is_reliable().then_some(failure)
+                        }
                     }
                 };
             let length = local.length();
@@ -341,6 +345,9 @@ impl QueuePair {
         let queue = &mut *self.sends.queue.lock(guard);
         (queue.outlet, queue.finished, queue.reported) = Default::default();
         self.sends.freed.store(0, Relaxed);
+        // A look that was due when the queue pair failed never came.
+        self.sends.look_due.store(false, Relaxed);
+        self.sends.program_is_trying.store(false, Relaxed);
     }
 
     pub fn send_state(&self, guard: &Guard) -> u32 {

@@ -9,8 +9,8 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::board::{Grant, KEY_GENERATIONS, index_of};
 use super::domain::Domain;
-use super::link::{Obstacle, Step, Stop};
 use super::queue_pair::QueuePair;
+use super::request::{Obstacle, Step, Stop};
 use crate::abi::codes::{access, status};
 use crate::abi::layout::{Segment, WindowBinding};
 use crate::error::Result;
@@ -91,15 +91,12 @@ impl Domain {
         windows.0.values().any(holds)
     }
 
-    /// The key for a type 1 window's next bind, which it keeps only if `is_posted`.
-    pub fn next_key(&self, window: u32, is_posted: bool) -> u32 {
+    /// The key for a type 1 window's next bind.
+    pub fn next_key(&self, window: u32) -> u32 {
         let mut windows = self.windows.lock();
         let Some(state) = windows.0.get_mut(&index_of(window)) else { return 0 };
-        let key = state.first_key | (state.last_key.wrapping_add(1) % KEYS_PER_WINDOW);
-        if is_posted {
-            state.last_key = key;
-        }
-        key
+        state.last_key = state.first_key | (state.last_key.wrapping_add(1) % KEYS_PER_WINDOW);
+        state.last_key
     }
 
     /// Takes a window's key out of force, and succeeds once no peer is using it.

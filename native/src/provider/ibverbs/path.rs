@@ -318,8 +318,11 @@ impl connection::Path for Path {
     }
 
     fn end(&self) {
-        let Some(open) = self.open.lock().take() else { return };
+        // Under the lock, so that nothing happens to the queue pair after any caller has returned.
+        let mut slot = self.open.lock();
+        let Some(open) = slot.take() else { return };
         open.queue_pair.upgrade().inspect(|queue_pair| queue_pair.disconnect());
+        drop(slot);
         // This also answers a peer's disconnect. It fails on an id that never connected, and
         // destroying that one tells the peer instead.
         let _ = open.id.disconnect();

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.verbena.Completion;
 import io.verbena.CompletionQueue;
+import io.verbena.Gid;
 import io.verbena.IdleStrategy;
 import io.verbena.Listener;
 import io.verbena.MemoryRegion;
@@ -14,6 +15,8 @@ import io.verbena.QueuePair;
 import io.verbena.QueuePairOptions;
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
+import io.verbena.Transport;
+import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -174,5 +177,27 @@ class EmbeddedDeviceTest {
                 assertThat(region.getByte(0)).isZero();
             }
         }
+    }
+
+    @Test
+    void queuePairsThatComeAndGoWithNoConnectionManagerLeaveNoDescriptors() throws Exception {
+        Side hub = rig.side(Transport.UNRELIABLE_DATAGRAM);
+        Callable<Integer> descriptors = () -> new File("/proc/self/fd").list().length;
+        int before = 0;
+        for (int round = 0; round < 100; round++) {
+            var visit = new Rig();
+            Rig.Pair pair = visit.byHand(Transport.RELIABLE_CONNECTED);
+            pair.client().perform(pair.client().write(pair.server().region, 0, 8));
+            Side sender = visit.side(Transport.UNRELIABLE_DATAGRAM);
+            sender.queuePair.attach(Gid.parse("ff0e::7"), 0);
+            hub.receive(0, 0, 8);
+            sender.perform(sender.send(8).to(sender.handleFor(hub)));
+            hub.perform(hub.send(8).to(visit.own(hub.queuePair.createAddressHandle(hub.received()))));
+            visit.closeAll();
+            before = round == 0 ? descriptors.call() : before;
+        }
+
+        int most = before + 4;
+        Rig.eventually(() -> descriptors.call() <= most);
     }
 }

@@ -215,4 +215,19 @@ class SharedQueueContractTest {
         shared.close();
         Rig.assertRefused(receive::execute, IllegalStateException.class, "shared receive queue is closed");
     }
+
+    @Test
+    void datagramQueuePairsThatCloseWithCompletionsUnpolledLeaveTheQueueWhole() throws Exception {
+        open(Transport.UNRELIABLE_DATAGRAM, 2);
+        Side client = rig.side(Transport.UNRELIABLE_DATAGRAM);
+        for (int round = 0; round < 3 * shared.depth(); round++) {
+            offer(round, 1);
+            try (QueuePair member = member()) {
+                client.perform(client.send(8).to(rig.own(client.queuePair.createAddressHandle(member.address()))));
+                Thread.sleep(20);
+            }
+            // Soft-RoCE keeps a closed queue pair's completions.
+            assertThat(hub.receives.poll(1)).hasSize(Rig.IN_LAB ? 1 : 0);
+        }
+    }
 }

@@ -276,4 +276,36 @@ class StateContractTest {
                 .extracting(found -> found.route().trafficClass(), QueuePairAttributes::ackTimeout)
                 .containsExactly(tuple(0x68, Duration.ofNanos(4096L << 18)), tuple(0x68, Duration.ZERO));
     }
+
+    @Test
+    void aQueuePairThatFailedWhileASendWaitedIsPatientAgainAfterAReset() throws Exception {
+        Rig.Pair pair = rig.byHand(Transport.RELIABLE_CONNECTED);
+        Side client = pair.client();
+        client.queuePair.postSend(client.send(8));
+        Side.assertQuiet(client.sends);
+        client.queuePair.modify(QueuePair.State.ERROR, NONE);
+        Thread.sleep(Rig.MOMENT.toMillis());
+        client.queuePair.reset();
+        pair.server().queuePair.reset();
+        Rig.byHand(client, pair.server());
+
+        client.queuePair.postSend(client.send(8));
+        Side.assertQuiet(pair.server().receives);
+        pair.server().receive(0, 0, 8);
+
+        assertThat(pair.server().received().length()).isEqualTo(8);
+    }
+
+    @Test
+    void aFaultOfTheOldConnectionNeverReachesTheNewOne() throws Exception {
+        Rig.Pair pair = rig.byHand(Transport.RELIABLE_CONNECTED);
+        for (int round = 0; round < (Rig.IN_LAB ? 5 : 300); round++) {
+            pair.client().attempt(SendRequest.read(pair.client().region, 0, 8, 0, 99));
+            pair.server().queuePair.reset();
+            pair.client().queuePair.reset();
+
+            Rig.byHand(pair.client(), pair.server());
+            exchange(pair.client(), pair.server());
+        }
+    }
 }

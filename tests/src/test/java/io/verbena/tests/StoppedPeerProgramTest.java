@@ -2,12 +2,18 @@ package io.verbena.tests;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.verbena.Connection;
 import io.verbena.Listener;
 import io.verbena.MemoryRegion;
+import io.verbena.RouteOptions;
 import io.verbena.SendRequest;
+import io.verbena.Transport;
+import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class StoppedPeerProgramTest {
     @RegisterExtension
@@ -43,6 +49,30 @@ class StoppedPeerProgramTest {
 
             Program.run(0, "kill -CONT %d", client.id());
             assertThat(client.finish(1)).contains("verbena perf: ").doesNotContain("SIG");
+        }
+    }
+
+    /** The receiver is the udaddy example, which posts its receives and then only waits. */
+    @ParameterizedTest
+    @ValueSource(strings = {"STOP", "KILL"})
+    void aDatagramReceiverThatStopsOrDiesDoesNotHoldUpDatagramsToOthers(String signal) throws Exception {
+        try (Program receiver = Program.start("verbena-example udaddy -b localhost -C 1000 -S 8")) {
+            Side sender = rig.side(Transport.UNRELIABLE_DATAGRAM);
+            var service = new InetSocketAddress("localhost", Integer.parseInt(receiver.awaitPort()));
+            Connection lookup =
+                    rig.own(Connection.resolve(service, RouteOptions.defaults().datagramService()));
+            lookup.connect(sender.queuePair);
+            SendRequest datagram = sender.send(8).to(rig.own(sender.queuePair.createAddressHandle(lookup)));
+            sender.perform(datagram);
+
+            Program.run(0, "kill -%s %d", signal, receiver.id());
+            for (int i = 0; i < 500; i++) {
+                sender.perform(datagram);
+            }
+
+            sender.receive(7, 0, 8);
+            sender.perform(sender.send(8).to(sender.handleFor(sender)));
+            assertThat(sender.received().id()).isEqualTo(7);
         }
     }
 }

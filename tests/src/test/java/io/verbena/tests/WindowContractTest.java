@@ -14,6 +14,8 @@ import io.verbena.SendRequest;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.List;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -211,5 +213,22 @@ class WindowContractTest extends ConnectedTest {
                 () -> bind.request(1).opcode(Opcode.BIND_WINDOW), IllegalStateException.class, "of each kind");
         window.close();
         Rig.assertRefused(bind::execute, IllegalStateException.class, "memory window is closed");
+    }
+
+    @Test
+    void closingARegionAndItsWindowAtOnceLeavesOtherWindowsAlone() throws Exception {
+        MemoryRegion bystander = guarded;
+        int key = bind(window(MemoryWindow.Type.TYPE_2), Access.REMOTE_WRITE);
+        for (int round = 0; round < (Rig.IN_LAB ? 5 : 200); round++) {
+            allocate();
+            MemoryWindow window = window(MemoryWindow.Type.TYPE_2);
+            bind(window, Access.REMOTE_WRITE);
+            Future<Object> closing = Rig.inBackground(Executors.callable(window::close));
+            guarded.close();
+            Rig.resultOf(closing);
+        }
+        guarded = bystander;
+
+        assertThat(write(client, key, 64)).isEqualTo(CompletionStatus.SUCCESS);
     }
 }

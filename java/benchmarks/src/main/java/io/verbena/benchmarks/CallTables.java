@@ -79,6 +79,15 @@ final class CallTables {
                     Table.judged("%.2f", crowded / alone, crowded <= 2 * alone));
         }
 
+        Jmh kinds = Jmh.run(Jvm.JNI, "TransportBenchmark", Map.of());
+        var transports = new Table("embedded device, one thread, JNI", "ns", "bytes allocated");
+        for (var work : TransportBenchmark.Work.values()) {
+            transports.row(
+                    work.label,
+                    Table.cell("%.0f", kinds.nanos("once " + work)),
+                    Table.cell("%.0f", kinds.bytes("once " + work)));
+        }
+
         Jmh trips = Jmh.run(Jvm.JNI, "RoundTripBenchmark", Map.of());
         var roundTrips = new Table("64 B round trip to a second JVM, unpinned", "mean ns", "bytes allocated");
         for (var row : List.of(List.of("Verbena, embedded device", "verbena"), List.of("blocking TCP socket", "tcp"))) {
@@ -88,7 +97,7 @@ final class CallTables {
 
         double idle = Double.parseDouble(Commands.output(Jvm.JNI.command(IdleCost.class.getName(), List.of()))
                 .strip());
-        return sharing + "\n" + roundTrips
+        return sharing + "\n" + transports + "\n" + roundTrips
                 + "\nA JVM that holds both ends of an idle connection, and waits on one, uses "
                 + Table.judged("%.2f%%", 100 * idle, idle < 0.01) + " of a core (target: under 1%).\n";
     }

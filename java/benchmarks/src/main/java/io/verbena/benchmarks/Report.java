@@ -20,7 +20,7 @@ public final class Report {
                ./dev bench stack ADDRESS [SHELL...]
 
           binding   the cost of a call, over the stub driver
-          calls     stateful and one-shot calls, a shared queue, and an idle connection
+          calls     stateful and one-shot calls, each transport, and an idle connection
           race      two JVMs on the embedded device, beside UCX, Aeron and sockets
           chart     the same by message size, as latency.svg
           lab       Soft-RoCE under emulation, beside perftest and rsockets
