@@ -23,6 +23,8 @@ record Jmh(Map<String, Double> scores) {
     static Jmh run(Jvm jvm, String options, Map<String, String> environment) throws IOException, InterruptedException {
         String csv = Report.OUTPUT.resolve("jmh.csv").toString();
         ProcessBuilder command = command(jvm, csv, options + " -prof gc").redirectErrorStream(true);
+        // In a virtual machine, first touching the heap costs the forms that allocate more than their work does.
+        command.command().addAll(List.of("-jvmArgsAppend", "-Xms256m -Xmx256m -XX:+AlwaysPreTouch"));
         command.environment().putAll(environment);
         Commands.output(command);
         return read(Path.of(csv));
