@@ -13,7 +13,7 @@ use super::id::Id;
 use super::queue_pair::QueuePair;
 use crate::abi::codes::queue_pair_state::{INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND};
 use crate::abi::codes::{purpose, usual};
-use crate::error::{Attempt, Result, fail};
+use crate::error::{Attempt, Error, Result, fail};
 use crate::provider::connection::{self, Destination, Notice, Observer, Parameters, Wish};
 use crate::provider::{self, own};
 
@@ -22,6 +22,8 @@ const NO_SUCH_SERVICE: i32 = 8;
 /// Its answers to the lookup of a datagram service.
 const LOOKUP_UNSUPPORTED: i32 = 1;
 const LOOKUP_REJECTED: i32 = 2;
+/// The kernel's own ENOTSUPP, which has no name or message in user space.
+const KERNEL_UNSUPPORTED: i32 = 524;
 
 pub struct Path {
     device: Arc<Device>,
@@ -116,6 +118,18 @@ impl Path {
         outcome.attempting(format_args!("connect with {} on {}", self.remote, self.device.name))
     }
 
+    fn join_refused(&self, cause: io::Error) -> Error {
+        let attempt = format!("join the group {} on {}", self.remote.ip(), self.device.name);
+        match cause.raw_os_error() {
+            Some(libc::EOPNOTSUPP | KERNEL_UNSUPPORTED) => fail!(
+                UNAVAILABLE,
+                "Cannot {attempt}: the kernel does not support that group on this device. Use an \
+                 IPv4 group, such as 239.1.2.3."
+            ),
+            _ => Error::os(attempt, cause),
+        }
+    }
+
     /// Takes the queue pair to ready-to-send, with our timers in place of rdma_cm's.
     fn activate(&self, open: &Open, queue_pair: &QueuePair) -> Result<()> {
         for state in [INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND] {
@@ -142,9 +156,8 @@ impl Path {
         let (remote, device) = (self.remote, &self.device.name);
         Ok(Some(match event.kind {
             kind::RDMA_CM_EVENT_ADDR_RESOLVED if self.wish.joins_group() => {
-                return self
-                    .step(open.id.join(remote, self.wish.purpose == purpose::JOIN_TO_SEND))
-                    .map(|()| None);
+                let joined = open.id.join(remote, self.wish.purpose == purpose::JOIN_TO_SEND);
+                return joined.map(|()| None).map_err(|cause| self.join_refused(cause));
             }
             kind::RDMA_CM_EVENT_MULTICAST_JOIN => {
                 self.destination.get_or_init(|| event.destination);

@@ -111,4 +111,16 @@ class MulticastContractTest {
                 () -> datagrams.attach(Gid.parse("fe80::1"), 0), IllegalArgumentException.class, "not a group's");
         Rig.assertRefused(() -> sendOnly.attach(datagrams), IllegalStateException.class, "only to send");
     }
+
+    @Test
+    void anIpv6GroupIsJoinedOrRefusedWithTheRemedy() throws Exception {
+        var options = RouteOptions.defaults().source(InetAddress.getByName(Rig.HOST6));
+        InetAddress group = InetAddress.getByName("ff0e::9");
+        if (Rig.IN_LAB) {
+            Rig.assertRefused(
+                    () -> MulticastGroup.join(group, options), RdmaUnavailableException.class, "Cannot join", "IPv4 group");
+        } else {
+            assertThat(rig.own(MulticastGroup.join(group, options)).device().name()).isEqualTo(Rig.DEVICE);
+        }
+    }
 }
