@@ -110,6 +110,16 @@ pub fn last_error() -> Option<Error> {
     LAST_ERROR.try_with(|last| last.borrow().clone()).ok()?
 }
 
+/// As [`counted`], for a result that needs 63 bits.
+#[inline(always)]
+pub fn widely(call: impl FnOnce() -> Result<u64>) -> i64 {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => value as i64,
+        Ok(Err(error)) => remember(error).into(),
+        Err(panic) => remember_panic(panic).into(),
+    }
+}
+
 /// Turns any outcome, a panic included, into a count or a code.
 #[inline(always)]
 fn counted(call: impl FnOnce() -> Result<usize>) -> i32 {

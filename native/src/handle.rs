@@ -38,6 +38,7 @@ pub enum Kind {
     AddressHandle,
     Window,
     Subscription,
+    Group,
 }
 
 /// Something that a handle can name.

@@ -7,6 +7,9 @@ mod jni;
 // What they share.
 mod crossing;
 
+// Protocols.
+mod message;
+
 // Objects, ownership and validation.
 mod cm;
 mod verbs;
@@ -19,6 +22,7 @@ mod abi;
 mod error;
 mod handle;
 mod memory;
+mod owned;
 mod reactor;
 mod sync;
 mod wait;

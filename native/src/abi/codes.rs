@@ -89,7 +89,12 @@ codes! {
     failure: u32 {
         ARGUMENT = 1, RANGE = 2, STATE = 3, UNAVAILABLE = 4, NO_ROUTE = 5, ADDRESS_IN_USE = 6,
         NOBODY_LISTENING = 7, REJECTED = 8, TIMEOUT = 9, LIMIT = 10, DEVICE = 11, INTERNAL = 12,
+        PEER_CLOSED = 13, LOST = 14,
     }
+    /// What a send does if it cannot go at once: nothing, wait for its turn, or wait and be delivered.
+    sending: u32 { TRY = 0, BLOCKING = 1, ASYNC = 2 }
+    /// The token of a report that a slab of the pool has gone, and the peer that matches every other.
+    endpoint: i32 { SLAB_RETIRED = -1, ANY_PEER = -1, MOST_LEASES = 1 << 20 }
     /// What a data-path call returns in place of a count.
     result: i32 { FAILED = -1, RETRY = -2 }
     limit: u32 {

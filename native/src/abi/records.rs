@@ -90,4 +90,19 @@ records! {
     CallFacts as call { handle, memory, entries, segments, regions, inline_marks, verdict, origins }
     /// A connection event: the state that the object with this token has reached.
     EventFacts as event { token, state }
+    /// An endpoint group's options. Times are in nanoseconds, and a budget of 0 leaves the choice to us.
+    GroupSettings as group { budget, longest_message, backlog, keepalive, connect_limit, idle_release }
+    /// A new endpoint group. `memory` is a handle that keeps its table of leases mapped.
+    GroupFacts as new_group { handle, memory, leases, budget, longest_message }
+    /// What listening has opened. Only a tagged endpoint has the last two.
+    DoorFacts as door { id, port, mailbox, identity }
+    /// What a peer needs to reach a buffer.
+    ShareFacts as share { address, key, rights }
+    /// A lease, as Java reads it from that table.
+    LeaseFacts as lease { slab, offset, length, tag, source }
+    /// What an endpoint, or a whole group, has done and holds.
+    Counters as counter {
+        messages_sent, messages_received, bytes_sent, bytes_received, bytes_read, bytes_written,
+        credit_stalls, held_bytes, connections, registered_bytes, leased_bytes, leases,
+    }
 }

@@ -75,7 +75,7 @@ impl Connection {
     }
 
     /// Hands a request to its taker. Returns false if the peer has given up already.
-    pub(super) fn hand_over(&self, sink: &mut Sink) -> bool {
+    pub fn hand_over(&self, sink: &mut Sink) -> bool {
         let mut inner = self.inner.lock();
         let waiting = inner.progress.state == REQUESTED;
         if waiting {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::abi::records::EventFacts;
 use crate::handle::{Resource, named};
-use crate::wait::Signal;
+use crate::wait::{Readable, Signal};
 
 #[derive(Default)]
 pub struct EventChannel {
@@ -24,6 +24,15 @@ impl Resource for EventChannel {
 }
 
 impl EventChannel {
+    /// A channel whose sleepers also wake when `readable` is.
+    pub fn beside(readable: Readable) -> Self {
+        Self { events: Mutex::default(), signal: Signal::beside(readable) }
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.lock().is_empty()
+    }
+
     pub fn next(&self) -> Option<EventFacts> {
         self.events.lock().pop_front()
     }

@@ -10,4 +10,4 @@ mod route;
 pub use self::connection::Connection;
 pub use self::events::{EventChannel, Sink};
 pub use self::listener::Listener;
-pub use self::route::Choice;
+pub use self::route::{Choice, is_this_host};

@@ -43,9 +43,12 @@ impl<'a> Choice<'a> {
     }
 
     fn falls_to_embedded(self, address: IpAddr) -> bool {
-        self.allows(embedded::NAME)
-            && (address.is_loopback() || own_addresses().any(|(own, _)| own.ip() == address))
+        self.allows(embedded::NAME) && is_this_host(address)
     }
+}
+
+pub fn is_this_host(address: IpAddr) -> bool {
+    address.is_loopback() || own_addresses().any(|(own, _)| own.ip() == address)
 }
 
 pub fn path_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn Path>> {

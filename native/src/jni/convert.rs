@@ -53,9 +53,9 @@ from_java! {
     u64: "J", |_, value: i64| value as u64;
     Duration: "J", |_, nanos: i64| Duration::from_nanos(nanos.max(0) as u64);
     String: "Ljava/lang/String;", |env, text: JString<'local>| text.try_to_string(env)?;
-    SocketAddr: "Ljava/lang/String;", |env, text: JString<'local>| {
-        let text = text.try_to_string(env)?;
-        text.parse().map_err(|_| fail!(ARGUMENT, "Cannot use {text}: it is not an IP address and a port."))?
+    SocketAddr: "Ljava/lang/String;", |env, text: JString<'local>| parse_address(&text.try_to_string(env)?)?;
+    Vec<SocketAddr>: "Ljava/lang/String;", |env, text: JString<'local>| {
+        text.try_to_string(env)?.split('\n').map(parse_address).collect::<Result<_>>()?
     };
     Vec<u8>: "[B", |env, bytes: JByteArray<'local>| env.convert_byte_array(&bytes)?;
     Vec<i64>: "[J", |env, array: JLongArray<'local>| {
@@ -63,6 +63,11 @@ from_java! {
         array.get_region(env, 0, &mut values)?;
         values
     };
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr> {
+    text.parse()
+        .map_err(|_| fail!(ARGUMENT, "Cannot use {text}: it is not an IP address and a port."))
 }
 
 /// Records cross as arrays.
@@ -74,7 +79,7 @@ macro_rules! records {
     };
 }
 
-records!(Attributes, QueuePairAddress, QueueWish, Retries, Route);
+records!(Attributes, GroupSettings, QueuePairAddress, QueueWish, Retries, Route);
 
 into_java! {
     (): "V", |_, nothing| -> () { nothing }

@@ -5,6 +5,7 @@ mod cm;
 mod convert;
 mod data_path;
 mod device;
+mod endpoints;
 mod memory;
 mod verbs;
 mod wait;
@@ -59,6 +60,27 @@ macro_rules! natives {
 }
 use natives;
 
+/// As `natives`, for the data path: primitives in, and a `long` out that is negative on failure.
+macro_rules! quick_natives {
+    ($(fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $body:block)*) => {
+        $(
+            #[allow(non_snake_case)]
+            extern "system" fn $name(_: *mut ::jni::sys::JNIEnv, _: ::jni::sys::jclass, $($parameter: $type),*) -> i64 {
+                $crate::crossing::widely(#[inline(always)] || $body)
+            }
+        )*
+
+        pub fn methods() -> Vec<$crate::jni::Method> {
+            vec![$((
+                stringify!($name),
+                ["(", $(<$type as $crate::jni::convert::FromJava>::SIGNATURE,)* ")J"].concat(),
+                $name as *mut ::std::ffi::c_void,
+            )),*]
+        }
+    };
+}
+use quick_natives;
+
 impl From<jni::errors::Error> for Error {
     fn from(cause: jni::errors::Error) -> Self {
         fail!(INTERNAL, "A call into the JVM failed: {cause}. The JVM may be out of memory.")
@@ -110,6 +132,8 @@ fn register(env: &mut Env<'_>) -> jni::errors::Result<()> {
         cm::methods(),
         wait::methods(),
         data_path::methods(),
+        endpoints::methods(),
+        endpoints::quick::methods(),
     ]
     .concat()
     {

@@ -10,6 +10,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
 
+use std::time::{Duration, Instant};
+
 use parking_lot::{Mutex, MutexGuard};
 
 use super::gate::{Guard, Slot};
@@ -18,7 +20,14 @@ use super::{barrier, wait_until};
 /// Enough turns in a row to pay for one `membarrier`.
 const TURNS_TO_OWN: u32 = 256;
 
-/// A thread holds at most one lock of each `LEVEL` (0 or 1), and takes level 0 first.
+/// A lock that changes owners more often than this is shared, and takes ever more turns to own.
+const SETTLED: Duration = Duration::from_millis(1);
+const MOST_DOUBLINGS: u32 = 10;
+
+/// The level of a protocol's lock, which comes before a device's two.
+pub const PROTOCOL: usize = 2;
+
+/// A thread holds at most one lock of each `LEVEL`, and takes level 0 before level 1.
 pub struct BiasedLock<T, const LEVEL: usize> {
     owner: AtomicPtr<Slot>,
     streak: Mutex<Streak>,
@@ -29,6 +38,8 @@ pub struct BiasedLock<T, const LEVEL: usize> {
 struct Streak {
     slot: usize,
     turns: u32,
+    doublings: u32,
+    last_taken_back: Option<Instant>,
 }
 
 // SAFETY: `value` is reached only through a `Locked`, and at most one exists at a time.
@@ -91,11 +102,18 @@ impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
             // After this the old owner either sees that it is one no more, or its mark is visible.
             barrier::in_process();
             wait_until(|| owner.held[LEVEL].load(Acquire) != ptr::from_ref(self).addr());
+            let now = Instant::now();
+            let is_shared =
+                streak.last_taken_back.replace(now).is_some_and(|last| now - last < SETTLED);
+            streak.doublings = match is_shared {
+                true => MOST_DOUBLINGS.min(streak.doublings + 2),
+                false => streak.doublings.saturating_sub(1),
+            };
         }
         let slot = ptr::from_ref(me);
         let turns = if streak.slot == slot.addr() { streak.turns.saturating_add(1) } else { 1 };
-        *streak = Streak { slot: slot.addr(), turns };
-        if turns >= TURNS_TO_OWN && barrier::works_in_process() {
+        (streak.slot, streak.turns) = (slot.addr(), turns);
+        if turns >= TURNS_TO_OWN << streak.doublings && barrier::works_in_process() {
             self.owner.store(slot.cast_mut(), Relaxed);
         }
         std::mem::forget(streak);

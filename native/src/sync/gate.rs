@@ -18,7 +18,7 @@ pub struct Slot {
     /// Odd while the thread is inside the gate.
     crossings: AtomicU64,
     /// The biased lock that the thread holds at each level, or 0.
-    pub(super) held: [AtomicUsize; 2],
+    pub(super) held: [AtomicUsize; 3],
 }
 
 impl Slot {
@@ -26,7 +26,7 @@ impl Slot {
         Self {
             thread: AtomicUsize::new(0),
             crossings: AtomicU64::new(0),
-            held: [const { AtomicUsize::new(0) }; 2],
+            held: [const { AtomicUsize::new(0) }; 3],
         }
     }
 

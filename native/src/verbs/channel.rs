@@ -23,6 +23,7 @@ impl Resource for Channel {
     }
 }
 
+/// Readable while the channel may have an event.
 struct Events(Arc<dyn provider::Channel>);
 
 impl AsFd for Events {
@@ -41,5 +42,9 @@ impl Channel {
     /// The token of a queue that has raised an event.
     pub fn next_event(&self) -> Result<Option<u64>> {
         self.backend.next_event()
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.backend.as_fd()
     }
 }

@@ -10,6 +10,7 @@ mod device;
 mod domain;
 mod headers;
 mod queue_pair;
+pub mod raw;
 mod refusals;
 mod region;
 mod request;
@@ -44,13 +45,18 @@ struct Memory(#[allow(dead_code, reason = "it is held to be dropped")] Arc<dyn A
 named!(Memory, Memory, "memory");
 impl Resource for Memory {}
 
+/// Makes a handle that keeps memory alive.
+pub fn keep(memory: Arc<dyn Any + Send + Sync>) -> Result<Handle> {
+    handle::insert(Arc::new(Memory(memory)))
+}
+
 /// Makes a handle for an object and one for its memory; both or neither.
 fn insert_with_memory<T: handle::Named>(
     object: Arc<T>,
     memory: Arc<dyn Any + Send + Sync>,
 ) -> Result<(Handle, Handle)> {
     let object = handle::insert(object)?;
-    let memory = handle::insert(Arc::new(Memory(memory))).inspect_err(|_| handle::close(object))?;
+    let memory = keep(memory).inspect_err(|_| handle::close(object))?;
     Ok((object, memory))
 }
 

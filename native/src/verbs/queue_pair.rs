@@ -149,10 +149,10 @@ impl QueuePair {
 
     /// Call it once the device has dropped this queue pair's receives and completions.
     pub(super) fn release_headers(&self) {
-        let (dropped, guard) = (self.backend.take_dropped_ids(), gate::enter());
+        let guard = gate::enter();
         self.target.headers.as_ref().inspect(|own| own.renew(&guard));
         let shared = self.shared_queue.as_ref().and_then(|shared| shared.target.headers.as_ref());
-        shared.inspect(|shared| shared.release(dropped, &guard));
+        shared.inspect(|shared| shared.release(self.backend.take_dropped_ids(), &guard));
     }
 
     pub(super) fn has_connection(&self) -> bool {

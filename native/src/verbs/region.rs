@@ -218,6 +218,26 @@ impl Region {
         Ok(RegionFacts { handle, memory, address: keys.address, length, local_key, remote_key })
     }
 
+    /// Registers the same memory in another domain. Closing that region leaves the pages alone.
+    pub fn register_again(&self, domain: &Domain, rights: u32) -> Result<RegionFacts> {
+        let backing = if self.is_sturdy { Backing::Lent } else { Backing::Fragile };
+        let (start, owner) = (self.address as *mut u8, Arc::new(self.owner.clone()));
+        let rights = rights & !access::LOCAL_WRITE | self.rights & access::LOCAL_WRITE;
+        // SAFETY: the owner keeps the range mapped, and it is written only if this region may be.
+        unsafe { Self::register(domain, start, self.length as i64, rights, backing, owner) }
+    }
+
+    /// What Java needs to reach the memory, with no say over the registration.
+    pub fn view(&self) -> Result<RegionFacts> {
+        let memory = super::keep(self.owner.clone())?;
+        Ok(RegionFacts {
+            memory,
+            address: self.address,
+            length: self.length,
+            ..RegionFacts::default()
+        })
+    }
+
     #[inline(always)]
     pub(super) fn holds(&self, address: u64, length: u64) -> bool {
         let offset = address.wrapping_sub(self.address);

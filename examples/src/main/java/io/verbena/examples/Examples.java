@@ -18,6 +18,11 @@ public final class Examples {
 
     private static final List<Example> ALL = List.of(
             new Example("hello", Hello::main, "sends one message"),
+            new Example("messages", Messages::main, "the same through endpoints"),
+            new Example("kv-store", KvStore::main, "a store whose gets are one-sided reads"),
+            new Example("file-transfer", FileTransfer::main, "serves and fetches files by batched reads"),
+            new Example("rpc", Rpc::main, "many calls in flight from many threads"),
+            new Example("tagged-pingpong", TaggedPingPong::main, "tagged messages with no connections to manage"),
             new Example("ping-pong", PingPong::main, "stateful calls in a loop"),
             new Example("one-sided", OneSided::main, "reads and writes a peer's memory"),
             new Example("atomic-counter", AtomicCounter::main, "counts in a peer's memory with atomics"),

@@ -17,11 +17,19 @@ final class Flags {
      * an operand.
      */
     Flags(String[] args, String usage) {
+        this(args, usage, usage.endsWith("[HOST]") ? 1 : 0);
+    }
+
+    /** After {@code --}, every word is an operand. */
+    Flags(String[] args, String usage, int mostOperands) {
         this.usage = usage;
+        boolean hasFlags = true;
         for (int i = 0; i < args.length; i++) {
             String word = args[i];
-            if (word.length() < 2 || word.charAt(0) != '-') {
-                require(operands.isEmpty() && usage.endsWith("[HOST]"));
+            if (hasFlags && word.equals("--")) {
+                hasFlags = false;
+            } else if (!hasFlags || word.length() < 2 || word.charAt(0) != '-') {
+                require(operands.size() < mostOperands);
                 operands.add(word);
             } else if (usage.contains("[" + word + "]")) {
                 values.put(word.charAt(1), "");
@@ -57,6 +65,15 @@ final class Flags {
 
     int port(int fallback) {
         return number('p', fallback, 0, 65_535);
+    }
+
+    /** Returns whether the operands are this command and {@code count} more. */
+    boolean is(String command, int count) {
+        return operands.size() == count + 1 && operands.get(0).equals(command);
+    }
+
+    String operand(int index) {
+        return operands.get(index);
     }
 
     Optional<String> host() {

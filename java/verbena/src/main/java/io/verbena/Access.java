@@ -22,7 +22,7 @@ public enum Access {
      */
     ON_DEMAND(Abi.ACCESS_ON_DEMAND);
 
-    private final int flag;
+    final int flag;
 
     Access(int flag) {
         this.flag = flag;

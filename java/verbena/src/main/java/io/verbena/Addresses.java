@@ -10,6 +10,7 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.List;
+import java.util.StringJoiner;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
@@ -58,6 +59,15 @@ final class Addresses {
             return "[" + six.getHostAddress().replaceFirst("%.*", "") + scope + "]:" + address.getPort();
         }
         return host.getHostAddress() + ":" + address.getPort();
+    }
+
+    /** As {@link #lookUp}, a line each. */
+    static String formatAll(InetSocketAddress address, Duration timeout) throws RdmaException, InterruptedException {
+        var lines = new StringJoiner("\n");
+        for (InetSocketAddress each : lookUp(address, timeout)) {
+            lines.add(format(each));
+        }
+        return lines.toString();
     }
 
     static InetSocketAddress parse(String text) {

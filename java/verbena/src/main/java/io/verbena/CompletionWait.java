@@ -8,12 +8,6 @@ final class CompletionWait {
     /** Reading the clock costs several polls, so a spin does it only this often. */
     private static final int POLLS_PER_CLOCK = 64;
 
-    /** Long enough for a sleeping peer to wake and answer. */
-    private static final long LONGEST_SPIN_NANOS = 100_000;
-
-    /** After spinning has stopped paying, every so many waits try a full spin again. */
-    private static final int WAITS_PER_PROBE = 64;
-
     private static final int YIELDS_BEFORE_NAPS = 8;
     private static final long SHORTEST_NAP_NANOS = 1_000;
     private static final long LONGEST_NAP_NANOS = 1_000_000;
@@ -27,7 +21,7 @@ final class CompletionWait {
 
     private final CompletionQueue queue;
     private final Poll poll;
-    private int failedSpins;
+    private final Spin spin = new Spin();
 
     CompletionWait(CompletionQueue queue, Poll poll) {
         this.queue = queue;
@@ -45,7 +39,7 @@ final class CompletionWait {
     int await(Duration timeout) throws RdmaException, InterruptedException {
         int found = strategy == IdleStrategy.BLOCK || strategy == IdleStrategy.YIELD ? 0 : burst();
         if (found > 0) {
-            failedSpins = 0;
+            spin.paid();
             return found;
         }
         long deadline = Waits.deadline(timeout);
@@ -79,10 +73,13 @@ final class CompletionWait {
 
     private int spinThenBlock(long deadline) throws RdmaException, InterruptedException {
         long now = System.nanoTime();
-        int halvings = Math.min(failedSpins % WAITS_PER_PROBE * 2, Long.SIZE - 1);
-        int found = spinUntil(now + Math.min(deadline - now, LONGEST_SPIN_NANOS >> halvings));
-        failedSpins = found > 0 ? 0 : (failedSpins + 1) % WAITS_PER_PROBE;
-        return found > 0 ? found : block(deadline);
+        int found = spinUntil(now + Math.min(deadline - now, spin.length()));
+        if (found > 0) {
+            spin.paid();
+            return found;
+        }
+        spin.failed();
+        return block(deadline);
     }
 
     @SuppressWarnings("ThreadPriorityCheck") // Yielding is what the caller chose.

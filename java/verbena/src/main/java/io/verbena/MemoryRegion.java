@@ -76,8 +76,13 @@ public final class MemoryRegion implements AutoCloseable {
      * are gone by then. Making a buffer allocates, so keep it for as long as you need it.
      */
     public ByteBuffer buffer(long offset, int size) {
+        return bufferFor(memory, offset, size);
+    }
+
+    /** The buffer also keeps {@code owner} reachable. */
+    ByteBuffer bufferFor(Object owner, long offset, int size) {
         ByteBuffer view = Native.view(readable(offset, size), size);
-        memory.keepFor(view);
+        memory.keepFor(view, owner);
         return (readOnly ? view.asReadOnlyBuffer() : view).order(ByteOrder.nativeOrder());
     }
 
@@ -218,7 +223,7 @@ public final class MemoryRegion implements AutoCloseable {
         return address + offset;
     }
 
-    private long writable(long offset, int size) {
+    long writable(long offset, int size) {
         if (readOnly) {
             throw new IllegalStateException(
                     "Cannot write to the region: it is a read-only buffer or file. Register a writable buffer, or map"

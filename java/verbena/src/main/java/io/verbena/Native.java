@@ -25,6 +25,8 @@ final class Native {
             case Abi.FAILURE_TIMEOUT -> new RdmaTimeoutException(message);
             case Abi.FAILURE_LIMIT -> new ResourceLimitException(message);
             case Abi.FAILURE_DEVICE -> new RdmaException(message);
+            case Abi.FAILURE_PEER_CLOSED -> new PeerClosedException(message);
+            case Abi.FAILURE_LOST -> new ConnectionLostException(message);
             default -> new IllegalStateException(message);
         };
     }
@@ -33,6 +35,14 @@ final class Native {
     static int counted(int result) {
         if (result < 0) {
             throw lastError();
+        }
+        return result;
+    }
+
+    /** As {@link #counted}, for the calls that declare their failures. */
+    static long checked(long result) throws RdmaException {
+        if (result < 0) {
+            throwLastError();
         }
         return result;
     }
@@ -228,6 +238,86 @@ final class Native {
     static native void reject(long connection, byte[] privateData) throws RdmaException;
 
     static native void disconnect(long connection);
+
+    // Endpoints. A token names a future, and is 0 for none.
+
+    static native long[] openGroup(long[] settings, long device) throws RdmaException;
+
+    static native boolean serveGroup(long group) throws RdmaException;
+
+    static native long napOfGroup(long group);
+
+    static native long restGroup(long group) throws RdmaException;
+
+    static native long[] takeReports(long group);
+
+    static native void throwReport(long group) throws RdmaException;
+
+    static native boolean cancel(long group, long owner, long token);
+
+    static native long[] counters(long group, long mailbox);
+
+    static native long[] openDoor(long group, String address, boolean isTagged) throws RdmaException;
+
+    static native void closeDoor(long group, long door);
+
+    static native long acceptMailbox(long group, long door, long token);
+
+    static native long connectMailbox(long group, String addresses, long token);
+
+    static native String describeMailbox(long group, long mailbox, long peer);
+
+    static native long[] mailboxes(long group);
+
+    static native void shutMailbox(long group, long mailbox, long nanos, long token);
+
+    static native long insertPeer(long group, long mailbox, String addresses, long identity);
+
+    static native void removePeer(long group, long mailbox, long peer);
+
+    static native long allocateShared(long group, long length, int rights) throws RdmaException;
+
+    static native long mapShared(long group, String path, long offset, long length) throws RdmaException;
+
+    static native long[] viewSlab(long group, long slab) throws RdmaException;
+
+    static native long[] share(long group, long mailbox, long lease) throws RdmaException;
+
+    static native void throwShortage(long group, long length) throws ResourceLimitException;
+
+    static native void trimPool(long group);
+
+    // Their data path, which returns a negative number on failure. Some first end the lease called ended.
+
+    static native long acquire(long group, long length, long ended, long token);
+
+    static native long slice(long group, long lease, long offset, long length);
+
+    static native long release(long group, long lease);
+
+    static native long sendMessage(
+            long group, long mailbox, long peer, long lease, long length, long tag, int mode, long token);
+
+    static native long tryReceiveMessage(long group, long mailbox, long peer, long tag, long mask, long ended);
+
+    static native long receiveMessage(long group, long mailbox, long peer, long tag, long mask, long token);
+
+    static native long orderTransfer(
+            long group,
+            long mailbox,
+            int opcode,
+            long lease,
+            long offset,
+            long length,
+            long address,
+            int key,
+            long operand,
+            long swap,
+            long token,
+            boolean isFirst,
+            boolean isLast);
+
+    static native long hasFinished(long group, long mailbox, long ticket, long token);
 
     // Sleeping.
 

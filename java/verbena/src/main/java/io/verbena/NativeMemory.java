@@ -6,7 +6,7 @@ import java.util.concurrent.atomic.AtomicInteger;
 
 /** Keeps native memory mapped for as long as this object is reachable, so that a late access is harmless. */
 final class NativeMemory {
-    private static final Cleaner CLEANER = Cleaner.create(task -> new Thread(task, "verbena-cleaner"));
+    static final Cleaner CLEANER = Cleaner.create(task -> new Thread(task, "verbena-cleaner"));
 
     /**
      * A closed region holds a mapping until it is collected, and the heap may be too idle for that to happen before the
@@ -24,9 +24,12 @@ final class NativeMemory {
         CLEANER.register(this, release);
     }
 
-    /** Keeps the memory for as long as {@code view} is reachable, too. */
-    void keepFor(Object view) {
-        CLEANER.register(view, () -> Reference.reachabilityFence(this));
+    /** Keeps the memory and its {@code owner} for as long as {@code view} is reachable, too. */
+    void keepFor(Object view, Object owner) {
+        CLEANER.register(view, () -> {
+            Reference.reachabilityFence(this);
+            Reference.reachabilityFence(owner);
+        });
     }
 
     /** Notes that only a collection stands between the mapping and its release. */

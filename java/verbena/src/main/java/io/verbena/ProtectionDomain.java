@@ -66,12 +66,16 @@ public final class ProtectionDomain implements AutoCloseable {
     }
 
     private MemoryRegion map(Path file, boolean whole, long offset, long length, int flags) throws RdmaException {
+        long[] facts = Native.map(handle, nameOf(file), whole, offset, length, flags);
+        return new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0);
+    }
+
+    static String nameOf(Path file) {
         if (!file.getFileSystem().equals(FileSystems.getDefault())) {
             throw new IllegalArgumentException(
                     "Cannot map " + file.toUri() + ": it is not a file of the operating system. Copy it to one.");
         }
-        long[] facts = Native.map(handle, file.toString(), whole, offset, length, flags);
-        return new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0);
+        return file.toString();
     }
 
     /**

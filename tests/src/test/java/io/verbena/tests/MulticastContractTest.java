@@ -8,6 +8,7 @@ import io.verbena.Gid;
 import io.verbena.MulticastGroup;
 import io.verbena.QueuePair;
 import io.verbena.QueuePairAddress;
+import io.verbena.RdmaUnavailableException;
 import io.verbena.RouteOptions;
 import io.verbena.Transport;
 import java.io.IOException;
@@ -118,9 +119,13 @@ class MulticastContractTest {
         InetAddress group = InetAddress.getByName("ff0e::9");
         if (Rig.IN_LAB) {
             Rig.assertRefused(
-                    () -> MulticastGroup.join(group, options), RdmaUnavailableException.class, "Cannot join", "IPv4 group");
+                    () -> MulticastGroup.join(group, options),
+                    RdmaUnavailableException.class,
+                    "Cannot join",
+                    "IPv4 group");
         } else {
-            assertThat(rig.own(MulticastGroup.join(group, options)).device().name()).isEqualTo(Rig.DEVICE);
+            assertThat(rig.own(MulticastGroup.join(group, options)).device().name())
+                    .isEqualTo(Rig.DEVICE);
         }
     }
 }

@@ -2,8 +2,12 @@ package io.verbena.benchmarks;
 
 import io.aeron.Aeron;
 import io.verbena.Connection;
+import io.verbena.Endpoint;
+import io.verbena.EndpointGroup;
+import io.verbena.EndpointListener;
 import io.verbena.IdleStrategy;
 import io.verbena.Listener;
+import io.verbena.TaggedEndpoint;
 import io.verbena.cli.perf.Drill;
 import io.verbena.cli.perf.Exchange;
 import io.verbena.cli.perf.Plan;
@@ -53,6 +57,10 @@ final class Arena {
         }
         return switch (entrant.transport()) {
             case FLOOR -> pingPong(new FloorExchange(folder.resolve("floor" + lanes), leads));
+            case ENDPOINT -> pingPong(new EndpointExchanges.Polling(endpoint(), size));
+            case ENDPOINT_BLOCKING -> pingPong(new EndpointExchanges.Blocking(endpoint(), size));
+            case ENDPOINT_STREAM -> EndpointExchanges.stream(endpoint(), size, leads);
+            case TAGGED -> pingPong(tagged(size));
             case AERON -> pingPong(new AeronExchange(aeron(), lanes, size, leads));
             case TCP_SPINNING -> pingPong(new ChannelExchange(tcp(), size, false));
             case TCP_BLOCKING -> pingPong(new ChannelExchange(tcp(), size, true));
@@ -80,6 +88,24 @@ final class Arena {
             Session session = Session.answer(listener.awaitRequest(TIMEOUT), IdleStrategy.SPIN_THEN_BLOCK);
             return (count, roundTrips) -> session.follow() ? 0 : -1;
         }
+    }
+
+    private Endpoint endpoint() throws IOException, InterruptedException {
+        EndpointGroup group = EndpointGroup.open();
+        if (leads) {
+            return group.connect("localhost", control.read());
+        }
+        try (EndpointListener listener = group.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0))) {
+            control.write(listener.port());
+            return listener.accept(TIMEOUT);
+        }
+    }
+
+    private Exchange tagged(int size) throws IOException, InterruptedException {
+        TaggedEndpoint endpoint =
+                EndpointGroup.open().openTagged(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0));
+        control.write(endpoint.port());
+        return new EndpointExchanges.Tagged(endpoint, endpoint.insert("localhost", control.read()), size);
     }
 
     private Lane pingPong(Exchange exchange) {

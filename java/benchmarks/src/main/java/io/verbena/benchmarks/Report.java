@@ -23,6 +23,7 @@ public final class Report {
           calls     stateful and one-shot calls, each transport, and an idle connection
           race      two JVMs on the embedded device, beside UCX, Aeron and sockets
           chart     the same by message size, as latency.svg
+          endpoints their speed beside raw verbs and UCX, and the memory of 1,000 connections
           lab       Soft-RoCE under emulation, beside perftest and rsockets
 
         Results go to build/bench. --publish also puts them in docs/performance.md.
@@ -48,6 +49,7 @@ public final class Report {
         parts.put("calls", CallTables::embedded);
         parts.put("race", RaceTables::tables);
         parts.put("chart", RaceTables::chart);
+        parts.put("endpoints", EndpointTables::tables);
         parts.put("lab", LabTables::tables);
         List<String> chosen = new ArrayList<>(List.of(args));
         boolean publish = chosen.remove("--publish");

@@ -15,6 +15,7 @@ record Ucx(int clientCore, int serverCore) {
         String lowest = " -d memory -x posix";
         String test = switch (entrant.transport()) {
             case UCX_SEND -> entrant.size() <= MOST_SHORT_SIZE ? "am_lat" + lowest : "tag_lat";
+            case UCX_TAG -> "tag_lat";
             case UCX_WRITE -> "put_lat" + lowest;
             case UCX_SEND_STREAM -> "am_bw" + lowest;
             case UCX_WRITE_STREAM -> "put_bw -D bcopy" + lowest;

@@ -1,0 +1,293 @@
+package io.verbena;
+
+import java.net.InetSocketAddress;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * One end of a connection that carries messages of any size, whole and in order. Made by an {@link EndpointGroup};
+ * threads may share one.
+ *
+ * <p>Each operation comes in three styles. The plain one blocks, the {@code Async} one returns a future, and the {@code
+ * try} one neither waits nor allocates. A receiver that falls behind makes its sender wait; nothing is lost.
+ *
+ * <p><b>Sending a {@link LeasedBuffer} hands it over</b>, with no copy: it goes back to the pool once the peer has the
+ * bytes. If a call throws or returns false, the buffer is still yours. Arrays and {@code ByteBuffer}s are copied.
+ *
+ * <p>Once the connection has ended and every message has been received, calls fail with {@link PeerClosedException} or
+ * {@link ConnectionLostException}, and so does every pending future.
+ */
+public final class Endpoint implements AutoCloseable {
+    private static final long NO_TAG = 0;
+
+    private final EndpointGroup group;
+    private final Mailbox mailbox;
+    private final Transfers transfers;
+    private final List<String> facts;
+
+    Endpoint(EndpointGroup group, Mailbox mailbox) {
+        this.group = group;
+        this.mailbox = mailbox;
+        transfers = new Transfers(mailbox);
+        facts = Native.describeMailbox(mailbox.keeper.group, mailbox.id, 0)
+                .lines()
+                .toList();
+        if (facts.isEmpty()) {
+            throw new IllegalStateException(
+                    "Cannot connect: the endpoint group is closed. Keep it open while it is in use.");
+        }
+    }
+
+    /** Returns the name of the device that it uses. */
+    public String deviceName() {
+        return facts.get(0);
+    }
+
+    /** Returns this side's address. */
+    public InetSocketAddress localAddress() {
+        return Addresses.parse(facts.get(1));
+    }
+
+    /** Returns the peer's address. */
+    public InetSocketAddress remoteAddress() {
+        return Addresses.parse(facts.get(2));
+    }
+
+    /**
+     * Sends a message, and returns once it is on its way.
+     *
+     * @throws RdmaTimeoutException if the peer has no room in time; the message is then not sent
+     * @throws IllegalArgumentException if it is longer than the peer {@linkplain EndpointOptions#maxMessageSize takes}
+     */
+    public void send(LeasedBuffer message, Duration timeout) throws RdmaException, InterruptedException {
+        mailbox.send(0, NO_TAG, message, timeout);
+    }
+
+    /** As {@link #send(LeasedBuffer, Duration)}, for a copy of a buffer's remaining bytes. Its position advances. */
+    public void send(ByteBuffer message, Duration timeout) throws RdmaException, InterruptedException {
+        mailbox.send(0, NO_TAG, message, timeout);
+    }
+
+    /** As {@link #send(LeasedBuffer, Duration)}, for a copy of an array. */
+    public void send(byte[] message, Duration timeout) throws RdmaException, InterruptedException {
+        send(ByteBuffer.wrap(message), timeout);
+    }
+
+    /**
+     * Queues a message. The future completes once it has reached the peer's memory, and the buffer goes back to the
+     * pool whatever the outcome. Cancelling withdraws a message that has not left.
+     */
+    public CompletableFuture<Void> sendAsync(LeasedBuffer message) {
+        return mailbox.sendAsync(0, NO_TAG, message);
+    }
+
+    /**
+     * As {@link #sendAsync(LeasedBuffer)}, for a copy of a buffer's remaining bytes. Its position advances. If the pool
+     * has no room for the copy, the future fails with {@link ResourceLimitException}.
+     */
+    public CompletableFuture<Void> sendAsync(ByteBuffer message) {
+        return mailbox.sendAsync(0, NO_TAG, message);
+    }
+
+    /** As {@link #sendAsync(ByteBuffer)}, for an array. */
+    public CompletableFuture<Void> sendAsync(byte[] message) {
+        return sendAsync(ByteBuffer.wrap(message));
+    }
+
+    /** Sends a message if the peer has room now, and returns whether it had. */
+    public boolean trySend(LeasedBuffer message) throws RdmaException {
+        return mailbox.trySend(0, NO_TAG, message);
+    }
+
+    /** As {@link #trySend(LeasedBuffer)}, for a buffer's remaining bytes. Each try copies them. */
+    public boolean trySend(ByteBuffer message) throws RdmaException {
+        return mailbox.trySend(0, NO_TAG, message);
+    }
+
+    /**
+     * Waits for the next message. Close it when you are done with it, or send it on.
+     *
+     * @throws RdmaTimeoutException if the time runs out; no message is lost
+     */
+    public LeasedBuffer receive(Duration timeout) throws RdmaException, InterruptedException {
+        return mailbox.receive(Mailbox.ANY_PEER, NO_TAG, 0, timeout);
+    }
+
+    /**
+     * Returns the future of the next message that no earlier receive is waiting for. Cancelling it, or timing it out,
+     * loses no message: if one has just come, the future completes with that instead.
+     */
+    public CompletableFuture<LeasedBuffer> receiveAsync() {
+        return mailbox.receiveAsync(Mailbox.ANY_PEER, NO_TAG, 0);
+    }
+
+    /**
+     * Puts the next message in a {@linkplain LeasedBuffer#holder() holder}, and returns whether there was one. What the
+     * holder had is given back either way.
+     */
+    public boolean tryReceive(LeasedBuffer holder) throws RdmaException {
+        return mailbox.tryReceive(Mailbox.ANY_PEER, NO_TAG, 0, holder);
+    }
+
+    /**
+     * Returns the token by which the peer reaches a buffer from {@link BufferPool#allocateShared} or {@link
+     * BufferPool#map}. Send it in a message. It works until the buffer is closed.
+     */
+    public RemoteBuffer share(LeasedBuffer buffer) throws RdmaException {
+        long[] shared = Native.share(mailbox.keeper.group, mailbox.id, buffer.lease(mailbox.pool, 0, 0));
+        return new RemoteBuffer(shared[Abi.SHARE_ADDRESS], buffer.length(), (int) shared[Abi.SHARE_KEY], (int)
+                shared[Abi.SHARE_RIGHTS]);
+    }
+
+    /**
+     * Fills a buffer from the peer's memory, from an offset on, with no work by the peer's program. Transfers end in
+     * the order that they were started, and before any later message arrives.
+     *
+     * @throws IndexOutOfBoundsException if the range is outside the token; the connection goes on
+     * @throws ConnectionLostException if the peer has closed that buffer, or the token was altered
+     * @throws RdmaTimeoutException if the time runs out; the transfer goes on
+     */
+    public void read(RemoteBuffer source, long offset, LeasedBuffer target, Duration timeout)
+            throws RdmaException, InterruptedException {
+        transfers.await(token -> transfers.read(source, offset, target, token), timeout);
+    }
+
+    /** As {@link #read(RemoteBuffer, long, LeasedBuffer, Duration)}, with no wait. */
+    public CompletableFuture<Void> readAsync(RemoteBuffer source, long offset, LeasedBuffer target) {
+        return transfers.async(token -> transfers.read(source, offset, target, token));
+    }
+
+    /**
+     * Starts {@link #read(RemoteBuffer, long, LeasedBuffer, Duration)}, and returns a ticket for {@link #isDone}; or 0
+     * if too many are unfinished.
+     */
+    public long tryRead(RemoteBuffer source, long offset, LeasedBuffer target) throws RdmaException {
+        return transfers.read(source, offset, target, 0);
+    }
+
+    /**
+     * Makes all of a batch's reads, which go to the device together.
+     */
+    public void read(ReadBatch batch, Duration timeout) throws RdmaException, InterruptedException {
+        transfers.await(token -> transfers.read(batch, token), timeout);
+    }
+
+    /** As {@link #read(ReadBatch, Duration)}, with no wait. */
+    public CompletableFuture<Void> readAsync(ReadBatch batch) {
+        return transfers.async(token -> transfers.read(batch, token));
+    }
+
+    /**
+     * Starts {@link #read(ReadBatch, Duration)}, and returns a ticket for {@link #isDone}; or 0 if too many are
+     * unfinished.
+     */
+    public long tryRead(ReadBatch batch) throws RdmaException {
+        return transfers.read(batch, 0);
+    }
+
+    /**
+     * As {@link #read(RemoteBuffer, long, LeasedBuffer, Duration)}, the other way. The buffer stays yours; leave it
+     * unchanged until the write is over.
+     */
+    public void write(RemoteBuffer target, long offset, LeasedBuffer source, Duration timeout)
+            throws RdmaException, InterruptedException {
+        transfers.await(token -> transfers.write(target, offset, source, token), timeout);
+    }
+
+    /** As {@link #write(RemoteBuffer, long, LeasedBuffer, Duration)}, with no wait. */
+    public CompletableFuture<Void> writeAsync(RemoteBuffer target, long offset, LeasedBuffer source) {
+        return transfers.async(token -> transfers.write(target, offset, source, token));
+    }
+
+    /**
+     * Starts {@link #write(RemoteBuffer, long, LeasedBuffer, Duration)}, and returns a ticket for {@link #isDone}; or 0
+     * if too many are unfinished.
+     */
+    public long tryWrite(RemoteBuffer target, long offset, LeasedBuffer source) throws RdmaException {
+        return transfers.write(target, offset, source, 0);
+    }
+
+    /** Adds to a {@code long} of the peer's, which must be aligned to 8 bytes, and returns its old value. */
+    public long fetchAndAdd(RemoteBuffer target, long offset, long delta, Duration timeout)
+            throws RdmaException, InterruptedException {
+        return transfers.atomic(Abi.OPCODE_FETCH_AND_ADD, target, offset, delta, 0, timeout);
+    }
+
+    /** As {@link #fetchAndAdd}, with no wait. */
+    public CompletableFuture<Long> fetchAndAddAsync(RemoteBuffer target, long offset, long delta) {
+        return transfers.atomicAsync(Abi.OPCODE_FETCH_AND_ADD, target, offset, delta, 0);
+    }
+
+    /**
+     * Starts {@link #fetchAndAdd}, as {@link #tryWrite} does a write. The old value goes to the start of {@code
+     * result}.
+     */
+    public long tryFetchAndAdd(RemoteBuffer target, long offset, long delta, LeasedBuffer result) throws RdmaException {
+        return transfers.atomic(Abi.OPCODE_FETCH_AND_ADD, target, offset, delta, 0, result, 0);
+    }
+
+    /**
+     * Sets a {@code long} of the peer's, aligned to 8 bytes, if it is as expected. Returns its old value either way.
+     */
+    public long compareAndSwap(RemoteBuffer target, long offset, long expected, long value, Duration timeout)
+            throws RdmaException, InterruptedException {
+        return transfers.atomic(Abi.OPCODE_COMPARE_AND_SWAP, target, offset, expected, value, timeout);
+    }
+
+    /** As {@link #compareAndSwap}, with no wait. */
+    public CompletableFuture<Long> compareAndSwapAsync(RemoteBuffer target, long offset, long expected, long value) {
+        return transfers.atomicAsync(Abi.OPCODE_COMPARE_AND_SWAP, target, offset, expected, value);
+    }
+
+    /**
+     * Starts {@link #compareAndSwap}, as {@link #tryWrite} does a write. The old value goes to the start of {@code
+     * result}.
+     */
+    public long tryCompareAndSwap(RemoteBuffer target, long offset, long expected, long value, LeasedBuffer result)
+            throws RdmaException {
+        return transfers.atomic(Abi.OPCODE_COMPARE_AND_SWAP, target, offset, expected, value, result, 0);
+    }
+
+    /** Returns whether the transfer with this ticket, and so each before it, is over. Throws if it has failed. */
+    public boolean isDone(long ticket) throws RdmaException {
+        return transfers.isDone(ticket, 0);
+    }
+
+    /** Returns what it has done so far. */
+    public EndpointCounters counters() {
+        return mailbox.counters();
+    }
+
+    /** Returns the group that it belongs to. */
+    public EndpointGroup group() {
+        return group;
+    }
+
+    /** As {@link #close(Duration)}, within the group's {@linkplain EndpointOptions#linger linger}. */
+    @Override
+    public void close() throws RdmaException {
+        close(mailbox.linger);
+    }
+
+    /**
+     * Ends every wait, delivers what was sent, and disconnects. Messages that were not received are dropped. With a
+     * timeout of zero, what is on its way is dropped too. On the group's own thread it does not wait.
+     *
+     * @throws RdmaException if the time ran out, or a connection failed, before all was delivered; it is closed anyway
+     */
+    public void close(Duration timeout) throws RdmaException {
+        mailbox.close(timeout);
+    }
+
+    /** As {@link #close()}, with no wait. */
+    public CompletableFuture<Void> closeAsync() {
+        return mailbox.closeAsync(mailbox.linger);
+    }
+
+    @Override
+    public String toString() {
+        return "Endpoint[" + facts.get(2) + " on " + deviceName() + "]";
+    }
+}

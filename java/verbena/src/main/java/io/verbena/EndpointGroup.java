@@ -1,0 +1,193 @@
+package io.verbena;
+
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.LongStream;
+
+/**
+ * Makes endpoints, which send and receive messages with flow control. A group's endpoints share one {@link BufferPool},
+ * one thread, and a few receive queues. Threads may share a group and all its endpoints.
+ *
+ * <pre>{@code
+ * try (EndpointGroup group = EndpointGroup.open();
+ *         Endpoint server = group.connect("192.0.2.1", 7000)) {
+ *     server.send(request, timeout);
+ *     try (LeasedBuffer reply = server.receive(timeout)) { ... }
+ * }
+ * }</pre>
+ *
+ * <p>Futures complete on the group's thread, so a stage that blocks or takes long needs an executor. Calls on one group
+ * take turns; to use more cores for messaging, open more groups.
+ */
+public final class EndpointGroup implements AutoCloseable {
+    final Keeper keeper;
+    final EndpointOptions options;
+
+    private final long handle;
+    private final BufferPool pool;
+    private final long maxMessageSize;
+    private final Set<EndpointListener> listeners = ConcurrentHashMap.newKeySet();
+    private volatile EndpointCounters counters = EndpointCounters.NONE;
+
+    private EndpointGroup(long[] facts, EndpointOptions options) {
+        var slabs = new Slabs(facts);
+        this.options = options;
+        handle = facts[Abi.NEW_GROUP_HANDLE];
+        keeper = new Keeper(handle, slabs);
+        pool = new BufferPool(keeper, slabs, facts[Abi.NEW_GROUP_BUDGET], options.tracesLeaks);
+        maxMessageSize = facts[Abi.NEW_GROUP_LONGEST_MESSAGE];
+    }
+
+    /** Opens a group with {@linkplain EndpointOptions#defaults() the default options}. */
+    public static EndpointGroup open() throws RdmaException {
+        return open(EndpointOptions.defaults());
+    }
+
+    /** Opens a group, and starts its thread. */
+    public static EndpointGroup open(EndpointOptions options) throws RdmaException {
+        NativeLibrary.require();
+        var group = new EndpointGroup(
+                Native.openGroup(options.settings, options.device == null ? Native.NONE : options.device.handle()),
+                options);
+        try {
+            group.keeper.thread.start();
+        } catch (OutOfMemoryError noThread) {
+            Native.close(group.handle);
+            throw new ResourceLimitException(
+                    "Cannot open an endpoint group: its thread did not start. Raise the limit on threads (ulimit -u).");
+        }
+        return group;
+    }
+
+    /** As {@link #listen(InetSocketAddress)}, on every device. */
+    public EndpointListener listen(int port) throws RdmaException {
+        return listen(new InetSocketAddress(port));
+    }
+
+    /**
+     * Listens for connected endpoints, on the devices that an address leads to, as a {@link Listener} does. Port 0
+     * takes a free one.
+     */
+    public EndpointListener listen(InetSocketAddress address) throws RdmaException {
+        return openDoor(address, Native.openDoor(handle, Addresses.format(address), false));
+    }
+
+    private EndpointListener openDoor(InetSocketAddress address, long[] opened) {
+        var listener = new EndpointListener(
+                this, opened[Abi.DOOR_ID], new InetSocketAddress(address.getAddress(), (int) opened[Abi.DOOR_PORT]));
+        listeners.add(listener);
+        return listener;
+    }
+
+    /** As {@link #connect(InetSocketAddress)}, with a host's name or IP address. */
+    public Endpoint connect(String host, int port) throws RdmaException, InterruptedException {
+        return connect(InetSocketAddress.createUnresolved(host, port));
+    }
+
+    /**
+     * Connects to an {@link EndpointListener}, within the {@linkplain EndpointOptions#connectTimeout connect timeout}.
+     *
+     * @throws NobodyListeningException if the port is not in use
+     * @throws ConnectionRejectedException if the peer is of another kind or version, or has no room
+     * @throws NoRdmaRouteException if no device leads there
+     */
+    public Endpoint connect(InetSocketAddress address) throws RdmaException, InterruptedException {
+        keeper.refuseOwnThread();
+        return dial(Addresses.formatAll(address, options.connectLimit()))
+                .await(Waits.nanos(Waits.LONGEST), String::new);
+    }
+
+    /** As {@link #connect(InetSocketAddress)}, with no wait. The address must be resolved. */
+    public CompletableFuture<Endpoint> connectAsync(InetSocketAddress address) {
+        try {
+            return dial(Addresses.format(address));
+        } catch (RdmaException e) {
+            return CompletableFuture.failedFuture(e);
+        }
+    }
+
+    private Operation<Endpoint> dial(String addresses) {
+        return keeper.start(
+                Operation.Kind.SETUP,
+                Native.NONE,
+                this::adopt,
+                operation -> operation.owner = Native.connectMailbox(handle, addresses, operation.token));
+    }
+
+    Endpoint adopt(long mailbox) {
+        return new Endpoint(this, new Mailbox(this, mailbox, false));
+    }
+
+    /** As {@link #openTagged(InetSocketAddress)}, on every device. */
+    public TaggedEndpoint openTagged(int port) throws RdmaException {
+        return openTagged(new InetSocketAddress(port));
+    }
+
+    /** Opens a connectionless endpoint, which peers reach at this address. Port 0 takes a free one. */
+    public TaggedEndpoint openTagged(InetSocketAddress address) throws RdmaException {
+        long[] opened = Native.openDoor(handle, Addresses.format(address), true);
+        return new TaggedEndpoint(
+                this,
+                openDoor(address, opened),
+                new Mailbox(this, opened[Abi.DOOR_MAILBOX], true),
+                opened[Abi.DOOR_IDENTITY]);
+    }
+
+    /** Returns the memory that its endpoints send from and receive into. */
+    public BufferPool pool() {
+        return pool;
+    }
+
+    /** Returns the length of the longest message that its endpoints take. */
+    public long maxMessageSize() {
+        return maxMessageSize;
+    }
+
+    /** Returns the sums over all its endpoints, open or closed. */
+    public EndpointCounters counters() {
+        EndpointCounters now = counters.refresh(handle, Native.NONE);
+        counters = now;
+        return now;
+    }
+
+    /**
+     * Closes every listener and endpoint, as their own {@code close()} does, and then gives back all memory. Buffers
+     * that are still open lose their contents, and are reported.
+     */
+    @Override
+    public void close() throws RdmaException {
+        listeners.forEach(EndpointListener::close);
+        Mailbox.awaitClose(
+                keeper,
+                shutAll(options.linger).whenComplete((unused, failure) -> dismantle()),
+                () -> shutAll(Duration.ZERO));
+    }
+
+    private CompletableFuture<Void> shutAll(Duration timeout) {
+        return CompletableFuture.allOf(LongStream.of(Native.mailboxes(handle))
+                .mapToObj(id -> Mailbox.shut(keeper, id, timeout))
+                .toArray(CompletableFuture<?>[]::new));
+    }
+
+    private void dismantle() {
+        long open = pool.openBuffers();
+        if (FlightEvents.areWanted() && Native.counters(handle, Native.NONE).length > 0) {
+            FlightEvents.Group.record(keeper.thread.getName(), counters());
+        }
+        counters();
+        pool.close(open);
+        Native.close(handle);
+    }
+
+    void forget(EndpointListener listener) {
+        listeners.remove(listener);
+    }
+
+    @Override
+    public String toString() {
+        return "EndpointGroup[" + keeper.thread.getName() + "]";
+    }
+}

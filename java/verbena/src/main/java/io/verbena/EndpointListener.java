@@ -1,0 +1,79 @@
+package io.verbena;
+
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Hands out the endpoints that peers connect. Made by {@link EndpointGroup#listen}; threads may share one.
+ *
+ * <p>As with TCP, a peer is connected, and may send, before it is accepted. Up to 1,024 wait; more are rejected.
+ */
+public final class EndpointListener implements AutoCloseable {
+    private final EndpointGroup group;
+    private final Keeper keeper;
+    private final long door;
+    private final InetSocketAddress address;
+
+    EndpointListener(EndpointGroup group, long door, InetSocketAddress address) {
+        this.group = group;
+        this.keeper = group.keeper;
+        this.door = door;
+        this.address = address;
+    }
+
+    /** Returns the address that it listens on, with the real port. */
+    public InetSocketAddress address() {
+        return address;
+    }
+
+    /** Returns the port that it listens on. */
+    public int port() {
+        return address.getPort();
+    }
+
+    /**
+     * Waits for the next endpoint.
+     *
+     * @throws RdmaTimeoutException if the time runs out; the listener goes on listening
+     */
+    public Endpoint accept(Duration timeout) throws RdmaException, InterruptedException {
+        keeper.refuseOwnThread();
+        return start().await(
+                        Waits.nanos(timeout),
+                        () -> "Nobody connected to port " + port() + " in " + Waits.describe(timeout)
+                                + ". Check the client's address and port, or allow more time.");
+    }
+
+    /** Returns the future of the next endpoint. Cancelling it loses none. */
+    public CompletableFuture<Endpoint> acceptAsync() {
+        return start();
+    }
+
+    private Operation<Endpoint> start() {
+        return keeper.start(
+                Operation.Kind.SETUP,
+                door,
+                group::adopt,
+                operation -> Native.acceptMailbox(keeper.group, door, operation.token));
+    }
+
+    /** Returns the next endpoint, or null if none is waiting. */
+    public @Nullable Endpoint tryAccept() {
+        long mailbox = Native.acceptMailbox(keeper.group, door, 0);
+        return mailbox == Native.NONE ? null : group.adopt(mailbox);
+    }
+
+    /** Stops listening, ends every wait, and cuts off the peers that nobody accepted. Others are not affected. */
+    @Override
+    public void close() {
+        group.forget(this);
+        Native.closeDoor(keeper.group, door);
+    }
+
+    @Override
+    public String toString() {
+        return "EndpointListener[" + address + "]";
+    }
+}

@@ -1,0 +1,183 @@
+package io.verbena;
+
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicIntegerArray;
+import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
+
+/** An endpoint group's thread. It serves the group when no other thread does, and completes its futures. */
+final class Keeper {
+    private static final AtomicInteger GROUPS = new AtomicInteger();
+    private static final long EVENT_PERIOD_NANOS = 1_000_000_000;
+
+    final long group;
+    final Thread thread = new Thread(null, this::run, "verbena-endpoints-" + GROUPS.incrementAndGet(), 0, false);
+
+    private final Map<Long, Operation<?>> pending = new ConcurrentHashMap<>();
+    private final AtomicIntegerArray pendingByKind = new AtomicIntegerArray(Operation.Kind.values().length);
+    private final AtomicLong tokens = new AtomicLong();
+    private final Spin spin = new Spin();
+    private final Slabs slabs;
+    private long lastEvent = System.nanoTime();
+    private volatile boolean hasEnded;
+
+    Keeper(long group, Slabs slabs) {
+        this.group = group;
+        this.slabs = slabs;
+        thread.setDaemon(true);
+    }
+
+    /** Starts an operation. A failure to start is its outcome too, unless it is the caller's mistake. */
+    <T> Operation<T> start(
+            Operation.Kind kind, long owner, Operation.@Nullable Result<T> result, Operation.Start start) {
+        var operation = new Operation<>(this, tokens.incrementAndGet(), kind, owner, result);
+        count(kind, 1);
+        pending.put(operation.token, operation);
+        try {
+            start.run(operation);
+        } catch (RdmaException e) {
+            forget(operation.token);
+            operation.fail(e);
+        } catch (RuntimeException e) {
+            forget(operation.token);
+            throw e;
+        }
+        if (hasEnded) {
+            failAll(null);
+        }
+        return operation;
+    }
+
+    @Nullable
+    Operation<?> forget(long token) {
+        Operation<?> operation = pending.remove(token);
+        if (operation != null) {
+            count(operation.kind, -1);
+        }
+        return operation;
+    }
+
+    @SuppressWarnings("EnumOrdinal")
+    private int count(Operation.Kind kind, int change) {
+        return change == 0 ? pendingByKind.get(kind.ordinal()) : pendingByKind.addAndGet(kind.ordinal(), change);
+    }
+
+    boolean isCurrent() {
+        return Thread.currentThread().equals(thread);
+    }
+
+    /** Call it before a wait that this thread would have to end. */
+    void refuseOwnThread() {
+        if (isCurrent()) {
+            throw new IllegalStateException(
+                    "Cannot wait on the endpoint group's own thread, where futures complete: it would wait for"
+                            + " itself. Use the Async form of the call, or give the stage an executor.");
+        }
+    }
+
+    private void run() {
+        Throwable cause = null;
+        try {
+            while (true) {
+                turn();
+            }
+        } catch (RdmaException | RuntimeException | Error e) {
+            // Closing the group is the usual way here.
+            cause = e instanceof IllegalStateException && Native.counters(group, Native.NONE).length == 0 ? null : e;
+        } finally {
+            Native.close(group);
+            hasEnded = true;
+            failAll(cause);
+        }
+    }
+
+    private void turn() throws RdmaException {
+        if (serve() || spinForWork()) {
+            if (isAwaited()) {
+                return;
+            }
+        }
+        boolean hasNapped = false;
+        for (long stamp = Native.stamp(group), nap;
+                !isAwaited() && (nap = Native.napOfGroup(group)) > 0;
+                stamp = Native.stamp(group)) {
+            sleep(stamp, nap);
+            hasNapped = true;
+        }
+        long stamp = Native.stamp(group);
+        long rest = hasNapped ? 0 : Native.restGroup(group);
+        if (rest > 0) {
+            sleep(stamp, rest);
+        }
+    }
+
+    private boolean isAwaited() {
+        return count(Operation.Kind.BLOCKED, 0) + count(Operation.Kind.ASYNC, 0) > 0;
+    }
+
+    private boolean spinForWork() throws RdmaException {
+        for (long state = Spin.START;
+                count(Operation.Kind.ASYNC, 0) > 0 && state != Spin.OVER;
+                state = spin.next(state, Long.MAX_VALUE)) {
+            if (serve()) {
+                spin.paid();
+                return true;
+            }
+        }
+        return false;
+    }
+
+    private void sleep(long stamp, long nanos) throws RdmaException {
+        // A callback may have left this set, and then no sleep would last.
+        Thread.interrupted();
+        NativeSleeper.sleep(group, stamp, nanos);
+    }
+
+    private boolean serve() throws RdmaException {
+        if (FlightEvents.areWanted() && System.nanoTime() - lastEvent >= EVENT_PERIOD_NANOS) {
+            lastEvent = System.nanoTime();
+            FlightEvents.Group.record(thread.getName(), EndpointCounters.NONE.refresh(group, Native.NONE));
+        }
+        if (!Native.serveGroup(group)) {
+            return false;
+        }
+        long[] reports;
+        do {
+            reports = Native.takeReports(group);
+            for (int at = 0; at < reports.length; at += 2) {
+                dispatch(reports, at);
+            }
+        } while (reports.length % 2 == 1);
+        return true;
+    }
+
+    /** A report is a token and a value. A last token alone has failed. */
+    private void dispatch(long[] reports, int at) {
+        Operation<?> operation = forget(reports[at]);
+        try {
+            if (at + 1 == reports.length) {
+                Native.throwReport(group);
+            } else if (reports[at] == Abi.ENDPOINT_SLAB_RETIRED) {
+                slabs.forget(reports[at + 1]);
+            } else if (operation != null) {
+                operation.succeed(reports[at + 1]);
+            }
+        } catch (RdmaException | RuntimeException e) {
+            if (operation != null) {
+                operation.fail(e);
+            }
+        }
+    }
+
+    private void failAll(@Nullable Throwable cause) {
+        for (long token : pending.keySet()) {
+            Operation<?> operation = forget(token);
+            if (operation != null) {
+                String why = cause == null ? "is closed. Keep it open while it is in use." : "has failed: " + cause;
+                operation.fail(new IllegalStateException("Cannot wait: the endpoint group " + why, cause));
+            }
+        }
+    }
+}

@@ -1,0 +1,321 @@
+package io.verbena;
+
+import java.lang.ref.Cleaner;
+import java.nio.ByteBuffer;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Registered memory on loan from a {@link BufferPool}: a message that was received, or room for one to send.
+ *
+ * <p>The loan ends when the buffer is closed or sent, and its accessors then throw {@link IllegalStateException}. They
+ * are little-endian. Threads may share its bytes, but only one may close, send or refill it.
+ */
+public final class LeasedBuffer implements AutoCloseable {
+    private final Claim claim = new Claim();
+    private final Cleaner.Cleanable cleanable = NativeMemory.CLEANER.register(this, claim);
+    private final boolean isHolder;
+
+    private Slabs.@Nullable Slab slab;
+    private long start;
+    /** Negative while it holds nothing. */
+    private long length = -1;
+
+    private long tag;
+    private long source;
+    private @Nullable Mailbox mailbox;
+
+    /** What must be given back, kept apart so that it outlives a buffer that is dropped. */
+    private static final class Claim implements Runnable {
+        @Nullable
+        BufferPool pool;
+
+        @Nullable
+        Throwable origin;
+
+        long lease;
+
+        @Override
+        public void run() {
+            if (lease != Native.NONE && pool != null) {
+                pool.reportLeak(lease, origin);
+            }
+        }
+    }
+
+    private LeasedBuffer(boolean isHolder) {
+        this.isHolder = isHolder;
+    }
+
+    /**
+     * Returns a buffer that holds nothing yet, for the calls that must not allocate: {@link Endpoint#tryReceive} and
+     * {@link BufferPool#tryAcquire}. It can be filled again after it was closed or sent.
+     */
+    public static LeasedBuffer holder() {
+        return new LeasedBuffer(true);
+    }
+
+    static LeasedBuffer of(BufferPool pool, long lease, @Nullable Mailbox mailbox) throws RdmaException {
+        var buffer = new LeasedBuffer(false);
+        buffer.fill(pool, lease, mailbox);
+        return buffer;
+    }
+
+    /** Returns whether it holds memory. */
+    public boolean isOpen() {
+        return length >= 0;
+    }
+
+    /** Returns the size in bytes, or 0 if it holds nothing. */
+    public long length() {
+        return Math.max(length, 0);
+    }
+
+    /** Shortens it, for a message that turned out shorter than the room acquired for it. */
+    public LeasedBuffer truncate(long newLength) {
+        slab(0, newLength);
+        length = newLength;
+        return this;
+    }
+
+    /** Returns the tag of a message from a {@link TaggedEndpoint}, and otherwise 0. */
+    public long tag() {
+        return tag;
+    }
+
+    /** Returns who sent a message that a {@link TaggedEndpoint} received. */
+    public Peer source() {
+        Mailbox from = mailbox;
+        if (from == null || !from.isTagged) {
+            throw new IllegalStateException(
+                    "Cannot tell the buffer's source: only a message from a TaggedEndpoint has one. Keep track of the"
+                            + " Endpoint instead.");
+        }
+        return from.peer(source);
+    }
+
+    /**
+     * Returns a second lease on some of the same bytes. The memory goes back once every lease on it has ended, so send
+     * a slice to keep the buffer.
+     */
+    public LeasedBuffer slice(long offset, long size) throws RdmaException {
+        slab(offset, size);
+        BufferPool pool = Objects.requireNonNull(claim.pool);
+        return pool.wrap(Native.checked(Native.slice(pool.group, claim.lease, offset, size)));
+    }
+
+    /** As {@link #buffer(long, int)}, for all of it. */
+    public ByteBuffer buffer() {
+        return buffer(0, intLength());
+    }
+
+    /**
+     * Returns a new little-endian view of some of it, with no copy. Using the view after the loan has ended cannot
+     * crash the JVM, but reads or spoils whichever message has the memory then.
+     */
+    public ByteBuffer buffer(long offset, int size) {
+        MemoryRegion region = slab(offset, size).region;
+        return region.bufferFor(this, start + offset, size);
+    }
+
+    /** Returns a copy of all of it. */
+    public byte[] toByteArray() {
+        byte[] bytes = new byte[intLength()];
+        get(0, bytes, 0, bytes.length);
+        return bytes;
+    }
+
+    /** Reads the {@code byte} at an offset. */
+    public byte getByte(long offset) {
+        return slab(offset, Byte.BYTES).region.getByte(start + offset);
+    }
+
+    /** Writes a {@code byte} at an offset. */
+    public LeasedBuffer putByte(long offset, byte value) {
+        slab(offset, Byte.BYTES).region.putByte(start + offset, value);
+        return this;
+    }
+
+    /** Reads the {@code short} at an offset. */
+    public short getShort(long offset) {
+        return slab(offset, Short.BYTES).region.getShort(start + offset);
+    }
+
+    /** Writes a {@code short} at an offset. */
+    public LeasedBuffer putShort(long offset, short value) {
+        slab(offset, Short.BYTES).region.putShort(start + offset, value);
+        return this;
+    }
+
+    /** Reads the {@code int} at an offset. */
+    public int getInt(long offset) {
+        return slab(offset, Integer.BYTES).region.getInt(start + offset);
+    }
+
+    /** Writes an {@code int} at an offset. */
+    public LeasedBuffer putInt(long offset, int value) {
+        slab(offset, Integer.BYTES).region.putInt(start + offset, value);
+        return this;
+    }
+
+    /** Reads the {@code long} at an offset. */
+    public long getLong(long offset) {
+        return slab(offset, Long.BYTES).region.getLong(start + offset);
+    }
+
+    /** Writes a {@code long} at an offset. */
+    public LeasedBuffer putLong(long offset, long value) {
+        slab(offset, Long.BYTES).region.putLong(start + offset, value);
+        return this;
+    }
+
+    /** As {@link MemoryRegion#getLongAcquire}, to wait for a peer's write. */
+    public long getLongAcquire(long offset) {
+        return slab(offset, Long.BYTES).region.getLongAcquire(start + offset);
+    }
+
+    /** As {@link MemoryRegion#putLongRelease}, to publish what was written before. */
+    public LeasedBuffer putLongRelease(long offset, long value) {
+        slab(offset, Long.BYTES).region.putLongRelease(start + offset, value);
+        return this;
+    }
+
+    /** Fills an array with the bytes from an offset on. */
+    public void get(long offset, byte[] target) {
+        get(offset, target, 0, target.length);
+    }
+
+    /** Copies {@code size} bytes from an offset into an array, from index {@code from}. */
+    public void get(long offset, byte[] target, int from, int size) {
+        slab(offset, size).region.get(start + offset, target, from, size);
+    }
+
+    /** Fills the rest of a buffer with the bytes from an offset on, and advances its position. */
+    public void get(long offset, ByteBuffer target) {
+        int size = target.remaining();
+        slab(offset, size).get(start + offset, target, target.position(), size);
+        target.position(target.limit());
+    }
+
+    /** Writes an array's bytes at an offset. */
+    public LeasedBuffer put(long offset, byte[] bytes) {
+        return put(offset, bytes, 0, bytes.length);
+    }
+
+    /** Writes {@code size} bytes of an array, from index {@code from}, at an offset. */
+    public LeasedBuffer put(long offset, byte[] bytes, int from, int size) {
+        slab(offset, size).region.put(start + offset, bytes, from, size);
+        return this;
+    }
+
+    /** Writes the rest of a buffer at an offset, and advances its position. */
+    public LeasedBuffer put(long offset, ByteBuffer bytes) {
+        int size = bytes.remaining();
+        slab(offset, size).put(start + offset, bytes, bytes.position(), size);
+        bytes.position(bytes.limit());
+        return this;
+    }
+
+    /** Ends the loan. A transfer that is using the memory keeps it until it is over. */
+    @Override
+    public void close() {
+        long lease = letGo();
+        BufferPool pool = claim.pool;
+        if (lease != Native.NONE && pool != null) {
+            Native.release(pool.group, lease);
+        }
+    }
+
+    @Override
+    public String toString() {
+        return isOpen() ? "LeasedBuffer[" + length + " bytes]" : "LeasedBuffer[closed]";
+    }
+
+    void checkRange(long offset, long size) {
+        slab(offset, size);
+    }
+
+    /** Returns the lease, for a call on {@code user}'s group that uses this range. */
+    long lease(BufferPool user, long offset, long size) {
+        slab(offset, size);
+        if (!user.equals(claim.pool)) {
+            throw new IllegalArgumentException(
+                    "Cannot use the buffer: it belongs to another endpoint group. Acquire it from this group's pool.");
+        }
+        return claim.lease;
+    }
+
+    /** Forgets the lease, which is now the caller's to end, and returns it. */
+    long letGo() {
+        long lease = claim.lease;
+        claim.lease = Native.NONE;
+        length = -1;
+        if (!isHolder) {
+            slab = null;
+            cleanable.clean();
+        }
+        return lease;
+    }
+
+    /** Empties a holder. Returns the lease that the next call on {@code next} is to end, which saves a crossing. */
+    long vacate(BufferPool next) {
+        if (!isHolder) {
+            throw new IllegalArgumentException(
+                    "Cannot refill the buffer: it is not a holder. Make one with LeasedBuffer.holder().");
+        }
+        if (!next.equals(claim.pool)) {
+            close();
+        }
+        return letGo();
+    }
+
+    /** Returns whether there was a lease. */
+    boolean fill(BufferPool pool, long lease, @Nullable Mailbox from) throws RdmaException {
+        if (lease == Native.NONE) {
+            return false;
+        }
+        Slabs slabs = pool.slabs;
+        Slabs.Slab found = slabs.of(lease);
+        // Storing a reference costs a barrier.
+        if (!(found.equals(slab) && Objects.equals(from, mailbox))) {
+            slab = found;
+            mailbox = from;
+            claim.pool = pool;
+        }
+        if (pool.tracesLeaks) {
+            claim.origin = new Throwable("The buffer was leased here.");
+        }
+        claim.lease = lease;
+        start = slabs.fact(lease, Abi.LEASE_OFFSET);
+        length = slabs.fact(lease, Abi.LEASE_LENGTH);
+        tag = slabs.fact(lease, Abi.LEASE_TAG);
+        source = slabs.fact(lease, Abi.LEASE_SOURCE);
+        return true;
+    }
+
+    /** The region checks again, so a race on this object can reach the wrong bytes but no other memory. */
+    private Slabs.Slab slab(long offset, long size) {
+        Slabs.Slab current = slab;
+        if (current == null || (offset | size) < 0 || offset > length - size) {
+            throw refusal(offset, size);
+        }
+        return current;
+    }
+
+    private RuntimeException refusal(long offset, long size) {
+        if (!isOpen()) {
+            return new IllegalStateException(
+                    "Cannot use the buffer: it was closed or sent. Acquire another, or send a slice to keep it.");
+        }
+        return new IndexOutOfBoundsException("Cannot use " + size + " bytes at offset " + offset + ": the buffer has "
+                + length + ". Keep the range inside it.");
+    }
+
+    private int intLength() {
+        if (length() > Integer.MAX_VALUE - Long.BYTES) {
+            throw new IllegalStateException("Cannot take all " + length
+                    + " bytes at once: Java's arrays and buffers stop at 2 GiB. Take a range.");
+        }
+        return (int) length();
+    }
+}

@@ -1,0 +1,131 @@
+package io.verbena;
+
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The future of something that native code will report on.
+ *
+ * <p>If its result is something to own, such as a message, it can be cancelled or timed out only while native code can
+ * still withdraw it. Otherwise the result would be lost, so it is let through.
+ */
+final class Operation<T> extends CompletableFuture<T> {
+    /** What the keeper must do while it is pending. */
+    enum Kind {
+        /** Nothing: the connection manager wakes it. */
+        SETUP,
+        /** Keep the queues armed. */
+        BLOCKED,
+        /** That, and poll for a moment before it sleeps. */
+        ASYNC
+    }
+
+    /** Makes a result from the number that native code reports. */
+    interface Result<T> {
+        T from(long value) throws RdmaException;
+    }
+
+    /** Makes the native call. */
+    interface Start {
+        void run(Operation<?> operation) throws RdmaException;
+    }
+
+    final long token;
+    final Kind kind;
+    private final Keeper keeper;
+    private final @Nullable Result<T> result;
+
+    /** The mailbox or door that holds it. */
+    volatile long owner;
+
+    /** Without a {@code result} it completes with null. */
+    Operation(Keeper keeper, long token, Kind kind, long owner, @Nullable Result<T> result) {
+        this.keeper = keeper;
+        this.token = token;
+        this.kind = kind;
+        this.owner = owner;
+        this.result = result;
+    }
+
+    @SuppressWarnings("NullAway") // That is what a future of Void holds.
+    void succeed(long value) {
+        try {
+            super.complete(result == null ? null : result.from(value));
+        } catch (RdmaException | RuntimeException e) {
+            fail(e);
+        }
+    }
+
+    void fail(Throwable cause) {
+        super.completeExceptionally(cause);
+    }
+
+    /** Completes it from the call that started it, for which native code will make no report. */
+    void succeedAtOnce(long value) {
+        keeper.forget(token);
+        succeed(value);
+    }
+
+    private boolean withdraw() {
+        boolean isWithdrawn = !isDone() && owner != Native.NONE && Native.cancel(keeper.group, owner, token);
+        if (isWithdrawn) {
+            keeper.forget(token);
+        }
+        return isWithdrawn;
+    }
+
+    private boolean mayEndEarly() {
+        return withdraw() || owner == Native.NONE || (result == null && kind == Kind.ASYNC);
+    }
+
+    @Override
+    public boolean cancel(boolean interrupt) {
+        return mayEndEarly() ? super.cancel(interrupt) : isCancelled();
+    }
+
+    @Override
+    public boolean complete(T value) {
+        return mayEndEarly() && super.complete(value);
+    }
+
+    @Override
+    public boolean completeExceptionally(Throwable cause) {
+        return mayEndEarly() && super.completeExceptionally(cause);
+    }
+
+    /** Waits for the result. A timeout or an interrupt that comes too late to withdraw it loses to the result. */
+    T await(long nanos, Supplier<String> late) throws RdmaException, InterruptedException {
+        try {
+            try {
+                return get(nanos, TimeUnit.NANOSECONDS);
+            } catch (TimeoutException e) {
+                if (mayEndEarly()) {
+                    throw new RdmaTimeoutException(late.get());
+                }
+            } catch (InterruptedException e) {
+                if (mayEndEarly()) {
+                    throw e;
+                }
+                Thread.currentThread().interrupt();
+            }
+            return join();
+        } catch (ExecutionException | CompletionException e) {
+            throw rethrown(e.getCause());
+        }
+    }
+
+    /** Each failure is made for one operation, so it can be given the stack of the thread that waited. */
+    static RdmaException rethrown(@Nullable Throwable cause) {
+        Throwable failure = Objects.requireNonNull(cause).fillInStackTrace();
+        if (failure instanceof RdmaException checked) {
+            return checked;
+        }
+        throw failure instanceof RuntimeException unchecked ? unchecked : new IllegalStateException(failure);
+    }
+}

@@ -1,0 +1,129 @@
+package io.verbena;
+
+import static io.verbena.RawMemory.RAW;
+
+import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/** Finds the memory behind a lease, in the table that native code keeps for that. */
+final class Slabs {
+    /** A slab's id is a serial and, in its low half, an index. */
+    static final class Slab {
+        final long id;
+        final MemoryRegion region;
+        /** All of it, unless it is too long for that. Only absolute calls use it, so threads share it. */
+        private final @Nullable ByteBuffer whole;
+
+        Slab(long id, MemoryRegion region) {
+            this.id = id;
+            this.region = region;
+            whole = region.length() <= Integer.MAX_VALUE ? region.buffer(0, (int) region.length()) : null;
+        }
+
+        void put(long offset, ByteBuffer source, int start, int size) {
+            region.writable(offset, size);
+            (whole != null ? whole : region.buffer(offset, size))
+                    .put(whole != null ? (int) offset : 0, source, start, size);
+        }
+
+        void get(long offset, ByteBuffer target, int start, int size) {
+            region.readable(offset, size);
+            target.put(
+                    start, whole != null ? whole : region.buffer(offset, size), whole != null ? (int) offset : 0, size);
+        }
+    }
+
+    private final long group;
+    private final long table;
+
+    @SuppressWarnings("unused") // Being reachable is its job.
+    private final NativeMemory memory;
+
+    private final ReentrantLock lock = new ReentrantLock();
+
+    /** Changed under the lock and read without it, which a slab's final fields allow. */
+    private @Nullable Slab[] known = new Slab[16];
+
+    private boolean isClosed;
+
+    Slabs(long[] facts) {
+        group = facts[Abi.NEW_GROUP_HANDLE];
+        table = facts[Abi.NEW_GROUP_LEASES];
+        memory = new NativeMemory(facts[Abi.NEW_GROUP_MEMORY], Native.NONE);
+    }
+
+    long fact(long lease, int field) {
+        long value =
+                RAW.getLong(table + ((lease & (Abi.ENDPOINT_MOST_LEASES - 1)) * Abi.LEASE_FIELDS + field) * Long.BYTES);
+        Reference.reachabilityFence(this);
+        return value;
+    }
+
+    Slab of(long lease) throws RdmaException {
+        long id = fact(lease, Abi.LEASE_SLAB);
+        Slab slab = find(id);
+        return slab != null ? slab : learn(id, lease);
+    }
+
+    private @Nullable Slab find(long id) {
+        @Nullable Slab[] all = known;
+        Slab slab = (int) id < all.length ? all[(int) id] : null;
+        return slab != null && slab.id == id ? slab : null;
+    }
+
+    /** Ends the lease if its memory cannot be had. */
+    private Slab learn(long id, long lease) throws RdmaException {
+        lock.lock();
+        try {
+            Slab slab = find(id);
+            if (slab == null) {
+                long[] facts = Native.viewSlab(group, id);
+                slab = new Slab(id, new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, facts[Abi.REGION_FIELDS] != 0));
+                known = Arrays.copyOf(known, Math.max(known.length, (int) id + 1));
+                replace((int) id, slab);
+                if (isClosed) {
+                    replace((int) id, null);
+                }
+            }
+            return slab;
+        } catch (RdmaException e) {
+            Native.release(group, lease);
+            throw e;
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    private void replace(int index, @Nullable Slab next) {
+        Slab last = known[index];
+        known[index] = next;
+        if (last != null) {
+            last.region.close();
+        }
+    }
+
+    void forget(long id) {
+        lock.lock();
+        try {
+            if (find(id) != null) {
+                replace((int) id, null);
+            }
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    void close() {
+        lock.lock();
+        try {
+            isClosed = true;
+            IntStream.range(0, known.length).forEach(index -> replace(index, null));
+        } finally {
+            lock.unlock();
+        }
+    }
+}

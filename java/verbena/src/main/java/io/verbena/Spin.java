@@ -1,0 +1,54 @@
+package io.verbena;
+
+/**
+ * Decides how long a wait polls before it sleeps, by whether that has been paying. Threads may share one: a race only
+ * changes the length of a spin.
+ *
+ * <p>A wait keeps its state in a {@code long}, so that it allocates nothing. It starts at {@link #START}, passes
+ * through {@link #next} after each poll that finds nothing, and stops at {@link #OVER}.
+ */
+final class Spin {
+    static final long START = 0;
+    static final long OVER = -1;
+
+    /** The state counts polls in these bits, since reading the clock costs several. The rest is a deadline. */
+    private static final long POLLS = 63;
+
+    /** Long enough for a sleeping peer to wake and answer. */
+    private static final long LONGEST_NANOS = 100_000;
+
+    /** After spinning has stopped paying, every so many waits try a full spin again. */
+    private static final int WAITS_PER_PROBE = 64;
+
+    private int failures;
+
+    long next(long state, long mostNanos) {
+        return (state & POLLS) < POLLS - 1 ? state + 1 : afterBurst(state & ~POLLS, mostNanos);
+    }
+
+    private long afterBurst(long deadline, long mostNanos) {
+        long now = System.nanoTime();
+        long end = deadline != START ? deadline : (now + Math.min(mostNanos, length())) & ~POLLS;
+        if (end - now > 0 && !VirtualThreads.isCurrent()) {
+            Thread.onSpinWait();
+            return end;
+        }
+        failed();
+        return OVER;
+    }
+
+    /** Returns how long the next spin may be. */
+    long length() {
+        return LONGEST_NANOS >> Math.min(failures * 2, Long.SIZE - 1);
+    }
+
+    void failed() {
+        failures = (failures + 1) % WAITS_PER_PROBE;
+    }
+
+    void paid() {
+        if (failures != 0) {
+            failures = 0;
+        }
+    }
+}

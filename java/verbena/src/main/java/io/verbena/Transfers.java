@@ -1,0 +1,189 @@
+package io.verbena;
+
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.LockSupport;
+import org.jspecify.annotations.Nullable;
+
+/** A connected endpoint's reads, writes and atomics. Each is checked against its token before it reaches the device. */
+final class Transfers {
+    private static final long RETRY_NANOS = 100_000;
+
+    /** Starts a transfer, and returns its ticket or 0. */
+    interface Order {
+        long place(long token) throws RdmaException;
+    }
+
+    private final long group;
+    private final long mailbox;
+    private final BufferPool pool;
+    private final Keeper keeper;
+    private final Spin spin = new Spin();
+
+    Transfers(Mailbox owner) {
+        group = owner.keeper.group;
+        mailbox = owner.id;
+        pool = owner.pool;
+        keeper = owner.keeper;
+    }
+
+    long read(RemoteBuffer source, long offset, LeasedBuffer target, long token) throws RdmaException {
+        return place(
+                Abi.OPCODE_READ,
+                source,
+                source.addressOf(offset, target.length(), Access.REMOTE_READ),
+                target,
+                target.length(),
+                0,
+                0,
+                token);
+    }
+
+    long write(RemoteBuffer target, long offset, LeasedBuffer source, long token) throws RdmaException {
+        return place(
+                Abi.OPCODE_WRITE,
+                target,
+                target.addressOf(offset, source.length(), Access.REMOTE_WRITE),
+                source,
+                source.length(),
+                0,
+                0,
+                token);
+    }
+
+    long read(ReadBatch batch, long token) throws RdmaException {
+        int count = batch.size();
+        if (count == 0) {
+            throw new IllegalArgumentException("Cannot read an empty batch. Add a read to it.");
+        }
+        // All or none.
+        for (int i = 0; i < count; i++) {
+            batch.entry(i).lease(pool);
+        }
+        long ticket = 0;
+        for (int i = 0; i < count && (i == 0 || ticket != 0); i++) {
+            ReadBatch.Entry read = batch.entry(i);
+            boolean isLast = i == count - 1;
+            ticket = Native.checked(Native.orderTransfer(
+                    group,
+                    mailbox,
+                    Abi.OPCODE_READ,
+                    read.lease(pool),
+                    read.offset,
+                    read.length,
+                    read.address,
+                    read.key,
+                    0,
+                    0,
+                    isLast ? token : 0,
+                    i == 0,
+                    isLast));
+        }
+        return ticket;
+    }
+
+    long atomic(int opcode, RemoteBuffer target, long offset, long operand, long swap, LeasedBuffer result, long token)
+            throws RdmaException {
+        long address = target.addressOf(offset, Long.BYTES, Access.REMOTE_ATOMIC);
+        if (address % Long.BYTES != 0) {
+            throw new IllegalArgumentException(
+                    "Cannot do an atomic at offset " + offset + ": it is not aligned. Use a multiple of 8.");
+        }
+        return place(opcode, target, address, result, Long.BYTES, operand, swap, token);
+    }
+
+    long atomic(int opcode, RemoteBuffer target, long offset, long operand, long swap, Duration timeout)
+            throws RdmaException, InterruptedException {
+        try (LeasedBuffer result = pool.acquire(Long.BYTES, timeout)) {
+            await(token -> atomic(opcode, target, offset, operand, swap, result, token), timeout);
+            return result.getLong(0);
+        }
+    }
+
+    CompletableFuture<Long> atomicAsync(int opcode, RemoteBuffer target, long offset, long operand, long swap) {
+        return start(old -> old, token -> {
+            try (LeasedBuffer result = pool.acquire(Long.BYTES)) {
+                return atomic(opcode, target, offset, operand, swap, result, token);
+            }
+        });
+    }
+
+    private long place(
+            int opcode,
+            RemoteBuffer remote,
+            long address,
+            LeasedBuffer local,
+            long length,
+            long operand,
+            long swap,
+            long token)
+            throws RdmaException {
+        return Native.checked(Native.orderTransfer(
+                group,
+                mailbox,
+                opcode,
+                local.lease(pool, 0, length),
+                0,
+                length,
+                address,
+                remote.key,
+                operand,
+                swap,
+                token,
+                true,
+                true));
+    }
+
+    boolean isDone(long ticket, long token) throws RdmaException {
+        if (ticket <= 0) {
+            throw new IllegalArgumentException(
+                    "Cannot wait for the ticket " + ticket + ": no transfer was started. Try it again first.");
+        }
+        return Native.checked(Native.hasFinished(group, mailbox, ticket, token)) != 0;
+    }
+
+    CompletableFuture<Void> async(Order order) {
+        return start(null, order);
+    }
+
+    private <T> CompletableFuture<T> start(Operation.@Nullable Result<T> result, Order order) {
+        return keeper.start(Operation.Kind.ASYNC, Native.NONE, result, operation -> {
+            if (order.place(operation.token) == 0) {
+                throw new ResourceLimitException(
+                        "Cannot start a transfer: 65,536 are unfinished on this endpoint, which is the limit. Wait for"
+                                + " some.");
+            }
+        });
+    }
+
+    void await(Order order, Duration timeout) throws RdmaException, InterruptedException {
+        keeper.refuseOwnThread();
+        long placed = order.place(0);
+        long nanos = Waits.nanos(timeout);
+        for (long deadline = placed == 0 ? Waits.deadline(timeout) : 0; placed == 0; placed = order.place(0)) {
+            nanos = Waits.remaining(deadline);
+            if (nanos <= 0) {
+                throw new RdmaTimeoutException(late(timeout));
+            }
+            LockSupport.parkNanos(RETRY_NANOS);
+        }
+        long ticket = placed;
+        for (long state = Spin.START; state != Spin.OVER; state = spin.next(state, nanos)) {
+            if (isDone(ticket, 0)) {
+                spin.paid();
+                return;
+            }
+        }
+        keeper.<Void>start(Operation.Kind.BLOCKED, Native.NONE, null, operation -> {
+                    if (isDone(ticket, operation.token)) {
+                        operation.succeedAtOnce(0);
+                    }
+                })
+                .await(nanos, () -> late(timeout));
+    }
+
+    private static String late(Duration timeout) {
+        return "The transfer did not end in " + Waits.describe(timeout)
+                + ", and may still. Check that the peer runs, or allow more time.";
+    }
+}

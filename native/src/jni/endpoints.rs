@@ -1,0 +1,184 @@
+//! Natives for endpoints. Mailboxes, doors, peers and leases are ids within their group.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::natives;
+use super::verbs::optional;
+use crate::abi::records::GroupSettings;
+use crate::error::Result;
+use crate::handle::{Handle, get};
+use crate::message::Group;
+use crate::verbs::Device;
+
+fn group(handle: Handle) -> Result<Arc<Group>> {
+    get(handle, "use an endpoint or a buffer")
+}
+
+fn longs(values: impl IntoIterator<Item = u64>) -> Vec<i64> {
+    values.into_iter().map(|value| value as i64).collect()
+}
+
+natives! {
+    fn openGroup(settings: GroupSettings, device: Handle) -> Vec<i64> {
+        let device = optional::<Device>(device, "open an endpoint group")?;
+        Ok(Group::open(settings, device.as_deref().cloned())?.into())
+    }
+
+    fn serveGroup(handle: Handle) -> bool {
+        group(handle)?.serve()
+    }
+
+    fn napOfGroup(handle: Handle) -> u64 {
+        Ok(group(handle)?.nap().as_nanos() as u64)
+    }
+
+    fn restGroup(handle: Handle) -> u64 {
+        Ok(group(handle)?.rest()?.as_nanos() as u64)
+    }
+
+    fn takeReports(handle: Handle) -> Vec<i64> {
+        // A failure is a token with no value after it.
+        Ok(longs(group(handle)?.take_reports()?.into_iter().flat_map(|(token, value)| [Some(token), value]).flatten()))
+    }
+
+    fn throwReport(handle: Handle) -> () {
+        group(handle)?.take_failure()
+    }
+
+    fn cancel(handle: Handle, owner: u64, token: u64) -> bool {
+        Ok(group(handle).and_then(|group| group.with(|state, _| Ok(state.cancel(owner, token)))).unwrap_or(false))
+    }
+
+    fn counters(handle: Handle, mailbox: u64) -> Vec<i64> {
+        let found = group(handle).and_then(|group| group.with(|state, _| Ok(state.counters(mailbox))));
+        Ok(found.ok().flatten().map(Vec::from).unwrap_or_default())
+    }
+
+    fn openDoor(handle: Handle, address: SocketAddr, is_tagged: bool) -> Vec<i64> {
+        Ok(group(handle)?.listen(address, is_tagged)?.into())
+    }
+
+    fn closeDoor(handle: Handle, door: u64) -> () {
+        // A closed group has no doors left.
+        group(handle).and_then(|group| group.close_door(door)).or(Ok(()))
+    }
+
+    fn acceptMailbox(handle: Handle, door: u64, token: u64) -> u64 {
+        group(handle)?.with(|state, _| state.accept(door, token))
+    }
+
+    fn connectMailbox(handle: Handle, addresses: Vec<SocketAddr>, token: u64) -> u64 {
+        group(handle)?.connect(addresses, token)
+    }
+
+    fn describeMailbox(handle: Handle, mailbox: u64, peer: u64) -> String {
+        group(handle)?.with(|state, _| Ok(state.describe(mailbox, peer).unwrap_or_default()))
+    }
+
+    fn mailboxes(handle: Handle) -> Vec<i64> {
+        Ok(group(handle).and_then(|group| group.with(|state, _| Ok(longs(state.mailbox_ids())))).unwrap_or_default())
+    }
+
+    fn shutMailbox(handle: Handle, mailbox: u64, linger: Duration, token: u64) -> () {
+        group(handle)?.with(|state, _| {
+            state.shut(mailbox, linger, token);
+            Ok(())
+        })
+    }
+
+    fn insertPeer(handle: Handle, mailbox: u64, addresses: Vec<SocketAddr>, identity: u64) -> u64 {
+        group(handle)?.insert_peer(mailbox, addresses, identity)
+    }
+
+    fn removePeer(handle: Handle, mailbox: u64, peer: u64) -> () {
+        group(handle)?.with(|state, _| {
+            state.remove_peer(mailbox, peer);
+            Ok(())
+        })
+    }
+
+    fn allocateShared(handle: Handle, length: i64, rights: i32) -> u64 {
+        group(handle)?.lease_apart(length, rights as u32, None)
+    }
+
+    fn mapShared(handle: Handle, path: String, offset: u64, length: i64) -> u64 {
+        group(handle)?.lease_apart(length, 0, Some((&path, offset)))
+    }
+
+    fn viewSlab(handle: Handle, slab: u64) -> Vec<i64> {
+        let (facts, is_read_only) = group(handle)?.view_slab(slab)?;
+        Ok([facts.into(), vec![is_read_only.into()]].concat())
+    }
+
+    fn share(handle: Handle, mailbox: u64, lease: u64) -> Vec<i64> {
+        group(handle)?.with(|state, _| state.share(mailbox, lease).map(Vec::from))
+    }
+
+    fn throwShortage(handle: Handle, length: u64) -> () {
+        group(handle)?.with(|state, _| Err(state.past_share(length)))
+    }
+
+    fn trimPool(handle: Handle) -> () {
+        group(handle)?.trim()
+    }
+}
+
+pub mod quick {
+    use crate::handle::Handle;
+    use crate::jni::quick_natives;
+    use crate::message::{Filter, Group, Order};
+
+    quick_natives! {
+        fn acquire(group: Handle, length: u64, ended: u64, token: u64) {
+            Group::cross(group, #[inline(always)] |state, _| {
+                state.release(ended);
+                state.acquire(length, token)
+            }, true)
+        }
+
+        fn slice(group: Handle, lease: u64, offset: u64, length: u64) {
+            Group::cross(group, |state, _| state.slice(lease, offset, length), false)
+        }
+
+        fn release(group: Handle, lease: u64) {
+            let release = Group::cross(group, #[inline(always)] |state, guard| {
+                state.release(lease);
+                state.run(guard);
+                Ok(0)
+            }, false);
+            // A closed group has taken everything back.
+            release.or(Ok(0))
+        }
+
+        fn sendMessage(group: Handle, mailbox: u64, peer: u64, lease: u64, length: u64, tag: u64, mode: i32, token: u64) {
+            Group::cross(group, #[inline(always)] |state, guard| {
+                state.send((mailbox, peer), (lease, length), tag, (mode as u32, token), guard).map(u64::from)
+            }, false)
+        }
+
+        fn tryReceiveMessage(group: Handle, mailbox: u64, peer: u64, tag: u64, mask: u64, ended: u64) {
+            Group::cross(group, #[inline(always)] |state, guard| {
+                state.release(ended);
+                state.try_receive(mailbox, Filter { peer, tag, mask }, guard)
+            }, false)
+        }
+
+        fn receiveMessage(group: Handle, mailbox: u64, peer: u64, tag: u64, mask: u64, token: u64) {
+            Group::cross(group, |state, guard| state.receive(mailbox, Filter { peer, tag, mask }, token, guard).map(|()| 0), false)
+        }
+
+        fn orderTransfer(
+            group: Handle, mailbox: u64, opcode: i32, lease: u64, offset: u64, length: u64, address: u64, key: i32,
+            operand: u64, swap: u64, token: u64, is_first: bool, is_last: bool,
+        ) {
+            let order = Order { opcode: opcode as u32, address, key: key as u32, operand, swap };
+            Group::cross(group, |state, guard| state.order(mailbox, order, state.range(lease, offset, length)?, token, (is_first, is_last), guard), false)
+        }
+
+        fn hasFinished(group: Handle, mailbox: u64, ticket: u64, token: u64) {
+            Group::cross(group, |state, guard| state.has_finished(mailbox, ticket, token, guard).map(u64::from), false)
+        }
+    }
+}

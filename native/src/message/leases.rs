@@ -1,0 +1,161 @@
+//! Leases: the program's holds on blocks. Java reads each one's facts from a table that only we write.
+
+use std::sync::Arc;
+
+use super::pool::{Claim, Part};
+use super::state::{State, Token};
+use super::table::{Id, Table, index_of};
+use crate::abi::codes::access;
+use crate::abi::codes::endpoint::MOST_LEASES;
+use crate::abi::records::{LeaseFacts, ShareFacts};
+use crate::error::{Bytes, Error, Result, fail};
+use crate::memory::{Mapping, Pages};
+
+pub struct Leases {
+    parts: Table<Part>,
+    pub shown: Arc<Mapping>,
+}
+
+impl Leases {
+    pub fn new() -> Result<Self> {
+        let shown =
+            Mapping::private_of(Pages::OnDemand, MOST_LEASES as usize * size_of::<LeaseFacts>())?;
+        Ok(Self { parts: Table::default(), shown: Arc::new(shown) })
+    }
+
+    pub fn count(&self) -> usize {
+        self.parts.len()
+    }
+
+    #[inline(always)]
+    pub fn check_room(&self) -> Result<()> {
+        if self.parts.len() < MOST_LEASES as usize {
+            return Ok(());
+        }
+        Err(fail!(
+            LIMIT,
+            "Cannot lease a buffer: {MOST_LEASES} are open, which is the limit. Close those that are done with."
+        ))
+    }
+
+    /// Takes over one hold on the part. [`Self::check_room`] comes first.
+    #[inline(always)]
+    pub fn open(&mut self, part: Part, tag: u64, source: u64) -> Id {
+        let id = self.parts.insert(part);
+        let facts = LeaseFacts {
+            slab: part.block.slab,
+            offset: part.offset,
+            length: part.length,
+            tag,
+            source,
+        };
+        let entry = self
+            .shown
+            .start()
+            .cast::<LeaseFacts>()
+            .wrapping_add(index_of(id) % MOST_LEASES as usize);
+        // SAFETY: the mapping is page-aligned and has that many entries.
+        unsafe { entry.write_volatile(facts) };
+        id
+    }
+
+    #[inline(always)]
+    pub fn part(&self, lease: Id) -> Result<Part> {
+        self.parts.get(lease).copied().ok_or_else(gone)
+    }
+
+    /// Ends a lease, and passes its hold to the caller.
+    #[inline(always)]
+    pub fn end(&mut self, lease: Id) -> Option<Part> {
+        self.parts.remove(lease)
+    }
+}
+
+#[cold]
+pub fn gone() -> Error {
+    fail!(
+        STATE,
+        "Cannot use the buffer: it was closed or sent. Acquire another, or send a slice to keep it."
+    )
+}
+
+impl State {
+    /// Returns 0 if there is no room now. A token is then told when there may be.
+    #[inline(always)]
+    pub fn acquire(&mut self, length: u64, token: Token) -> Result<Id> {
+        self.leases.check_room()?;
+        if !self.pool.could_lease(length) {
+            return Err(self.past_share(length));
+        }
+        if let Some(part) = self.pool.take(length, Claim::Program) {
+            return Ok(self.leases.open(part, 0, 0));
+        }
+        self.pool.trouble.take().map_or(Ok(()), Err)?;
+        if token != 0 && self.pool.wanted.is_none() {
+            self.pool.has_news = false;
+            self.awaiting_memory.push(token);
+            self.expect_report();
+        }
+        Ok(0)
+    }
+
+    #[cold]
+    pub fn past_share(&self, length: u64) -> Error {
+        fail!(
+            LIMIT,
+            "Cannot lease {}: the program holds {} and may hold {}, which is half of the pool's budget. \
+             Close buffers, wait for sends to finish, or raise EndpointOptions.memoryBudget.",
+            Bytes(length),
+            Bytes(self.pool.programs),
+            Bytes(self.pool.budget / 2)
+        )
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self, lease: Id) {
+        if let Some(part) = self.leases.end(lease) {
+            self.pool.release(part.block);
+        }
+    }
+
+    /// The range of a lease that a call names.
+    #[inline(always)]
+    pub fn range(&self, lease: Id, offset: u64, length: u64) -> Result<Part> {
+        let whole = self.leases.part(lease)?;
+        whole.slice(offset, length).ok_or_else(|| {
+            fail!(
+                RANGE,
+                "Cannot use {} bytes at offset {}: the buffer has {}. Keep the range inside it.",
+                length as i64,
+                offset as i64,
+                whole.length
+            )
+        })
+    }
+
+    pub fn slice(&mut self, lease: Id, offset: u64, length: u64) -> Result<Id> {
+        self.leases.check_room()?;
+        let part = self.range(lease, offset, length)?;
+        self.pool.hold(part.block);
+        Ok(self.leases.open(part, 0, 0))
+    }
+
+    /// The address, key and rights by which a connected endpoint's peer reaches a lease.
+    pub fn share(&mut self, mailbox: Id, lease: Id) -> Result<ShareFacts> {
+        let (link, part) = (self.only_link(mailbox, "share a buffer")?, self.leases.part(lease)?);
+        let slab = &self.pool.slabs[part.block.slab];
+        if slab.class.is_some() {
+            return Err(fail!(
+                ARGUMENT,
+                "Cannot share a pooled buffer: its memory serves others once it is closed. Make it with \
+                 BufferPool.allocateShared or map."
+            ));
+        }
+        let key = slab.keys[self.links[link].lane].remote;
+        Ok(ShareFacts {
+            address: self.pool.address(part),
+            key: key.into(),
+            rights: (slab.rights & access::ANY_REMOTE).into(),
+        })
+    }
+}

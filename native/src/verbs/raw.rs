@@ -1,0 +1,139 @@
+//! Posting and polling for the protocols above, which build their own requests.
+
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{CompletionQueue, QueuePair, SharedQueue};
+use crate::abi::codes::status;
+use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
+use crate::error::Result;
+use crate::provider::{self, Chain, Queues};
+use crate::sync::gate::Guard;
+
+/// The most requests or completions in one call.
+pub const BATCH: usize = 16;
+
+pub type Completions = [MaybeUninit<WorkCompletion>; BATCH];
+pub const NO_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH];
+
+pub struct Poster(Arc<dyn Queues>);
+pub struct Poller(Arc<dyn provider::CompletionQueue>);
+
+impl SendWorkRequest {
+    /// A request over `segments`, which must not move before it is posted.
+    #[inline(always)]
+    pub fn over(segments: &mut [Segment], opcode: u32, flags: u32, id: u64) -> Self {
+        Self {
+            id,
+            next: ptr::null_mut(),
+            segments: segments.as_mut_ptr(),
+            segment_count: segments.len() as u32,
+            opcode,
+            flags,
+            immediate: 0,
+            remote_address: 0,
+            remote_key: 0,
+            queue_key: 0,
+            swap: 0,
+            atomic_key: 0,
+            reserved: [0; 3],
+            binding: Default::default(),
+        }
+    }
+}
+
+impl Poster {
+    /// # Safety
+    /// No post may be running or follow once the queue pair's handle is closed.
+    pub unsafe fn of(queue_pair: &QueuePair) -> Self {
+        Self(queue_pair.backend.clone().queues())
+    }
+
+    pub fn of_shared(queue: &SharedQueue) -> Self {
+        Self(queue.backend.clone().queues())
+    }
+
+    /// Returns how many went in.
+    ///
+    /// # Safety
+    /// Each request's segments must be alive, and no more than the queue pair allows. None may be a
+    /// bind, and an inline one must name memory that is mapped.
+    #[inline(always)]
+    pub unsafe fn send(&self, requests: &mut [SendWorkRequest], guard: &Guard) -> Result<usize> {
+        let (first, count) = (requests.as_mut_ptr(), requests.len());
+        if count == 0 {
+            return Ok(0);
+        }
+        // SAFETY: these are the slice's elements, linked in order, and the caller promises the rest.
+        unsafe {
+            (1..count).for_each(|at| (*first.add(at - 1)).next = first.add(at));
+            self.0.post_send(Chain::new(first, count), guard)
+        }
+    }
+
+    /// Posts up to [`BATCH`] receives, each an id and a segment, which may be empty.
+    pub fn receive(&self, receives: &[(u64, Segment)], guard: &Guard) -> Result<usize> {
+        let mut requests = [const { MaybeUninit::<ReceiveWorkRequest>::uninit() }; BATCH];
+        let (first, count) =
+            (requests.as_mut_ptr().cast::<ReceiveWorkRequest>(), receives.len().min(BATCH));
+        for (at, (id, segment)) in receives[..count].iter().enumerate() {
+            let request = ReceiveWorkRequest {
+                id: *id,
+                next: if at + 1 < count { first.wrapping_add(at + 1) } else { ptr::null_mut() },
+                segments: ptr::from_ref(segment).cast_mut(),
+                segment_count: (segment.length > 0).into(),
+            };
+            // SAFETY: `at` is inside the array.
+            unsafe { first.add(at).write(request) };
+        }
+        if count == 0 {
+            return Ok(0);
+        }
+        // SAFETY: the first `count` are written and linked, and a post only reads their segments.
+        self.0.post_receive(unsafe { Chain::new(first, count) }, guard)
+    }
+}
+
+impl Poller {
+    pub fn of(queue: &CompletionQueue) -> Self {
+        Self(queue.backend.clone())
+    }
+
+    #[inline(always)]
+    pub fn poll<'a>(
+        &self,
+        room: &'a mut Completions,
+        guard: &Guard,
+    ) -> Result<&'a [WorkCompletion]> {
+        let first = room.as_mut_ptr().cast();
+        // SAFETY: there is room for a batch, and a poll fills as many as it returns.
+        unsafe { Ok(std::slice::from_raw_parts(first, self.0.poll(first, BATCH, guard)?)) }
+    }
+
+    pub fn arm(&self, guard: &Guard) -> Result<()> {
+        self.0.arm(false, guard)
+    }
+}
+
+/// Why a connection failed with this status. It continues "The connection ended because ".
+pub fn cause_of(failure: u32) -> String {
+    match failure {
+        status::FLUSHED => "the peer left, or refused a request".into(),
+        status::RETRY_EXCEEDED => {
+            "the peer did not answer: it has died, or the link is down".into()
+        }
+        status::REMOTE_ACCESS | status::REMOTE_INVALID_REQUEST => {
+            "the peer refused an access to its memory: the token is stale, altered or out of range"
+                .into()
+        }
+        status::LOCAL_LENGTH | status::LOCAL_OPERATION => {
+            "the peer sent more than a receive buffer holds, or a buffer could not be used".into()
+        }
+        status::LOCAL_PROTECTION => {
+            "a local buffer could not be used: its file may have been truncated".into()
+        }
+        status::LOCAL_ACCESS => "the peer wrote outside the memory that it was given".into(),
+        other => format!("a request failed with the device's status {other}"),
+    }
+}
