@@ -154,6 +154,9 @@ pub mod quick {
 
         fn sendMessage(group: Handle, mailbox: u64, peer: u64, lease: u64, length: u64, tag: u64, mode: i32, token: u64) {
             Group::cross(group, #[inline(always)] |state, guard| {
+                if token == 0 && state.send_express((mailbox, peer), (lease, length), tag, guard).is_some() {
+                    return Ok(1);
+                }
                 state.send((mailbox, peer), (lease, length), tag, (mode as u32, token), guard).map(u64::from)
             }, false)
         }
@@ -161,7 +164,8 @@ pub mod quick {
         fn tryReceiveMessage(group: Handle, mailbox: u64, peer: u64, tag: u64, mask: u64, ended: u64) {
             Group::cross(group, #[inline(always)] |state, guard| {
                 state.release(ended);
-                state.try_receive(mailbox, Filter { peer, tag, mask }, guard)
+                let filter = Filter { peer, tag, mask };
+                state.receive_express(mailbox, filter, guard).map_or_else(|| state.try_receive(mailbox, filter, guard), Ok)
             }, false)
         }
 

@@ -116,6 +116,11 @@ impl Bay {
         outcome
     }
 
+    #[inline(always)]
+    pub fn posted(&self, id: u64) -> Option<Block> {
+        self.blocks.get((id ^ RECEIVE) as usize).copied()
+    }
+
     /// The block of a receive that has completed.
     #[inline(always)]
     pub fn filled(&mut self, id: u64) -> Option<Block> {

@@ -264,7 +264,7 @@ impl State {
             if most_silence > 0 && link.silent_ticks > most_silence {
                 let remedy = "Check that it runs and that the link is up, or raise EndpointOptions.keepalive";
                 self.lose_link(id, format_args!("the peer was silent for {keepalive:?}"), remedy);
-            } else if link.to_say.is_some() {
+            } else if link.to_say.is_some() || link.unfetched > 0 {
                 self.schedule(id);
             }
         }

@@ -31,7 +31,7 @@ impl State {
     }
 
     #[inline(never)]
-    fn complete(&mut self, bay_id: Id, completion: &WorkCompletion, guard: &Guard) {
+    pub fn complete(&mut self, bay_id: Id, completion: &WorkCompletion, guard: &Guard) {
         let bay = &mut self.bays[bay_id];
         let link = bay.link_of(completion.queue_pair);
         let block = if completion.id & RECEIVE == 0 { None } else { bay.filled(completion.id) };
@@ -95,10 +95,7 @@ impl State {
         link.credits.arrive(&header)?;
         link.has_been_heard = true;
         self.bays[link.bay].promised -= before - link.credits.granted();
-        let has_work = header.kind != Kind::Small
-            || !link.outgoing.is_empty()
-            || link.credits.wanted(false) > 0;
-        if has_work || link.credits.must_tell() || header.flags | header.controls != 0 {
+        if header.kind != Kind::Small || link.has_work_after(&header) {
             self.schedule(id);
         }
         match header.kind {
@@ -113,10 +110,8 @@ impl State {
             Kind::Control => {
                 for at in (0..length).step_by(4) {
                     // SAFETY: a control frame is short.
-                    self.take_release(
-                        id,
-                        u32::from_le_bytes(unsafe { read(payload.wrapping_add(at)) }),
-                    )?;
+                    let number = unsafe { read(payload.wrapping_add(at)) };
+                    self.take_release(id, u32::from_le_bytes(number))?;
                 }
             }
         }
@@ -160,9 +155,8 @@ impl State {
                     link.finished += 1;
                     self.mailboxes[link.mailbox].finished = link.finished;
                     // SAFETY: an atomic's result lies in the block that the flight holds.
-                    let value = result.map_or(0, |address| {
-                        u64::from_ne_bytes(unsafe { read(address as *const u8) })
-                    });
+                    let bytes = result.map(|address| unsafe { read(address as *const u8) });
+                    let value = bytes.map_or(0, u64::from_ne_bytes);
                     self.report(token, Ok(value));
                 }
                 Then::Deliver(serial, number) => {
@@ -181,7 +175,7 @@ impl State {
 /// # Safety
 /// The bytes must be mapped.
 #[inline(always)]
-unsafe fn read<const N: usize>(at: *const u8) -> [u8; N] {
+pub unsafe fn read<const N: usize>(at: *const u8) -> [u8; N] {
     // SAFETY: as our caller promises.
     let bytes = unsafe { at.cast::<[u8; N]>().read() };
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);

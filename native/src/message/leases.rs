@@ -28,8 +28,13 @@ impl Leases {
     }
 
     #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.parts.len() < MOST_LEASES as usize
+    }
+
+    #[inline(always)]
     pub fn check_room(&self) -> Result<()> {
-        if self.parts.len() < MOST_LEASES as usize {
+        if self.has_room() {
             return Ok(());
         }
         Err(fail!(
@@ -60,8 +65,13 @@ impl Leases {
     }
 
     #[inline(always)]
+    pub fn find(&self, lease: Id) -> Option<Part> {
+        self.parts.get(lease).copied()
+    }
+
+    #[inline(always)]
     pub fn part(&self, lease: Id) -> Result<Part> {
-        self.parts.get(lease).copied().ok_or_else(gone)
+        self.find(lease).ok_or_else(gone)
     }
 
     /// Ends a lease, and passes its hold to the caller.

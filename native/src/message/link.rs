@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use super::credits::Credits;
-use super::frame::MOST_BARE;
+use super::frame::{Header, MOST_BARE};
 use super::pool::{Block, FRAME_BLOCK, Part};
 use super::state::Token;
 use super::table::Id;
@@ -21,6 +21,7 @@ pub struct Link {
     pub peer: Id,
     /// `None` until it has a queue pair, and again once that is going.
     pub poster: Option<Poster>,
+    pub number: u32,
     pub bay: Id,
     pub lane: usize,
     pub inline_size: u32,
@@ -107,6 +108,15 @@ impl Link {
     #[inline(always)]
     pub fn free_slots(&self) -> u64 {
         SEND_DEPTH - (self.posted - self.completed)
+    }
+
+    /// Whether a small message that has just arrived leaves the link something to post.
+    #[inline(always)]
+    pub fn has_work_after(&self, header: &Header) -> bool {
+        !self.outgoing.is_empty()
+            || self.credits.wanted(false) > 0
+            || self.credits.must_tell()
+            || header.flags | header.controls != 0
     }
 
     /// Whether something that the program handed over has yet to be delivered.

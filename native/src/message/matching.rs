@@ -7,7 +7,7 @@ use super::frame::Offer;
 use super::link::Then;
 use super::mailbox::removed_peer;
 use super::pool::{Claim, FRAME_BLOCK, Part};
-use super::state::{State, Token};
+use super::state::{CALLS_PER_ROUND, State, Token};
 use super::table::Id;
 use super::transfers::{Order, Transfer};
 use crate::abi::codes::endpoint::ANY_PEER;
@@ -43,7 +43,17 @@ const ANY: Id = ANY_PEER as Id;
 impl Filter {
     #[inline(always)]
     fn matches(self, arrival: &Arrival) -> bool {
-        (self.peer == ANY || self.peer == arrival.peer) && (self.tag ^ arrival.tag) & self.mask == 0
+        self.allows(arrival.peer) && self.wants(arrival.tag)
+    }
+
+    #[inline(always)]
+    pub fn allows(self, peer: Id) -> bool {
+        self.peer == ANY || self.peer == peer
+    }
+
+    #[inline(always)]
+    pub fn wants(self, tag: u64) -> bool {
+        (self.tag ^ tag) & self.mask == 0
     }
 }
 
@@ -60,8 +70,16 @@ impl Body {
 
 impl State {
     /// Returns a lease, or 0 if no message is here.
-    #[inline(always)]
+    #[inline(never)]
     pub fn try_receive(&mut self, id: Id, filter: Filter, guard: &Guard) -> Result<Id> {
+        self.is_receiving = true;
+        let outcome = self.poll_and_take(id, filter, guard);
+        self.is_receiving = false;
+        outcome
+    }
+
+    #[inline(always)]
+    fn poll_and_take(&mut self, id: Id, filter: Filter, guard: &Guard) -> Result<Id> {
         if !self.open_mailbox(id, "receive")?.arrivals.is_empty() {
             if let Some(lease) = self.take(id, filter)? {
                 self.run(guard);
@@ -69,7 +87,11 @@ impl State {
             }
         }
         self.progress(id, guard);
-        Ok(self.take(id, filter)?.unwrap_or(0))
+        let lease = self.take(id, filter)?;
+        if self.has_errands() {
+            self.run(guard);
+        }
+        Ok(lease.unwrap_or(0))
     }
 
     /// Has a token told of the message that it gets.
@@ -150,6 +172,10 @@ impl State {
         (counters.messages_received, counters.bytes_received) =
             (counters.messages_received + 1, counters.bytes_received + part.length);
         counters.held_bytes -= body.weight();
+        if self.is_receiving && part.length > FRAME_BLOCK {
+            // The program is at work here, though its polls are few.
+            self.polls = self.polls.wrapping_add(CALLS_PER_ROUND);
+        }
         if !mailbox.starved.is_empty() && counters.held_bytes <= self.settings.backlog / 4 * 3 {
             while let Some(other) = self.mailboxes[id].starved.pop() {
                 self.schedule(other);
@@ -235,6 +261,8 @@ impl State {
             });
         match next {
             Some((at, _)) if link.peer_is_closing => _ = self.fetch(owner, at, Claim::Needed),
+            // The embedded device copies in the caller, and one buffer stays in its cache where two do not.
+            Some(_) if self.is_receiving && link.lane == 0 => {}
             Some((at, length)) if mailbox.counters.held_bytes + length <= self.settings.backlog => {
                 self.fetch(owner, at, Claim::Ahead);
             }

@@ -6,6 +6,7 @@
 
 // The protocol, apart from any device.
 mod credits;
+mod express;
 mod frame;
 mod pool;
 mod table;

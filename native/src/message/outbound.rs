@@ -12,9 +12,9 @@ use crate::abi::layout::{Segment, SendWorkRequest};
 use crate::error::{Bytes, Error, Result, fail};
 use crate::sync::gate::Guard;
 
-const SIGNAL_EVERY: u64 = 16;
+pub const SIGNAL_EVERY: u64 = 16;
 /// Slots that messages leave to control frames.
-const CONTROL_SLOTS: u64 = 2;
+pub const CONTROL_SLOTS: u64 = 2;
 /// A connected endpoint's send waits while the peer has this much of its large messages to read.
 const MOST_OFFERED: u64 = 8 << 20;
 /// While the mailbox is nearly full, credits go out in lots of this many, and not one by one.
@@ -23,7 +23,7 @@ const LEAST_GRANT: u32 = 8;
 impl State {
     /// Returns whether the message has gone, and its lease with it. An asynchronous send takes the
     /// lease either way.
-    #[inline(always)]
+    #[inline(never)]
     pub fn send(
         &mut self,
         (mailbox, peer): (Id, Id),
@@ -257,7 +257,7 @@ impl State {
         let (link, pool) = (&mut self.links[id], &mut self.pool);
         let (Some(poster), Some(scratch)) = (&link.poster, link.scratch) else { return };
         let (head, rest) = match payload {
-            Some(part) if pool.has_headroom(part) => (
+            Some(part) if pool.slabs[part.block.slab].has_headroom(part) => (
                 Part {
                     offset: part.offset - HEADER as u64,
                     length: part.length + HEADER as u64,

@@ -132,6 +132,14 @@ impl Slab {
         }
     }
 
+    /// Whether the one holder of a part may write a header in front of it.
+    #[inline(always)]
+    pub fn has_headroom(&self, part: Part) -> bool {
+        self.class == Some(FRAMES)
+            && self.counts[part.block.slot as usize] & !PROGRAMS == 1
+            && part.offset == Pool::frame(part.block, 0).offset
+    }
+
     fn is_empty(&self) -> bool {
         self.free.len() == self.counts.len()
     }
@@ -295,15 +303,6 @@ impl Pool {
     #[inline(always)]
     pub fn frame(block: Block, length: u64) -> Part {
         Part { block, offset: u64::from(block.slot) * FRAME_BLOCK + PAYLOAD_AT, length }
-    }
-
-    /// Whether the one holder of a part may write a header in front of it.
-    #[inline(always)]
-    pub fn has_headroom(&self, part: Part) -> bool {
-        let slab = &self.slabs[part.block.slab];
-        slab.class == Some(FRAMES)
-            && slab.counts[part.block.slot as usize] & !PROGRAMS == 1
-            && part.offset == Self::frame(part.block, 0).offset
     }
 
     #[inline(always)]

@@ -33,6 +33,8 @@ pub struct State {
     /// Numbers arrivals and searches.
     pub serial: u64,
     pub polls: u32,
+    /// Whether the running call is a receive of the program's.
+    pub is_receiving: bool,
 
     /// Links that may have something to post.
     pub runnable: VecDeque<Id>,
@@ -64,6 +66,7 @@ impl State {
             past_counters: Counters::default(),
             serial: 0,
             polls: 0,
+            is_receiving: false,
             runnable: VecDeque::new(),
             starved: Vec::new(),
             awaiting_memory: Vec::new(),
@@ -118,6 +121,11 @@ impl State {
     /// Returns how many completions there were.
     pub fn poll_all(&mut self, guard: &Guard) -> usize {
         (0..self.bay_ids.len()).map(|at| self.poll_bay(self.bay_ids[at], guard)).sum()
+    }
+
+    #[inline(always)]
+    pub fn has_errands(&self) -> bool {
+        !(self.runnable.is_empty() && self.starved.is_empty() && self.awaiting_memory.is_empty())
     }
 
     /// Gives each link that has work one turn.

@@ -172,20 +172,13 @@ impl Group {
         let bay = self.bay_on(wiring, lane, &domain)?;
         let queues = &wiring.queues[&bay];
         let wish = QueueWish {
-            transport: transport::RELIABLE.into(),
             send_depth: SEND_DEPTH,
             send_segments: 2,
-            inline_size: u64::MAX,
-            gid_index: u64::MAX,
             port: connection.path.port().into(),
             ..QueueWish::default()
         };
-        let facts = QueuePair::create(
-            &domain,
-            [&queues.completions; 2],
-            Some(Arc::clone(&queues.receives)),
-            &wish,
-        )?;
+        let facts =
+            QueuePair::create_roomy(&domain, &queues.completions, Some(&queues.receives), wish)?;
         let Some(wire) = wiring.wires.get_mut(&id) else { return Ok(()) };
         let queue_pair = wire.queue_pair.insert(Owned::adopt(facts.handle)?);
         while !self.with(|state, guard| state.stock(id, bay, guard))? {}
@@ -193,8 +186,9 @@ impl Group {
             let link = &mut state.links[id];
             // SAFETY: `tear_down` and `close` take this away, under the lock, before the wire goes.
             link.poster = Some(unsafe { Poster::of(queue_pair) });
-            (link.lane, link.inline_size) = (lane, facts.inline_size as u32);
-            state.bays[bay].admit(facts.number as u32, id);
+            (link.lane, link.inline_size, link.number) =
+                (lane, facts.inline_size as u32, facts.number as u32);
+            state.bays[bay].admit(link.number, id);
             let mailbox = &state.mailboxes[link.mailbox];
             let peer = &mailbox.peers[link.peer];
             let meant_for = if peer.is_pinned { peer.identity } else { 0 };

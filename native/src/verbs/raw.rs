@@ -4,21 +4,45 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{CompletionQueue, QueuePair, SharedQueue};
-use crate::abi::codes::status;
+use super::{CompletionQueue, Domain, QueuePair, SharedQueue};
+use crate::abi::codes::{status, transport};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
+use crate::abi::records::{QueuePairFacts, QueueWish};
 use crate::error::Result;
 use crate::provider::{self, Chain, Queues};
 use crate::sync::gate::Guard;
 
 /// The most requests or completions in one call.
 pub const BATCH: usize = 16;
+/// What fits a 256-byte request of mlx5's.
+const ROOMY_INLINE_SIZE: u64 = 220;
 
 pub type Completions = [MaybeUninit<WorkCompletion>; BATCH];
 pub const NO_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH];
 
 pub struct Poster(Arc<dyn Queues>);
 pub struct Poller(Arc<dyn provider::CompletionQueue>);
+
+impl QueuePair {
+    /// A reliable queue pair that takes a small message and its header inline, if the device allows.
+    pub fn create_roomy(
+        domain: &Domain,
+        queue: &CompletionQueue,
+        shared: Option<&Arc<SharedQueue>>,
+        wish: QueueWish,
+    ) -> Result<QueuePairFacts> {
+        let create = |inline_size| {
+            let wish = QueueWish {
+                transport: transport::RELIABLE.into(),
+                gid_index: u64::MAX,
+                inline_size,
+                ..wish
+            };
+            Self::create(domain, [queue; 2], shared.cloned(), &wish)
+        };
+        create(ROOMY_INLINE_SIZE).or_else(|_| create(u64::MAX))
+    }
+}
 
 impl SendWorkRequest {
     /// A request over `segments`, which must not move before it is posted.

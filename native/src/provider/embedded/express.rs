@@ -125,6 +125,7 @@ impl Link {
                 flags & send_flag::SOLICITED != 0,
             );
             self.must_land = Some(self.delivered);
+            self.inbox.shelf().inspect(|shelf| self.inbox.offers.prefetch(shelf.next_slot()));
         }
         self.leave();
         count as usize

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::inbox::Shape;
+use super::prefetch;
 use crate::abi::layout::{ReceiveWorkRequest, Segment};
 
 #[repr(C)]
@@ -80,6 +81,11 @@ impl Offers {
             slot.address.store(segment.address, Relaxed);
             slot.key_and_length.store(key_and_length, Relaxed);
         }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, number: u32) {
+        prefetch::for_reading(self.offered_segment(number, 0));
     }
 
     /// An offer's first `length` bytes, if its first segment holds them all.

@@ -95,6 +95,7 @@ impl<'a> Span<'a> {
                 8..=16 => copy_ends::<u64>(from, to, length),
                 17..=32 => copy_ends::<u128>(from, to, length),
                 33..=64 => copy_ends::<[u128; 2]>(from, to, length),
+                65..=128 => copy_ends::<[u128; 4]>(from, to, length),
                 _ => std::ptr::copy(from, to, length),
             }
         }

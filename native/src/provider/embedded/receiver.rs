@@ -140,8 +140,11 @@ impl QueuePair {
                 .wrapping_byte_add(prefetch::LINE),
         );
         if self.inbox.has_message(self.landed()) {
-            // A message is often answered at once.
-            self.next_target.claim();
+            // A message is often answered at once. Through a shelf that takes long enough for the peer's
+            // polling to take the line back first.
+            if self.shared_queue.is_none() {
+                self.next_target.claim();
+            }
             self.collect_arrived::<false>(into, guard);
         }
     }

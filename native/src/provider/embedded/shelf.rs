@@ -133,6 +133,12 @@ impl Shelf {
         Some(Claim { slot, number })
     }
 
+    /// The slot that the next claim will probably get.
+    #[inline(always)]
+    pub fn next_slot(&self) -> u32 {
+        self.read(self.header().next.0.load(Relaxed)).0
+    }
+
     /// Whether this claim is the one that took the shelf below its limit.
     #[inline(always)]
     pub fn has_run_low(&self, claim: Claim) -> bool {

@@ -1,6 +1,5 @@
 package io.verbena;
 
-import java.lang.ref.Cleaner;
 import java.nio.ByteBuffer;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -12,9 +11,13 @@ import org.jspecify.annotations.Nullable;
  * are little-endian. Threads may share its bytes, but only one may close, send or refill it.
  */
 public final class LeasedBuffer implements AutoCloseable {
-    private final Claim claim = new Claim();
-    private final Cleaner.Cleanable cleanable = NativeMemory.CLEANER.register(this, claim);
     private final boolean isHolder;
+
+    /** Null once a buffer that is not a holder has ended. */
+    private @Nullable LeakGuard guard = LeakGuard.take();
+
+    private @Nullable BufferPool pool;
+    private long lease;
 
     private Slabs.@Nullable Slab slab;
     private long start;
@@ -24,24 +27,6 @@ public final class LeasedBuffer implements AutoCloseable {
     private long tag;
     private long source;
     private @Nullable Mailbox mailbox;
-
-    /** What must be given back, kept apart so that it outlives a buffer that is dropped. */
-    private static final class Claim implements Runnable {
-        @Nullable
-        BufferPool pool;
-
-        @Nullable
-        Throwable origin;
-
-        long lease;
-
-        @Override
-        public void run() {
-            if (lease != Native.NONE && pool != null) {
-                pool.reportLeak(lease, origin);
-            }
-        }
-    }
 
     private LeasedBuffer(boolean isHolder) {
         this.isHolder = isHolder;
@@ -100,8 +85,8 @@ public final class LeasedBuffer implements AutoCloseable {
      */
     public LeasedBuffer slice(long offset, long size) throws RdmaException {
         slab(offset, size);
-        BufferPool pool = Objects.requireNonNull(claim.pool);
-        return pool.wrap(Native.checked(Native.slice(pool.group, claim.lease, offset, size)));
+        BufferPool owner = Objects.requireNonNull(pool);
+        return owner.wrap(Native.checked(Native.slice(owner.group, lease, offset, size)));
     }
 
     /** As {@link #buffer(long, int)}, for all of it. */
@@ -219,10 +204,9 @@ public final class LeasedBuffer implements AutoCloseable {
     /** Ends the loan. A transfer that is using the memory keeps it until it is over. */
     @Override
     public void close() {
-        long lease = letGo();
-        BufferPool pool = claim.pool;
-        if (lease != Native.NONE && pool != null) {
-            Native.release(pool.group, lease);
+        long ended = letGo();
+        if (ended != Native.NONE && pool != null) {
+            Native.release(pool.group, ended);
         }
     }
 
@@ -238,23 +222,28 @@ public final class LeasedBuffer implements AutoCloseable {
     /** Returns the lease, for a call on {@code user}'s group that uses this range. */
     long lease(BufferPool user, long offset, long size) {
         slab(offset, size);
-        if (!user.equals(claim.pool)) {
+        if (!user.equals(pool)) {
             throw new IllegalArgumentException(
                     "Cannot use the buffer: it belongs to another endpoint group. Acquire it from this group's pool.");
         }
-        return claim.lease;
+        return lease;
     }
 
     /** Forgets the lease, which is now the caller's to end, and returns it. */
     long letGo() {
-        long lease = claim.lease;
-        claim.lease = Native.NONE;
+        long ended = lease;
+        lease = Native.NONE;
         length = -1;
-        if (!isHolder) {
-            slab = null;
-            cleanable.clean();
+        LeakGuard mine = guard;
+        if (mine != null) {
+            mine.standDown();
+            if (!isHolder) {
+                slab = null;
+                guard = null;
+                mine.passOn();
+            }
         }
-        return lease;
+        return ended;
     }
 
     /** Empties a holder. Returns the lease that the next call on {@code next} is to end, which saves a crossing. */
@@ -263,33 +252,34 @@ public final class LeasedBuffer implements AutoCloseable {
             throw new IllegalArgumentException(
                     "Cannot refill the buffer: it is not a holder. Make one with LeasedBuffer.holder().");
         }
-        if (!next.equals(claim.pool)) {
+        if (!next.equals(pool)) {
             close();
         }
         return letGo();
     }
 
     /** Returns whether there was a lease. */
-    boolean fill(BufferPool pool, long lease, @Nullable Mailbox from) throws RdmaException {
-        if (lease == Native.NONE) {
+    boolean fill(BufferPool owner, long next, @Nullable Mailbox from) throws RdmaException {
+        if (next == Native.NONE) {
             return false;
         }
-        Slabs slabs = pool.slabs;
-        Slabs.Slab found = slabs.of(lease);
+        Slabs slabs = owner.slabs;
+        Slabs.Slab found = slab;
         // Storing a reference costs a barrier.
-        if (!(found.equals(slab) && Objects.equals(from, mailbox))) {
-            slab = found;
+        if (found == null
+                || found.id != slabs.fact(next, Abi.LEASE_SLAB)
+                || !owner.equals(pool)
+                || !Objects.equals(from, mailbox)) {
+            slab = slabs.of(next);
             mailbox = from;
-            claim.pool = pool;
+            pool = owner;
         }
-        if (pool.tracesLeaks) {
-            claim.origin = new Throwable("The buffer was leased here.");
-        }
-        claim.lease = lease;
-        start = slabs.fact(lease, Abi.LEASE_OFFSET);
-        length = slabs.fact(lease, Abi.LEASE_LENGTH);
-        tag = slabs.fact(lease, Abi.LEASE_TAG);
-        source = slabs.fact(lease, Abi.LEASE_SOURCE);
+        start = slabs.fact(next, Abi.LEASE_OFFSET);
+        length = slabs.fact(next, Abi.LEASE_LENGTH);
+        tag = slabs.fact(next, Abi.LEASE_TAG);
+        source = slabs.fact(next, Abi.LEASE_SOURCE);
+        lease = next;
+        Objects.requireNonNull(guard).watch(owner, next);
         return true;
     }
 

@@ -20,8 +20,8 @@ final class Mailbox {
     final Duration linger;
 
     private final long group;
-    private final Spin sendSpin = new Spin();
-    private final Spin receiveSpin = new Spin();
+    private final Spin sendSpin = new Spin(3);
+    private final Spin receiveSpin = new Spin(1);
     private final ReentrantLock peersLock = new ReentrantLock();
 
     /** By the low half of their ids. Changed under the lock and read without it. */

@@ -20,7 +20,17 @@ final class Spin {
     /** After spinning has stopped paying, every so many waits try a full spin again. */
     private static final int WAITS_PER_PROBE = 64;
 
+    private final int forgiven;
     private int failures;
+
+    Spin() {
+        this(0);
+    }
+
+    /** For waits that are often nearly as long as a spin: so many failures in a row do not shorten it. */
+    Spin(int forgiven) {
+        this.forgiven = forgiven;
+    }
 
     long next(long state, long mostNanos) {
         return (state & POLLS) < POLLS - 1 ? state + 1 : afterBurst(state & ~POLLS, mostNanos);
@@ -39,7 +49,7 @@ final class Spin {
 
     /** Returns how long the next spin may be. */
     long length() {
-        return LONGEST_NANOS >> Math.min(failures * 2, Long.SIZE - 1);
+        return LONGEST_NANOS >> Math.min(Math.max(failures - forgiven, 0) * 2, Long.SIZE - 1);
     }
 
     void failed() {
