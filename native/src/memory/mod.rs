@@ -266,6 +266,13 @@ pub fn is_sealed(file: impl AsFd, length: u64) -> bool {
         && fs::fstat(&file).is_ok_and(|facts| facts.st_size as u64 >= length)
 }
 
+/// Has the C library return the pages that closed objects have left free.
+pub fn trim_heap() {
+#[cfg(target_env = "gnu")]
+// SAFETY: it touches only memory that is free, under the allocator's locks.
+unsafe { libc::malloc_trim(0) };
+}
+
 /// The machine's memory in bytes.
 pub fn installed() -> u64 {
     let system = rustix::system::sysinfo();

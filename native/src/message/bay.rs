@@ -17,7 +17,7 @@ pub const MOST_LINKS: u32 = 64;
 /// What a link is promised from the start.
 pub const FIRST_RECEIVES: u32 = BASE + CONTROL;
 /// Receives that go to whichever links are busy.
-const SURPLUS: u32 = 256;
+const SURPLUS: u32 = 128;
 pub const DEPTH: u32 = MOST_LINKS * (FIRST_RECEIVES + BASE) + SURPLUS;
 pub const COMPLETIONS: u32 = DEPTH + MOST_LINKS * SEND_DEPTH as u32;
 

@@ -8,8 +8,8 @@ use super::frame::{Header, Kind, Violation};
 /// The message credits that each side starts with, and can always get back to.
 pub const BASE: u32 = 4;
 pub const CONTROL: u32 = 3;
-/// How far the window of a busy link opens.
-pub const WIDEST: u32 = 48;
+/// How far the window of a busy link opens. With the control frames, it fits an embedded inbox.
+pub const WIDEST: u32 = 28;
 
 #[derive(Debug)]
 pub struct Credits {

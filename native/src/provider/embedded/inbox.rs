@@ -103,8 +103,9 @@ const MESSAGES_AT: usize = size_of::<Header>();
 const NAME: &str = "verbena-inbox";
 
 impl Shape {
-    /// For a queue pair whose receives are on a shelf. It is small, since there may be thousands.
-    pub const BESIDE_SHELF: Self = Self { depth: 64, segments: 1 };
+    /// For a queue pair whose receives are on a shelf. It is small, since there may be thousands, and
+/// smaller still if the queue pair's own sends are few, as its peer's then probably are.
+pub fn beside_shelf(has_few_sends: bool) -> Self { Self { depth: if has_few_sends { 32 } else { 64 }, segments: 1 } }
 
     pub fn slots(self) -> usize {
         self.depth.next_power_of_two() as usize

@@ -85,7 +85,7 @@ impl QueuePair {
         }
         let shelf = shared_queue.as_ref().map(|shared| shared.shelf.clone());
         let shape = if shelf.is_some() {
-            Shape::BESIDE_SHELF
+            Shape::beside_shelf(transport == transport::RELIABLE && sizes.send_depth < 64)
         } else {
             Shape { depth: sizes.receive_depth, segments: sizes.receive_segments }
         };
