@@ -268,9 +268,11 @@ pub fn is_sealed(file: impl AsFd, length: u64) -> bool {
 
 /// Has the C library return the pages that closed objects have left free.
 pub fn trim_heap() {
-#[cfg(target_env = "gnu")]
-// SAFETY: it touches only memory that is free, under the allocator's locks.
-unsafe { libc::malloc_trim(0) };
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free, under the allocator's locks.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 /// The machine's memory in bytes.

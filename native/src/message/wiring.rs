@@ -270,8 +270,10 @@ impl Group {
                 Vec::from_iter(ids.into_iter().filter_map(|id| Some((id, state.bays.remove(id)?))));
             Ok(bays)
         })?;
-        if !empty.is_empty() { crate::memory::trim_heap(); }
-for (id, mut bay) in empty {
+        if !empty.is_empty() {
+            crate::memory::trim_heap();
+        }
+        for (id, mut bay) in empty {
             let blocks = Vec::from_iter(bay.abandon());
             drop(bay);
             // Peers on the embedded device may still hold the descriptor, so closing it would not do.

@@ -104,8 +104,10 @@ const NAME: &str = "verbena-inbox";
 
 impl Shape {
     /// For a queue pair whose receives are on a shelf. It is small, since there may be thousands, and
-/// smaller still if the queue pair's own sends are few, as its peer's then probably are.
-pub fn beside_shelf(has_few_sends: bool) -> Self { Self { depth: if has_few_sends { 32 } else { 64 }, segments: 1 } }
+    /// smaller still if the queue pair's own sends are few, as its peer's then probably are.
+    pub fn beside_shelf(has_few_sends: bool) -> Self {
+        Self { depth: if has_few_sends { 32 } else { 64 }, segments: 1 }
+    }
 
     pub fn slots(self) -> usize {
         self.depth.next_power_of_two() as usize

@@ -101,34 +101,35 @@ class NewJdkTest {
                 .startsWith("42 0 Cannot register the segment: it is on the Java heap");
     }
 
-@Test
-void virtualThreadsThatWaitOnAnEndpointFreeTheirCarriers() throws Exception {
-Endpoints pair = Endpoints.open(rig);
-int threads = 300;
-var started = new CountDownLatch(threads);
-List<FutureTask<byte[]>> echoes = new ArrayList<>();
-for (int i = 0; i < threads; i++) {
-echoes.add(new FutureTask<>(() -> {
-started.countDown();
-byte[] message = Endpoints.take(pair.server().receive(Rig.PATIENCE));
-pair.server().send(message, Rig.PATIENCE);
-return message;
-}));
-NewJdk.startVirtualThread(echoes.get(i));
-}
-assertThat(started.await(Rig.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS)).isTrue();
+    @Test
+    void virtualThreadsThatWaitOnAnEndpointFreeTheirCarriers() throws Exception {
+        Endpoints pair = Endpoints.open(rig);
+        int threads = 300;
+        var started = new CountDownLatch(threads);
+        List<FutureTask<byte[]>> echoes = new ArrayList<>();
+        for (int i = 0; i < threads; i++) {
+            echoes.add(new FutureTask<>(() -> {
+                started.countDown();
+                byte[] message = Endpoints.take(pair.server().receive(Rig.PATIENCE));
+                pair.server().send(message, Rig.PATIENCE);
+                return message;
+            }));
+            NewJdk.startVirtualThread(echoes.get(i));
+        }
+        assertThat(started.await(Rig.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS))
+                .isTrue();
 
-// These are more than the client holds, so the echoes wait too.
-for (int i = 0; i < threads; i++) {
-pair.client().send(Endpoints.numbered(i, 100_000), Rig.PATIENCE);
-}
-Set<ByteBuffer> different = new HashSet<>();
-for (int i = 0; i < threads; i++) {
-different.add(ByteBuffer.wrap(Endpoints.take(pair.client().receive(Rig.PATIENCE))));
-}
-assertThat(different).hasSize(threads);
-for (FutureTask<byte[]> echo : echoes) {
-assertThat(different).contains(ByteBuffer.wrap(Rig.resultOf(echo)));
-}
-}
+        // These are more than the client holds, so the echoes wait too.
+        for (int i = 0; i < threads; i++) {
+            pair.client().send(Endpoints.numbered(i, 100_000), Rig.PATIENCE);
+        }
+        Set<ByteBuffer> different = new HashSet<>();
+        for (int i = 0; i < threads; i++) {
+            different.add(ByteBuffer.wrap(Endpoints.take(pair.client().receive(Rig.PATIENCE))));
+        }
+        assertThat(different).hasSize(threads);
+        for (FutureTask<byte[]> echo : echoes) {
+            assertThat(different).contains(ByteBuffer.wrap(Rig.resultOf(echo)));
+        }
+    }
 }
