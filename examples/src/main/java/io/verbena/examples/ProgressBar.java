@@ -1,5 +1,8 @@
 package io.verbena.examples;
 
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Locale;
 
 /** Shows a transfer's progress. It is redrawn only on a terminal; elsewhere it is printed once, at the end. */
@@ -7,7 +10,7 @@ final class ProgressBar {
     private static final int WIDTH = 30;
     private static final long REDRAW_NANOS = 100_000_000;
 
-    private final boolean isLive = System.console() != null;
+    private final boolean isLive = errorsGoToATerminal();
     private final long total;
     private final long start = System.nanoTime();
     private long drawn = start - REDRAW_NANOS;
@@ -39,5 +42,13 @@ final class ProgressBar {
                 (int) (100 * part),
                 done,
                 done * 1e3 / (System.nanoTime() - start));
+    }
+
+    private static boolean errorsGoToATerminal() {
+        try {
+            return Files.readSymbolicLink(Path.of("/proc/self/fd/2")).toString().matches("/dev/(pts/|tty).*");
+        } catch (IOException noProcFileSystem) {
+            return false;
+        }
     }
 }

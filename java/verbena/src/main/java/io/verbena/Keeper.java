@@ -38,10 +38,10 @@ final class Keeper {
         try {
             start.run(operation);
         } catch (RdmaException e) {
-            forget(operation.token);
+            var unused = forget(operation.token);
             operation.fail(e);
         } catch (RuntimeException e) {
-            forget(operation.token);
+            var unused = forget(operation.token);
             throw e;
         }
         if (hasEnded) {
