@@ -11,6 +11,7 @@ val shipped: Configuration by configurations.creating {
 dependencies {
     shipped(project(":cli"))
     shipped(project(":examples"))
+    shipped(project(":agent"))
 }
 
 tasks.register<Sync>("dist") {
@@ -20,6 +21,7 @@ tasks.register<Sync>("dist") {
     from("LICENSE")
     from("native/include") { into("include") }
     from(shipped) { into("lib") }
+    for (module in listOf(":benchmarks", ":plain-sockets")) from({ project(module).tasks["standaloneJar"] }) { into("bench") }
     from(project(":verbena").layout.buildDirectory.dir("repo")) { into("repo") }
     val programs = mapOf("verbena" to "io.verbena.cli.Main", "verbena-example" to "io.verbena.examples.Examples")
     programs.forEach { (program, mainClass) ->

@@ -12,7 +12,7 @@ dependencyResolutionManagement {
     }
 }
 
-for (module in listOf("verbena", "cli", "benchmarks")) {
+for (module in listOf("verbena", "agent", "cli", "benchmarks", "plain-sockets")) {
     include(module)
     project(":$module").projectDir = file("java/$module")
 }

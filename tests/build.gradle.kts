@@ -18,6 +18,9 @@ dependencies {
     testImplementation(libs.junit.jupiter)
     testImplementation(libs.assertj)
     testImplementation(libs.jqwik)
+    testImplementation(libs.netty)
+    testImplementation(libs.grpc.netty)
+    testImplementation(libs.grpc.stub)
     testRuntimeOnly(libs.junit.console)
 }
 

@@ -3,6 +3,7 @@ plugins { `java-library` }
 dependencies {
     implementation(project(":verbena"))
     implementation(project(":cli"))
+    implementation(project(":plain-sockets"))
     implementation(libs.aeron)
     implementation(libs.hdrhistogram)
     implementation(libs.jmh.core)
@@ -26,6 +27,19 @@ val buildBaselines by tasks.registering(Exec::class) {
 val install by tasks.registering(Sync::class) {
     from(tasks.jar, configurations.runtimeClasspath)
     into(layout.buildDirectory.dir("install"))
+}
+
+// What users run between two hosts. The rest of the benchmarks need this checkout.
+tasks.register<Jar>("standaloneJar") {
+    val libraries = configurations.runtimeClasspath.get()
+    archiveFileName = "verbena-benchmarks.jar"
+    dependsOn(libraries)
+    from(sourceSets.main.get().output, { libraries.filterNot { it.name.startsWith("aeron") }.map(::zipTree) })
+    exclude("**/module-info.class")
+    duplicatesStrategy = DuplicatesStrategy.EXCLUDE
+    manifest.attributes(
+        "Main-Class" to "io.verbena.benchmarks.Comparison", "Multi-Release" to true, "Enable-Native-Access" to "ALL-UNNAMED",
+    )
 }
 
 tasks.assemble { dependsOn(install, ":tests:buildStubDriver", buildBaselines) }

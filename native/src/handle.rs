@@ -39,6 +39,9 @@ pub enum Kind {
     Window,
     Subscription,
     Group,
+    Stream,
+    Doorman,
+    Selector,
 }
 
 /// Something that a handle can name.

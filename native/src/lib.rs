@@ -9,6 +9,7 @@ mod crossing;
 
 // Protocols.
 mod message;
+mod stream;
 
 // Objects, ownership and validation.
 mod cm;

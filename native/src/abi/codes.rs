@@ -95,6 +95,10 @@ codes! {
     sending: u32 { TRY = 0, BLOCKING = 1, ASYNC = 2 }
     /// The token of a report that a slab of the pool has gone, and the peer that matches every other.
     endpoint: i32 { SLAB_RETIRED = -1, ANY_PEER = -1, MOST_LEASES = 1 << 20 }
+    /// What a socket is ready for. The first four are `SelectionKey`'s.
+    ready: u32 { READ = 1, WRITE = 4, CONNECT = 8, ACCEPT = 16, DELIVERED = 32, FAILED = 64 }
+    /// Whether a selector's look is the first of a selection, one of a spin, or the last before a sleep.
+    looking: u32 { FIRST = 0, AGAIN = 1, LAST = 2 }
     /// What a data-path call returns in place of a count.
     result: i32 { FAILED = -1, RETRY = -2 }
     limit: u32 {

@@ -100,6 +100,10 @@ records! {
     ShareFacts as share { address, key, rights }
     /// A lease, as Java reads it from that table.
     LeaseFacts as lease { slab, offset, length, tag, source }
+    /// What a socket asks for. A buffer size of 0 leaves the choice to us.
+    StreamSettings as stream { receive_buffer, send_buffer, connect_limit, backlog }
+    /// A new stream. `memory` is a handle that keeps its region mapped.
+    StreamFacts as new_stream { handle, memory, address, length }
     /// What an endpoint, or a whole group, has done and holds.
     Counters as counter {
         messages_sent, messages_received, bytes_sent, bytes_received, bytes_read, bytes_written,

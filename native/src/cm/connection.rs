@@ -84,6 +84,10 @@ impl Connection {
         waiting
     }
 
+    pub fn report_to(&self, sink: Sink) {
+        self.inner.lock().sink = sink;
+    }
+
     pub fn inspect<T>(&self, look: impl FnOnce(&Progress) -> T) -> T {
         look(&self.inner.lock().progress)
     }

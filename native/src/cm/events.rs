@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::abi::records::EventFacts;
 use crate::handle::{Resource, named};
+use crate::reactor::{self, Task};
 use crate::wait::{Readable, Signal};
 
 #[derive(Default)]
@@ -38,22 +40,41 @@ impl EventChannel {
     }
 }
 
-/// Where one listener or connection reports. The default reports nowhere.
+/// Where one listener or connection reports.
 #[derive(Default)]
-pub struct Sink {
-    channel: Weak<EventChannel>,
-    token: u64,
+pub enum Sink {
+    #[default]
+    Nowhere,
+    Channel(Weak<EventChannel>, u64),
+    Task(Weak<dyn Task>),
 }
 
 impl Sink {
     pub fn new(channel: &Arc<EventChannel>, token: u64) -> Self {
-        Self { channel: Arc::downgrade(channel), token }
+        Self::Channel(Arc::downgrade(channel), token)
+    }
+
+    /// Has the progress thread run `task` after each report.
+    pub fn running(task: Weak<dyn Task>) -> Self {
+        Self::Task(task)
     }
 
     pub(super) fn report(&self, state: u32) {
-        if let Some(channel) = self.channel.upgrade() {
-            channel.events.lock().push_back(EventFacts { token: self.token, state: state.into() });
-            channel.signal.raise();
+        match self {
+            Self::Nowhere => {}
+            Self::Channel(channel, token) => {
+                if let Some(channel) = channel.upgrade() {
+                    channel
+                        .events
+                        .lock()
+                        .push_back(EventFacts { token: *token, state: state.into() });
+                    channel.signal.raise();
+                }
+            }
+            // Whatever reports has started the reactor.
+            Self::Task(task) => {
+                _ = reactor::get().map(|reactor| reactor.after(Duration::ZERO, task.clone()))
+            }
         }
     }
 }

@@ -22,7 +22,7 @@ const BACKLOG: usize = 1024;
 pub struct Listener {
     address: SocketAddr,
     only_on: Option<Arc<dyn provider::Device>>,
-    sink: Sink,
+    sink: Mutex<Sink>,
     signal: Signal,
     bindings: Mutex<Vec<Box<dyn Binding>>>,
     /// `None` once closed.
@@ -48,7 +48,7 @@ impl Listener {
         let listener = Arc::new(Self {
             address,
             only_on: choice.device.map(|device| device.0.clone()),
-            sink,
+            sink: sink.into(),
             signal: Signal::default(),
             bindings: Mutex::default(),
             requests: Mutex::new(Some(VecDeque::new())),
@@ -56,6 +56,10 @@ impl Listener {
         *listener.bindings.lock() =
             route::listen(address, choice, Arc::<Self>::downgrade(&listener))?;
         Ok(listener)
+    }
+
+    pub fn report_to(&self, sink: Sink) {
+        *self.sink.lock() = sink;
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -79,7 +83,7 @@ impl Listener {
         let has_room = requests.len() < BACKLOG;
         if has_room {
             requests.push_back(request.clone());
-            self.sink.report(REQUESTED);
+            self.sink.lock().report(REQUESTED);
             self.signal.raise();
         }
         has_room

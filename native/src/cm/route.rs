@@ -76,6 +76,9 @@ pub fn path_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn Pat
     // A group is on no host, so it is this end that decides the device.
     let deciding = if joins { source.map(|source| source.ip()) } else { Some(remote.ip()) };
     let mut sources = Vec::from_iter(source.or_else(|| source_for(remote)));
+    sources
+        .iter_mut()
+        .for_each(|found| found.set_port(choice.source.map_or(0, |source| source.port())));
     if joins && source.is_none() {
         sources.extend(
             own_addresses().map(|(own, _)| own).filter(|own| own.is_ipv4() == remote.is_ipv4()),
@@ -92,7 +95,7 @@ pub fn path_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn Pat
         }
     }
     if choice.falls_to_embedded(deciding.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
-        return usable(embedded::path_to(remote, wish)?, attempt);
+        return usable(embedded::path_to(remote, choice.source, wish)?, attempt);
     }
     Err(no_route(attempt, remote, choice))
 }

@@ -79,7 +79,7 @@ macro_rules! records {
     };
 }
 
-records!(Attributes, GroupSettings, QueuePairAddress, QueueWish, Retries, Route);
+records!(Attributes, GroupSettings, QueuePairAddress, QueueWish, Retries, Route, StreamSettings);
 
 into_java! {
     (): "V", |_, nothing| -> () { nothing }

@@ -1,12 +1,14 @@
 //! The native methods of the Java class `Native`. They convert, delegate and return.
 
 mod buffer;
+mod channels;
 mod cm;
 mod convert;
 mod data_path;
 mod device;
 mod endpoints;
 mod memory;
+mod streams;
 mod verbs;
 mod wait;
 
@@ -134,6 +136,9 @@ fn register(env: &mut Env<'_>) -> jni::errors::Result<()> {
         data_path::methods(),
         endpoints::methods(),
         endpoints::quick::methods(),
+        streams::methods(),
+        streams::quick::methods(),
+        channels::methods(),
     ]
     .concat()
     {

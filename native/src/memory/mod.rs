@@ -1,6 +1,7 @@
 //! Mappings, and the sealed memory files through which processes share them.
 
 pub mod fragile;
+pub mod prefetch;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr;

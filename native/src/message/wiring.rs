@@ -15,21 +15,16 @@ use super::link::SEND_DEPTH;
 use super::pool::Claim;
 use super::state::State;
 use super::table::Id;
-use crate::abi::codes::{connection_state, failure, limit, transport};
-use crate::abi::records::{EventFacts, QueueWish, Retries};
+use crate::abi::codes::{connection_state, failure, transport};
+use crate::abi::records::{EventFacts, QueueWish};
 use crate::cm::{Choice, Connection, Listener, Sink};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
 use crate::handle::Resource;
 use crate::owned::Owned;
 use crate::provider::connection::Parameters;
 use crate::sync::gate::Guard;
-use crate::verbs::raw::{Poller, Poster};
+use crate::verbs::raw::{Poller, Poster, RETRIES};
 use crate::verbs::{Channel, CompletionQueue, Device, Domain, QueuePair, SharedQueue};
-
-/// 6, since 7 never runs out on Soft-RoCE. A missing receive can only be the brief work of a peer
-/// that breaks the protocol, so it is waited out.
-pub const RETRIES: Retries =
-    Retries { unanswered: 6, receiver: limit::RETRIES as u64, ack_timeout: u64::MAX };
 
 #[derive(Default)]
 pub struct Wiring {

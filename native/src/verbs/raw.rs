@@ -5,9 +5,9 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::{CompletionQueue, Domain, QueuePair, SharedQueue};
-use crate::abi::codes::{status, transport};
+use crate::abi::codes::{limit, status, transport};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{QueuePairFacts, QueueWish};
+use crate::abi::records::{QueuePairFacts, QueueWish, Retries};
 use crate::error::Result;
 use crate::provider::{self, Chain, Queues};
 use crate::sync::gate::Guard;
@@ -16,6 +16,10 @@ use crate::sync::gate::Guard;
 pub const BATCH: usize = 16;
 /// What fits a 256-byte request of mlx5's.
 const ROOMY_INLINE_SIZE: u64 = 220;
+
+/// 6, since 7 never runs out on Soft-RoCE. A peer that is slow to post a receive is waited for.
+pub const RETRIES: Retries =
+    Retries { unanswered: 6, receiver: limit::RETRIES as u64, ack_timeout: u64::MAX };
 
 pub type Completions = [MaybeUninit<WorkCompletion>; BATCH];
 pub const NO_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH];

@@ -4,15 +4,15 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::board::STURDY;
-use super::inbox::message_flag::{CARRIED, FOLLOWERS_SHIFT, IMMEDIATE};
+use super::inbox::message_flag::{CARRIED, FOLLOWERS_SHIFT, IMMEDIATE, WRITE};
 use super::inbox::{MOST_CARRIED, VISITING};
 use super::link::Link;
 use super::payload::Span;
 use super::posted::Posted;
-use super::prefetch;
 use super::regions::LocalMemory;
 use crate::abi::codes::{access, opcode, send_flag};
 use crate::abi::layout::{Segment, SendWorkRequest};
+use crate::memory::prefetch;
 use crate::provider::Chain;
 use crate::sync::gate::Guard;
 
@@ -44,6 +44,10 @@ impl Link {
             let written = self.write(first, memory, guard).is_some();
             self.leave();
             written.into()
+        } else if first.opcode() == opcode::WRITE_WITH_IMMEDIATE {
+            let written = self.write_and_tell(first, memory, guard).is_some();
+            self.leave();
+            written.into()
         } else if chain.length == 1 {
             self.carry_run(std::iter::once(first.parcel()), memory, guard)
         } else {
@@ -67,6 +71,29 @@ impl Link {
         target.copy_in_order_from(source);
         self.next_target = target.ends();
         self.keep_sending_directly();
+        Some(())
+    }
+
+    #[inline(never)]
+    fn write_and_tell(
+        &mut self,
+        request: Posted<'_>,
+        memory: &LocalMemory,
+        guard: &Guard,
+    ) -> Option<()> {
+        // Looking at a shelf claims a receive, which must then be used.
+        (self.inbox.shelf().is_none() && self.await_offer().is_ok()).then_some(())?;
+        let (parcel, message) = (request.parcel(), self.inbox.message(self.delivered).0);
+        prefetch::for_writing(message);
+        self.write(request, memory, guard)?;
+        let message = self.inbox.message(self.delivered).0;
+        message.length.store(parcel.segment?.length, Relaxed);
+        message.immediate.store(parcel.immediate, Relaxed);
+        self.announce(self.delivered, IMMEDIATE | WRITE, parcel.flags & send_flag::SOLICITED != 0);
+        self.delivered = self.delivered.wrapping_add(1);
+        // Such writes usually fill a ring, so the next follows this one.
+        let next = self.inbox.message(self.delivered).0;
+        self.next_target = [self.next_target[1] + 1, std::ptr::from_ref(next).addr()];
         Some(())
     }
 

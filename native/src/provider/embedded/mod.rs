@@ -29,7 +29,6 @@ mod patience;
 mod payload;
 mod peer;
 mod posted;
-mod prefetch;
 mod queue_pair;
 mod receiver;
 mod regions;

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::inbox::Shape;
-use super::prefetch;
 use crate::abi::layout::{ReceiveWorkRequest, Segment};
+use crate::memory::prefetch;
 
 #[repr(C)]
 struct OfferedSegment {

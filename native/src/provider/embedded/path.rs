@@ -50,14 +50,19 @@ enum Handshake {
     AwaitingReady(Link),
 }
 
-pub fn path_to(remote: SocketAddr, wish: Wish) -> Result<Arc<dyn connection::Path>> {
+pub fn path_to(
+    remote: SocketAddr,
+    source: Option<SocketAddr>,
+    wish: Wish,
+) -> Result<Arc<dyn connection::Path>> {
     if wish.purpose != purpose::CONNECTION {
         return Lookup::outgoing(remote, wish);
     }
     let (wire, port) = Wire::bind(Space::Connections, 0)
         .attempting(format_args!("get a port to reach {remote}"))?;
-    let mut local = remote;
-    local.set_port(port);
+    // The source is only a name here: the peer is told of it, and nothing is routed by it.
+    let mut local = source.filter(|source| !source.ip().is_unspecified()).unwrap_or(remote);
+    local.set_port(source.map(|source| source.port()).filter(|port| *port != 0).unwrap_or(port));
     Ok(Path::new(
         Arc::new(wire),
         local,

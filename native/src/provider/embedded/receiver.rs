@@ -12,13 +12,13 @@ use super::inbox::message_flag::{
     CARRIED, FOLLOWERS_SHIFT, IMMEDIATE, INVALIDATED, SLOT_SHIFT, STATUS, WRITE,
 };
 use super::payload::{Payload, Span};
-use super::prefetch;
 use super::queue_pair::QueuePair;
 use super::shared_queue::{SharedQueue, Slot, VACANT};
 use super::wire::{Note, Service, Wire};
 use crate::abi::codes::{access, completed, completion_flag, device_event, status};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, WorkCompletion};
 use crate::error::{Error, Result};
+use crate::memory::prefetch;
 use crate::provider::Chain;
 use crate::sync::biased_lock::BiasedLock;
 use crate::sync::gate::Guard;

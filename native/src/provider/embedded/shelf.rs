@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::inbox::Shape;
 use super::offers::Offers;
-use super::prefetch;
 use crate::error::Result;
 use crate::memory::Mapping;
+use crate::memory::prefetch;
 use crate::sync::Padded;
 
 /// An entry is 24 bits of its number, 16 of a slot and 24 of a claimant. No queue pair is number 1.

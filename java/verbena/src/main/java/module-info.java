@@ -1,4 +1,4 @@
-/** RDMA for the JVM: verbs, stateful verbs calls, a connection manager and endpoints. */
+/** RDMA for the JVM: verbs, stateful verbs calls, a connection manager, endpoints and sockets. */
 module io.verbena {
     requires static transitive org.jspecify;
     requires static jdk.jfr;

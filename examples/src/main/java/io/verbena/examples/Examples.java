@@ -19,6 +19,8 @@ public final class Examples {
     private static final List<Example> ALL = List.of(
             new Example("hello", Hello::main, "sends one message"),
             new Example("messages", Messages::main, "the same through endpoints"),
+            new Example("sockets", SocketHello::main, "the same through sockets"),
+            new Example("rstream", Rstream::main, "times a socket; the peer may be rdma-core's rstream"),
             new Example("kv-store", KvStore::main, "a store whose gets are one-sided reads"),
             new Example("file-transfer", FileTransfer::main, "serves and fetches files by batched reads"),
             new Example("rpc", Rpc::main, "many calls in flight from many threads"),

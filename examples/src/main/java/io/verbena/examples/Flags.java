@@ -8,7 +8,7 @@ import java.util.Optional;
 
 /** Reads command lines in the style of rdma-core's tools, such as {@code -s 192.0.2.1 -p7471 -e host}. */
 final class Flags {
-    private final Map<Character, String> values = new HashMap<>();
+    private final Map<Character, List<String>> values = new HashMap<>();
     private final List<String> operands = new ArrayList<>();
     private final String usage;
 
@@ -32,12 +32,16 @@ final class Flags {
                 require(operands.size() < mostOperands);
                 operands.add(word);
             } else if (usage.contains("[" + word + "]")) {
-                values.put(word.charAt(1), "");
+                add(word.charAt(1), "");
             } else {
                 require(usage.contains(word.substring(0, 2) + " ") && (word.length() > 2 || i + 1 < args.length));
-                values.put(word.charAt(1), word.length() > 2 ? word.substring(2) : args[++i]);
+                add(word.charAt(1), word.length() > 2 ? word.substring(2) : args[++i]);
             }
         }
+    }
+
+    private void add(char flag, String value) {
+        values.computeIfAbsent(flag, unused -> new ArrayList<>()).add(value);
     }
 
     void require(boolean condition) {
@@ -51,7 +55,12 @@ final class Flags {
     }
 
     String text(char flag, String fallback) {
-        return values.getOrDefault(flag, fallback);
+        return has(flag) ? all(flag).get(all(flag).size() - 1) : fallback;
+    }
+
+    /** Returns each value of a flag that may be repeated. */
+    List<String> all(char flag) {
+        return values.getOrDefault(flag, List.of());
     }
 
     int number(char flag, int fallback, int least, int most) {

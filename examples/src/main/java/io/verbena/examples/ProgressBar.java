@@ -10,7 +10,7 @@ final class ProgressBar {
     private static final int WIDTH = 30;
     private static final long REDRAW_NANOS = 100_000_000;
 
-    private final boolean isLive = errorsGoToATerminal();
+    private final boolean isLive = printsToATerminal();
     private final long total;
     private final long start = System.nanoTime();
     private long drawn = start - REDRAW_NANOS;
@@ -44,9 +44,9 @@ final class ProgressBar {
                 done * 1e3 / (System.nanoTime() - start));
     }
 
-    private static boolean errorsGoToATerminal() {
+    private static boolean printsToATerminal() {
         try {
-            return Files.readSymbolicLink(Path.of("/proc/self/fd/2")).toString().matches("/dev/(pts/|tty).*");
+            return Files.readSymbolicLink(Path.of("/proc/self/fd/1")).toString().matches("/dev/(pts/|tty).*");
         } catch (IOException noProcFileSystem) {
             return false;
         }

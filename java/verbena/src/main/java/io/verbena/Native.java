@@ -1,5 +1,8 @@
 package io.verbena;
 
+import java.io.IOException;
+import java.nio.channels.SelectableChannel;
+import java.nio.channels.spi.SelectorProvider;
 import java.io.UncheckedIOException;
 import java.lang.reflect.Field;
 import java.nio.ByteBuffer;
@@ -334,4 +337,58 @@ final class Native {
     static native boolean watch(long object, long stamp) throws RdmaException;
 
     static native long[] nextReady(long nanos) throws RdmaException;
+
+    // Sockets.
+
+    static native long[] connectStream(String remote, String source, long device, long[] settings) throws RdmaException;
+
+    static native String describeStream(long stream);
+
+    static native ByteBuffer viewStream(long address, int length);
+
+    static native void keepStreamAlive(long stream, long periodNanos);
+
+    static native void leaveStream(long stream, boolean abruptly);
+
+    static native long[] streamTotals();
+
+    static native long openDoorman(String address, long device, long[] settings, byte[] welcome) throws RdmaException;
+
+    static native int portOfDoorman(long doorman);
+
+    static native void resizeStreams(long doorman, long bytes);
+
+    static native long[] acceptStream(long doorman) throws RdmaException;
+
+    static native long openSelector() throws RdmaException;
+
+    static native void setMember(long selector, int token, long source, int descriptor, int interest) throws RdmaException;
+
+    static native SelectorProvider jdkProvider();
+
+    static native int descriptorOf(SelectableChannel channel);
+
+    static native void releaseChannel(SelectableChannel channel) throws IOException;
+
+    // Their data path: these return a negative number on failure.
+
+    static native long isStreamConnected(long stream);
+
+    static native long peekStream(long stream);
+
+    static native long consumeStream(long stream, int length);
+
+    static native long claimStream(long stream);
+
+    static native long commitStream(long stream, int length);
+
+    static native long unreadOfStream(long stream);
+
+    static native long shutStream(long stream, boolean reads);
+
+    static native long armStream(long stream, int interest);
+
+    static native long lookAtSelector(long selector, int how);
+
+    static native long findingOfSelector(long selector, int index);
 }

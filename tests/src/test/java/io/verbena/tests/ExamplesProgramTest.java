@@ -1,5 +1,6 @@
 package io.verbena.tests;
 
+import org.junit.jupiter.params.provider.ValueSource;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.List;
@@ -86,6 +87,17 @@ class ExamplesProgramTest {
             assertThat(Program.run(0, mckey + "-s")).contains("Sent 10 datagrams on embedded");
             assertThat(List.of(one.finish(0), other.finish(0)))
                     .allMatch(output -> output.contains("Received 10 datagrams of 100 bytes"));
+        }
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"-T b", "-T a", "-T n -k 1 -B 4096", "-T s"})
+    void rstreamTalksToItself(String flags) throws Exception {
+        String both = "verbena-example rstream -S 70001 -C 20 -I 3 -T v " + flags;
+        try (Program server = Program.start(both + " -p 0")) {
+            String client = Program.run(0, both + " -s localhost -p %s", server.awaitPort());
+
+            assertThat(List.of(client, server.finish(0))).allSatisfy(output -> assertThat(output).contains(flags.equals("-T s") ? "on TCP" : "on embedded", "verified"));
         }
     }
 }

@@ -1,5 +1,13 @@
 package io.verbena.tests;
 
+import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.ParameterizedTest;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.ServerSocketChannel;
+import java.net.Socket;
+import java.nio.channels.SocketChannel;
+import java.net.SocketException;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -131,5 +139,57 @@ class NewJdkTest {
         for (FutureTask<byte[]> echo : echoes) {
             assertThat(different).contains(ByteBuffer.wrap(Rig.resultOf(echo)));
         }
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void virtualThreadsThatWaitOnSocketsFreeTheirCarriersAndHeedInterrupts(Sockets kind) throws Exception {
+        List<Sockets.Pair<Socket>> pairs = new ArrayList<>();
+        List<FutureTask<Integer>> reads = new ArrayList<>();
+        List<Thread> threads = new ArrayList<>();
+        var started = new CountDownLatch(64);
+        for (int i = 0; i < 64; i++) {
+            Sockets.Pair<Socket> pair = kind.sockets(rig);
+            pairs.add(pair);
+            reads.add(new FutureTask<>(() -> {
+                started.countDown();
+                return pair.server().getInputStream().readNBytes(1 << 20).length;
+            }));
+            threads.add(NewJdk.startVirtualThread(reads.get(i)));
+        }
+        assertThat(started.await(Rig.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS)).isTrue();
+
+        threads.get(0).interrupt();
+        assertThatThrownBy(() -> Rig.resultOf(reads.get(0))).cause().isInstanceOf(SocketException.class).hasMessage("Closed by interrupt");
+        assertThat(pairs.get(0).server().isClosed()).isTrue();
+        for (var pair : pairs.subList(1, 64)) {
+            NewJdk.startVirtualThread(new FutureTask<>(() -> {
+                pair.client().getOutputStream().write(new byte[1 << 20]);
+                return null;
+            }));
+        }
+        for (var read : reads.subList(1, 64)) {
+            assertThat(Rig.resultOf(read)).isEqualTo(1 << 20);
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aVirtualThreadSelectsAndAccepts(Sockets kind) throws Exception {
+        ServerSocketChannel server = kind.serverChannel(rig);
+        Selector selector = rig.own(kind.provider().openSelector());
+        var selection = new FutureTask<>(() -> {
+            rig.own(server.accept()).configureBlocking(false).register(selector, SelectionKey.OP_READ);
+            return selector.select();
+        });
+        NewJdk.startVirtualThread(selection);
+        SocketChannel client = kind.channel(rig);
+
+        Thread.sleep(Rig.MOMENT.toMillis());
+        client.connect(server.getLocalAddress());
+        Thread.sleep(Rig.MOMENT.toMillis());
+        client.write(ByteBuffer.allocate(1));
+
+        assertThat(Rig.resultOf(selection)).isOne();
     }
 }

@@ -88,16 +88,8 @@ final class CallTables {
                     Table.cell("%.0f", kinds.bytes("once " + work)));
         }
 
-        Jmh trips = Jmh.run(Jvm.JNI, "RoundTripBenchmark", Map.of());
-        var roundTrips = new Table("64 B round trip to a second JVM, unpinned", "mean ns", "bytes allocated");
-        for (var row : List.of(List.of("Verbena, embedded device", "verbena"), List.of("blocking TCP socket", "tcp"))) {
-            String name = "roundTrip 127.0.0.1 " + row.get(1);
-            roundTrips.row(row.get(0), Table.cell("%,.0f", trips.nanos(name)), Table.cell("%.0f", trips.bytes(name)));
-        }
-
-        double idle = Double.parseDouble(Commands.output(Jvm.JNI.command(IdleCost.class.getName(), List.of()))
-                .strip());
-        return sharing + "\n" + transports + "\n" + roundTrips
+        double idle = IdleCost.measure("verbs");
+        return sharing + "\n" + transports 
                 + "\nA JVM that holds both ends of an idle connection, and waits on one, uses "
                 + Table.judged("%.2f%%", 100 * idle, idle < 0.01) + " of a core (target: under 1%).\n";
     }

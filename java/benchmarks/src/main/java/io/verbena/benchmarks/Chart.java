@@ -9,8 +9,8 @@ import java.util.stream.Collectors;
 import java.util.stream.DoubleStream;
 import java.util.stream.IntStream;
 
-/** Round trips in nanoseconds by message size, on logarithmic axes. The first series is drawn boldest. */
-record Chart(List<Integer> sizes, Map<String, double[]> series, double floor) {
+/** Round trips in nanoseconds by message size, on logarithmic axes. The first series is drawn boldest. A floor of NaN is none. */
+record Chart(String statistic, List<Integer> sizes, Map<String, double[]> series, double floor) {
     private static final int WIDTH = 780;
     private static final int HEIGHT = 430;
     private static final int LEFT = 70;
@@ -27,7 +27,7 @@ record Chart(List<Integer> sizes, Map<String, double[]> series, double floor) {
                 WIDTH, HEIGHT));
         svg.append(text(LEFT, 26, "font-size='17' font-weight='bold'", "Round trip between two processes on one host"));
         svg.append(text(
-                LEFT, 46, "fill='#555'", "Median; lower is better. Verbena runs on its embedded device, through JNI."));
+                LEFT, 46, "fill='#555'", statistic + "; lower is better. Verbena runs on its embedded device, through JNI."));
         for (int power = lowestPower(); power <= highestPower(); power++) {
             double y = y(Math.pow(10, power));
             svg.append(line(LEFT, y, RIGHT, y, "stroke='#e2e2e2'"))
@@ -39,8 +39,7 @@ record Chart(List<Integer> sizes, Map<String, double[]> series, double floor) {
         }
         svg.append(text((LEFT + RIGHT) / 2.0, BOTTOM + 42, "text-anchor='middle' fill='#555'", "message size"));
         String dashed = "stroke='#888' stroke-dasharray='5 4'";
-        svg.append(line(LEFT, y(floor), RIGHT, y(floor), dashed))
-                .append(legend(series.size(), dashed, format("one cache line, %.0f ns", floor)));
+        if (!Double.isNaN(floor)) { svg.append(line(LEFT, y(floor), RIGHT, y(floor), dashed)).append(legend(series.size(), dashed, format("one cache line, %.0f ns", floor))); }
 
         List<String> names = List.copyOf(series.keySet());
         for (int index = names.size() - 1; index >= 0; index--) {
@@ -61,14 +60,16 @@ record Chart(List<Integer> sizes, Map<String, double[]> series, double floor) {
         return line(RIGHT + 22, y, RIGHT + 46, y, stroke) + text(RIGHT + 52, y + 4, "", label);
     }
 
+    private DoubleStream values() {
+        return DoubleStream.concat(DoubleStream.of(floor), series.values().stream().flatMapToDouble(Arrays::stream)).filter(Double::isFinite);
+    }
+
     private int lowestPower() {
-        return (int) Math.floor(Math.log10(floor));
+        return (int) Math.floor(Math.log10(values().min().orElseThrow()));
     }
 
     private int highestPower() {
-        DoubleStream all =
-                series.values().stream().flatMapToDouble(Arrays::stream).filter(Double::isFinite);
-        return (int) Math.ceil(Math.log10(all.max().orElseThrow()));
+        return (int) Math.ceil(Math.log10(values().max().orElseThrow()));
     }
 
     private double x(int size) {
@@ -85,7 +86,7 @@ record Chart(List<Integer> sizes, Map<String, double[]> series, double floor) {
                 + List.of(" ns", " µs", " ms", " s").get(power / 3);
     }
 
-    private static String bytes(int size) {
+    static String bytes(int size) {
         return size >= 1 << 20 ? (size >> 20) + " MiB" : size >= 1 << 10 ? (size >> 10) + " KiB" : size + " B";
     }
 

@@ -1,5 +1,14 @@
 package io.verbena.benchmarks;
 
+import java.net.InetSocketAddress;
+import java.util.List;
+import io.verbena.RdmaSockets;
+import java.lang.ref.Reference;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.spi.SelectorProvider;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
 import com.sun.management.OperatingSystemMXBean;
 import io.verbena.PollCompletions;
 import io.verbena.ReceiveRequest;
@@ -7,21 +16,55 @@ import java.io.IOException;
 import java.lang.management.ManagementFactory;
 import java.time.Duration;
 
-/** Prints the share of a core that a JVM uses while it holds both ends of a connection and waits on one. */
+/** Prints the share of a core that a JVM uses while it holds both ends of connections and waits on them. */
 public final class IdleCost {
+    static final int SOCKET_PAIRS = 100;
+
     private static final Duration WAIT = Duration.ofSeconds(5);
 
     private IdleCost() {}
 
+    private interface Wait {
+        void run(Duration timeout) throws IOException, InterruptedException;
+    }
+
+    /** The layer is "verbs" or "sockets". */
+    static double measure(String layer) throws IOException, InterruptedException {
+        return Double.parseDouble(Commands.output(Jvm.JNI.command(IdleCost.class.getName(), List.of(layer))).strip());
+    }
+
     public static void main(String[] args) throws IOException, InterruptedException {
+        Wait wait = args[0].equals("verbs") ? onVerbs() : onSockets();
+        var system = (OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
+        wait.run(Duration.ofSeconds(1));
+
+        long before = system.getProcessCpuTime();
+        wait.run(WAIT);
+        System.out.println((double) (system.getProcessCpuTime() - before) / WAIT.toNanos());
+        Reference.reachabilityFence(wait);
+    }
+
+    private static Wait onVerbs() throws IOException, InterruptedException {
         var hub = new Hub();
         hub.connect().far().postReceive(ReceiveRequest.empty());
         PollCompletions poll = hub.farQueue.preparePoll(1);
-        var system = (OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
-        poll.execute(Duration.ofSeconds(1));
+        return timeout -> {
+            poll.execute(timeout);
+            Reference.reachabilityFence(hub);
+        };
+    }
 
-        long before = system.getProcessCpuTime();
-        poll.execute(WAIT);
-        System.out.println((double) (system.getProcessCpuTime() - before) / WAIT.toNanos());
+    private static Wait onSockets() throws IOException {
+        SelectorProvider provider = RdmaSockets.rdmaOnly().selectorProvider();
+        Selector selector = provider.openSelector();
+        try (ServerSocketChannel server = provider.openServerSocketChannel().bind(new InetSocketAddress("localhost", 0))) {
+            for (int i = 0; i < SOCKET_PAIRS; i++) {
+                SocketChannel client = provider.openSocketChannel();
+                client.connect(server.getLocalAddress());
+                client.configureBlocking(false).register(selector, SelectionKey.OP_READ);
+                server.accept().configureBlocking(false).register(selector, SelectionKey.OP_READ);
+            }
+        }
+        return timeout -> selector.select(timeout.toMillis());
     }
 }

@@ -10,7 +10,7 @@ import java.util.Objects;
 
 /** The scores of one JMH run, by method and parameter values, as in {@code stateful 1000}. */
 record Jmh(Map<String, Double> scores) {
-    private static final String ALLOCATION = ":gc.alloc.rate.norm";
+    static final String ALLOCATION = ":gc.alloc.rate.norm";
     private static final int SCORE_COLUMN = 4;
     private static final int FIRST_PARAMETER_COLUMN = 7;
 
@@ -21,13 +21,16 @@ record Jmh(Map<String, Double> scores) {
     }
 
     static Jmh run(Jvm jvm, String options, Map<String, String> environment) throws IOException, InterruptedException {
-        String csv = Report.OUTPUT.resolve("jmh.csv").toString();
-        ProcessBuilder command = command(jvm, csv, options + " -prof gc").redirectErrorStream(true);
+        Path csv = Files.createTempFile("verbena-jmh", ".csv");
+        ProcessBuilder command = command(jvm, csv.toString(), options + " -prof gc").redirectErrorStream(true);
         // In a virtual machine, first touching the heap costs the forms that allocate more than their work does.
         command.command().addAll(List.of("-jvmArgsAppend", "-Xms256m -Xmx256m -XX:+AlwaysPreTouch"));
         command.environment().putAll(environment);
-        Commands.output(command);
-        return read(Path.of(csv));
+        try {
+ Commands.output(command);
+ return read(csv);
+ } finally {
+ Files.delete(csv); }
     }
 
     static Jmh read(Path csv) throws IOException {
@@ -49,8 +52,9 @@ record Jmh(Map<String, Double> scores) {
         return Objects.requireNonNull(scores.get(name), () -> name + " is not among " + scores.keySet());
     }
 
-    double onlyScore() {
-        return scores.values().stream().findFirst().orElseThrow();
+    /** The score whose name ends so. */
+    double nanosEnding(String end) {
+        return nanos(scores.keySet().stream().filter(name -> name.endsWith(end)).findAny().orElse(end));
     }
 
     /** Bytes allocated in each operation. JMH's own few show as a fraction. */

@@ -155,6 +155,6 @@ final class RaceTables {
                                     commonest.of(new Entrant(line, size)).median(Sample::value))
                             .toArray());
         }
-        return new Chart(Entrant.CHART_SIZES, series, Table.median(commonest.floors())).toSvg();
+        return new Chart("Median", Entrant.CHART_SIZES, series, Table.median(commonest.floors())).toSvg();
     }
 }

@@ -16,7 +16,7 @@ public final class Report {
 
     private static final Path PAGE = Path.of("docs/performance.md");
     private static final String USAGE = """
-        Usage: ./dev bench [--publish] [PART...]    all parts by default; about 20 minutes
+        Usage: ./dev bench [--publish] [PART...]    all parts by default; about 30 minutes
                ./dev bench stack ADDRESS [SHELL...]
 
           binding   the cost of a call, over the stub driver
@@ -24,7 +24,9 @@ public final class Report {
           race      two JVMs on the embedded device, beside UCX, Aeron and sockets
           chart     the same by message size, as latency.svg
           endpoints their speed beside raw verbs and UCX, and the memory of 1,000 connections
-          lab       Soft-RoCE under emulation, beside perftest and rsockets
+          compare   each layer beside the JDK's sockets in JMH, and comparison.svg
+          lab       Soft-RoCE under emulation, beside perftest
+          rsockets  the same, beside Java sockets over rsockets
 
         Results go to build/bench. --publish also puts them in docs/performance.md.
 
@@ -50,7 +52,9 @@ public final class Report {
         parts.put("race", RaceTables::tables);
         parts.put("chart", RaceTables::chart);
         parts.put("endpoints", EndpointTables::tables);
+parts.put("compare", () -> compare(List.of(args).contains("--publish")));
         parts.put("lab", LabTables::tables);
+parts.put("rsockets", LabTables::sockets);
         List<String> chosen = new ArrayList<>(List.of(args));
         boolean publish = chosen.remove("--publish");
         if (!parts.keySet().containsAll(chosen)) {
@@ -64,6 +68,14 @@ public final class Report {
                 write(part.getKey(), part.getValue().run(), publish);
             }
         }
+    }
+
+    private static String compare(boolean publish) throws IOException, InterruptedException {
+        Comparison comparison = Comparison.onThisHost();
+        Files.writeString(publish ? PAGE.resolveSibling("comparison.svg") : OUTPUT.resolve("comparison.svg"), comparison.chart());
+        double idle = IdleCost.measure("sockets");
+        return comparison.tables("embedded device") + "\n" + comparison.targets()
+                + Table.cell("%nA JVM that selects on " + 2 * IdleCost.SOCKET_PAIRS + " idle sockets uses %.2f%% of a core.%n", 100 * idle);
     }
 
     private static String machine() throws IOException {

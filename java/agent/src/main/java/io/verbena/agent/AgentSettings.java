@@ -1,0 +1,64 @@
+package io.verbena.agent;
+
+import io.verbena.Device;
+import java.time.Duration;
+import java.io.IOException;
+import org.jspecify.annotations.Nullable;
+import java.util.Optional;
+import java.nio.file.Path;
+import io.verbena.RdmaSockets;
+import io.verbena.SocketRules;
+import java.util.stream.Stream;
+
+/** What the command line asks of the agent. */
+final class AgentSettings {
+    private static final String PREFIX = "verbena.sockets.";
+
+    final boolean fallsBack = flag("fallback", true);
+
+    private final @Nullable String rulesFile;
+
+    AgentSettings(@Nullable String rulesFile) {
+        this.rulesFile = rulesFile == null || rulesFile.isEmpty() ? null : rulesFile;
+    }
+
+    /** Each of JSOR's properties has the rules of one API. As there, with only the other one this API stays on TCP. */
+    Optional<RdmaSockets> socketsFor(String jsorProperty) throws IOException {
+        String file = System.getProperty(jsorProperty, rulesFile);
+        if (file == null && Stream.of("net", "nio").anyMatch(api -> System.getProperty("com.ibm." + api + ".rdma.conf") != null)) {
+            return Optional.empty();
+        }
+        RdmaSockets sockets = (fallsBack ? RdmaSockets.withTcpFallback() : RdmaSockets.rdmaOnly()).rules(file == null ? SocketRules.everything() : read(file));
+        String millis = System.getProperty(PREFIX + "connectTimeout");
+        if (millis != null) {
+            require(millis.matches("0*[1-9]\\d{0,8}"), "connectTimeout", "a number of milliseconds, from 1");
+            sockets = sockets.connectTimeout(Duration.ofMillis(Long.parseLong(millis)));
+        }
+        String device = System.getProperty(PREFIX + "device");
+        if (device != null) {
+            sockets = sockets.device(Device.open(device));
+        }
+        // Not a logger, which may itself use sockets, and which the program may yet want to set up.
+        return Optional.of(flag("log", false) ? sockets.log(line -> System.err.println("verbena: " + line)) : sockets);
+    }
+
+    private static SocketRules read(String file) throws IOException {
+        try {
+            return SocketRules.read(Path.of(file));
+        } catch (IOException e) {
+            throw new IOException("Cannot read the rules in " + file + " (" + e + "). Name a file that this user may read.", e);
+        }
+    }
+
+    private static boolean flag(String name, boolean usual) {
+        String value = System.getProperty(PREFIX + name, String.valueOf(usual));
+        require(value.matches("(?i)true|false|"), name, "true or false");
+        return !value.equalsIgnoreCase("false");
+    }
+
+    private static void require(boolean isValid, String name, String expected) {
+        if (!isValid) {
+            throw new IllegalArgumentException("Cannot set " + PREFIX + name + " to \"" + System.getProperty(PREFIX + name) + "\". Use " + expected + ".");
+        }
+    }
+}

@@ -1,0 +1,44 @@
+package io.verbena.benchmarks;
+
+import io.verbena.Device;
+import io.verbena.Endpoint;
+import io.verbena.EndpointGroup;
+import io.verbena.EndpointListener;
+import io.verbena.EndpointOptions;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import io.verbena.LeasedBuffer;
+import org.jspecify.annotations.Nullable;
+
+
+/** An endpoint in the blocking style. Each message is a new buffer from the pool. */
+record EndpointLine(Endpoint endpoint, int size) implements Line {
+    static Line serve(int size, Announcer announcer) throws IOException, InterruptedException {
+        try (EndpointListener listener = EndpointGroup.open().listen(0)) {
+            announcer.announce("" + listener.port());
+            return new EndpointLine(listener.accept(TIMEOUT), size);
+        }
+    }
+
+    static Line call(int size, InetSocketAddress address, @Nullable Device device) throws IOException, InterruptedException {
+        EndpointOptions options = device == null ? EndpointOptions.defaults() : EndpointOptions.defaults().device(device);
+        return new EndpointLine(EndpointGroup.open(options).connect(address), size);
+    }
+
+    @Override
+    public void send(long number) throws IOException, InterruptedException {
+        endpoint.send(endpoint.group().pool().acquire(size, TIMEOUT).putLong(0, number), TIMEOUT);
+    }
+
+    @Override
+    public long receive() throws IOException, InterruptedException {
+        try (LeasedBuffer message = endpoint.receive(TIMEOUT)) {
+            return message.getLong(0);
+        }
+    }
+
+    @Override
+    public void close() throws IOException {
+        endpoint.group().close();
+    }
+}

@@ -1,0 +1,79 @@
+package io.verbena.plain;
+
+import org.openjdk.jmh.annotations.TearDown;
+import org.openjdk.jmh.annotations.Benchmark;
+import org.openjdk.jmh.annotations.BenchmarkMode;
+import java.nio.ByteBuffer;
+import java.io.DataInputStream;
+import org.openjdk.jmh.annotations.Fork;
+import java.io.IOException;
+import org.openjdk.jmh.annotations.Measurement;
+import org.openjdk.jmh.annotations.Mode;
+import java.io.OutputStream;
+import org.openjdk.jmh.annotations.OutputTimeUnit;
+import org.openjdk.jmh.annotations.Param;
+import org.openjdk.jmh.annotations.Scope;
+import org.openjdk.jmh.annotations.Setup;
+import java.net.Socket;
+import org.openjdk.jmh.annotations.State;
+import java.util.concurrent.TimeUnit;
+import org.openjdk.jmh.annotations.Warmup;
+import org.openjdk.jmh.annotations.OperationsPerInvocation;
+
+/** A blocking {@code Socket} and nothing else, so that the same code runs on TCP, rsockets, JSOR and Verbena's agent. */
+@State(Scope.Thread)
+@BenchmarkMode(Mode.AverageTime)
+@OutputTimeUnit(TimeUnit.NANOSECONDS)
+@Warmup(iterations = 3, time = 500, timeUnit = TimeUnit.MILLISECONDS)
+@Measurement(iterations = 3, time = 500, timeUnit = TimeUnit.MILLISECONDS)
+@Fork(1)
+public class PlainSocketBenchmark {
+    /** How many messages of a stream go before an answer. */
+    public static final int BURST = 64;
+
+    @Param("localhost")
+    public String host;
+
+    @Param(PlainPeer.PORT)
+    public int port;
+
+    @Param({"8", "64", "4096", "65536", "1048576"})
+    public int size;
+
+    private Socket socket;
+    private DataInputStream in;
+    private OutputStream out;
+    private byte[] message;
+
+    @Setup
+    public void connect() throws IOException {
+        socket = new Socket(host, port);
+        socket.setTcpNoDelay(true);
+        in = new DataInputStream(socket.getInputStream());
+        out = socket.getOutputStream();
+        out.write(ByteBuffer.allocate(Integer.BYTES).putInt(size).array());
+        message = new byte[size];
+    }
+
+    @TearDown
+    public void close() throws IOException {
+        socket.close();
+    }
+
+    @Benchmark
+    public void roundTrip() throws IOException {
+        message[0] = 1;
+        out.write(message);
+        in.readFully(message);
+    }
+
+    @Benchmark
+    @OperationsPerInvocation(BURST)
+    public void stream() throws IOException {
+        message[0] = 0;
+        for (int i = 1; i < BURST; i++) {
+            out.write(message);
+        }
+        roundTrip();
+    }
+}

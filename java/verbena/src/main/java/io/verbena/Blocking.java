@@ -1,0 +1,51 @@
+package io.verbena;
+
+import java.nio.channels.ClosedByInterruptException;
+import java.io.IOException;
+import java.io.InterruptedIOException;
+import java.net.SocketTimeoutException;
+import java.util.concurrent.TimeUnit;
+
+/** How a socket's blocking calls sleep, and what ends them. */
+enum Blocking {
+    /** An interrupt ends the call, and the caller then closes the channel. */
+    AS_CHANNEL,
+
+    /** Only a virtual thread heeds an interrupt. The JDK's {@code Socket} then closes itself. */
+    AS_SOCKET;
+
+    static final long NO_DEADLINE = 0;
+
+    /** A timeout of 0 is none. */
+    static long deadline(int timeoutMillis) {
+        return timeoutMillis == 0 ? NO_DEADLINE : (System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(timeoutMillis)) | 1;
+    }
+
+    void checkInterrupt() throws IOException {
+        if (Thread.currentThread().isInterrupted()) {
+            if (this == AS_CHANNEL) {
+                throw new ClosedByInterruptException();
+            }
+            if (VirtualThreads.isCurrent()) {
+                throw new InterruptedIOException("Closed by interrupt");
+            }
+        }
+    }
+
+    /** As {@link Waits#sleep}. {@code attempt} starts the message of a timeout. */
+    void sleep(long object, long stamp, long deadline, String attempt) throws IOException {
+        checkInterrupt();
+        long left = deadline == NO_DEADLINE ? Waits.nanos(Waits.LONGEST) : deadline - System.nanoTime();
+        if (left <= 0) {
+            throw new SocketTimeoutException(attempt + " timed out");
+        }
+        boolean wasInterrupted = this == AS_SOCKET && !VirtualThreads.isCurrent() && Thread.interrupted();
+        try {
+            Waits.sleep(object, stamp, left);
+        } finally {
+            if (wasInterrupted) {
+                Thread.currentThread().interrupt();
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+package io.verbena;
+
+import java.nio.channels.spi.AbstractSelectionKey;
+import java.nio.channels.CancelledKeyException;
+import java.nio.channels.IllegalSelectorException;
+import org.jspecify.annotations.Nullable;
+import java.nio.channels.SelectableChannel;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.SocketChannel;
+
+/** Ties one of our channels, or one of the JDK's, to an {@link RdmaSelector}. */
+final class RdmaSelectionKey extends AbstractSelectionKey {
+    static final int NO_TOKEN = -1;
+
+    /** Null for a channel of the JDK's. */
+    final @Nullable Selectable ours;
+
+    // Only the thread that is selecting touches these.
+    int token = NO_TOKEN;
+    int watched;
+
+    private final RdmaSelector selector;
+    private final SelectableChannel channel;
+    private volatile int interest;
+    private volatile int ready;
+
+    RdmaSelectionKey(RdmaSelector selector, SelectableChannel channel) {
+        this.selector = selector;
+        this.channel = channel;
+        if (channel instanceof RdmaSocketChannel client) {
+            ours = client.conduit.dialer;
+        } else if (channel instanceof RdmaServerSocketChannel server) {
+            ours = server.gateway;
+        } else if (channel.provider() == Jdk.PROVIDER) {
+            ours = null;
+        } else {
+            throw new IllegalSelectorException();
+        }
+    }
+
+    /** Has the selector watch what the channel now stands for, even in a selection that is under way. */
+    void refresh() {
+        selector.update(this);
+        selector.stir();
+    }
+
+    /** Tells native code what to watch. */
+    void enrol(long nativeSelector) throws RdmaException {
+        Selectable.Watch watch = ours != null ? ours.watch() : new Selectable.Watch(Native.NONE, Native.descriptorOf(channel), channel.validOps());
+        watched = interest & watch.operations();
+        Native.setMember(nativeSelector, token, watch.source(), watch.descriptor(), watched);
+    }
+
+    /** Returns the operations that a finding's bits stand for. */
+    int operationsOf(int found) {
+        int operations = found & watched;
+        if (ours == null && (found & Abi.READY_FAILED) == 0 && channel instanceof SocketChannel socket) {
+            // To the kernel, being connected and being writable are one thing.
+            return operations & (socket.isConnected() ? ~OP_CONNECT : OP_CONNECT);
+        }
+        return operations;
+    }
+
+    /** Returns whether the ready set changed. */
+    boolean setReady(int operations, boolean keepsOld) {
+        int old = keepsOld ? ready : 0;
+        if (ready != (old | operations)) {
+            ready = old | operations;
+        }
+        return (operations & ~old) != 0;
+    }
+
+    private void requireValid() {
+        if (!isValid()) {
+            throw new CancelledKeyException();
+        }
+    }
+
+    @Override
+    public SelectableChannel channel() {
+        return channel;
+    }
+
+    @Override
+    public Selector selector() {
+        return selector;
+    }
+
+    @Override
+    public int interestOps() {
+        requireValid();
+        return interest;
+    }
+
+    @Override
+    public SelectionKey interestOps(int operations) {
+        requireValid();
+        if ((operations & ~channel.validOps()) != 0) {
+            throw new IllegalArgumentException("This channel has no such operations: " + operations);
+        }
+        if (interest != operations) {
+            interest = operations;
+            selector.update(this);
+        }
+        return this;
+    }
+
+    @Override
+    public int readyOps() {
+        requireValid();
+        return ready;
+    }
+}

@@ -1,0 +1,93 @@
+package io.verbena;
+
+import java.nio.channels.ClosedByInterruptException;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import org.jspecify.annotations.Nullable;
+import java.util.Objects;
+import java.nio.channels.spi.SelectorProvider;
+import java.net.ServerSocket;
+import java.nio.channels.ServerSocketChannel;
+import java.util.Set;
+import java.net.SocketAddress;
+import java.nio.channels.SocketChannel;
+import java.net.SocketOption;
+
+/** A {@code ServerSocketChannel} over a {@link Gateway}. */
+final class RdmaServerSocketChannel extends ServerSocketChannel {
+    final Gateway gateway;
+
+    private @Nullable ServerSocket socket;
+
+    RdmaServerSocketChannel(SelectorProvider provider, Gateway gateway) {
+        super(provider);
+        this.gateway = gateway;
+    }
+
+    @Override
+    public ServerSocketChannel bind(@Nullable SocketAddress local, int backlog) throws IOException {
+        gateway.bind(local == null ? new InetSocketAddress(0) : SocketErrors.checked(local), backlog);
+        return this;
+    }
+
+    @Override
+    public @Nullable SocketChannel accept() throws IOException {
+        return accept(0);
+    }
+
+    @Nullable
+    SocketChannel accept(int timeoutMillis) throws IOException {
+        try {
+            Conduit accepted = gateway.accept(timeoutMillis);
+            return accepted == null ? null : new RdmaSocketChannel(provider(), accepted, false);
+        } catch (ClosedByInterruptException e) {
+            close();
+            throw e;
+        }
+    }
+
+    @Override
+    public synchronized ServerSocket socket() {
+        if (socket == null) {
+            socket = new ChannelServerSocket(this);
+        }
+        return socket;
+    }
+
+    @Override
+    public @Nullable SocketAddress getLocalAddress() throws IOException {
+        gateway.requireOpen();
+        return gateway.address();
+    }
+
+    @Override
+    public <T> ServerSocketChannel setOption(SocketOption<T> name, T value) throws IOException {
+        gateway.setOption(name, value);
+        return this;
+    }
+
+    @Override
+    public <T> T getOption(SocketOption<T> name) throws IOException {
+        return gateway.getOption(name);
+    }
+
+    @Override
+    public Set<SocketOption<?>> supportedOptions() {
+        return Jdk.optionsOf(Jdk.PROVIDER::openServerSocketChannel);
+    }
+
+    @Override
+    protected void implConfigureBlocking(boolean block) {
+        gateway.setBlocking(block);
+    }
+
+    @Override
+    protected void implCloseSelectableChannel() {
+        gateway.close();
+    }
+
+    @Override
+    public String toString() {
+        return "ServerSocketChannel[%s]".formatted(isOpen() ? Objects.toString(gateway.address(), "unbound") : "closed");
+    }
+}

@@ -1,0 +1,226 @@
+package io.verbena;
+
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Consumer;
+import java.time.Duration;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+import java.util.Objects;
+import java.util.Optional;
+import java.nio.channels.spi.SelectorProvider;
+import javax.net.ServerSocketFactory;
+import java.net.Socket;
+import java.nio.channels.SocketChannel;
+import javax.net.SocketFactory;
+import java.net.SocketImplFactory;
+import java.net.SocketOption;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * Makes the JDK's sockets and channels run over RDMA. They behave as TCP's do, and speak the rsockets protocol.
+ *
+ * <pre>{@code
+ * RdmaSockets sockets = RdmaSockets.withTcpFallback();
+ * Socket socket = sockets.socketFactory().createSocket("node1", 7000);
+ * SocketChannel channel = sockets.selectorProvider().openSocketChannel();
+ * }</pre>
+ *
+ * <p>It is immutable: each setting returns a changed copy. Threads may share one.
+ */
+public final class RdmaSockets {
+    /** An option, so that it reaches us through whatever wraps a socket. Its value is empty on TCP. */
+    static final SocketOption<String> DEVICE = new SocketOption<>() {
+        @Override
+        public String name() {
+            return "VERBENA_DEVICE";
+        }
+
+        @Override
+        public Class<String> type() {
+            return String.class;
+        }
+    };
+
+    private static final long GRUDGE_NANOS = TimeUnit.SECONDS.toNanos(10);
+
+    private final boolean fallsBack;
+    private final @Nullable SocketRules rules;
+    private final Duration connectTimeout;
+    private final @Nullable Device device;
+    private final @Nullable Consumer<String> log;
+
+    /** Hosts that RDMA did not reach, and until when they are not tried again. */
+    private final Map<InetAddress, Long> grudges = new ConcurrentHashMap<>();
+
+    private RdmaSockets(boolean fallsBack, @Nullable SocketRules rules, Duration connectTimeout, @Nullable Device device, @Nullable Consumer<String> log) {
+        this.fallsBack = fallsBack;
+        this.rules = rules;
+        this.connectTimeout = connectTimeout;
+        this.device = device;
+        this.log = log;
+    }
+
+    /** Returns sockets that use RDMA or fail. Connecting may take 30 seconds. */
+    public static RdmaSockets rdmaOnly() {
+        return new RdmaSockets(false, null, Duration.ofSeconds(30), null, null);
+    }
+
+    /**
+     * Returns sockets that use RDMA where they can. A client tries it for 500 ms and then uses TCP; a host that RDMA did
+     * not reach is not tried again for 10 seconds. A server accepts both kinds on one port number.
+     */
+    public static RdmaSockets withTcpFallback() {
+        return new RdmaSockets(true, null, Duration.ofMillis(500), null, null);
+    }
+
+    /** Uses RDMA only where a rule matches, and TCP elsewhere. Servers then always accept TCP too. */
+    public RdmaSockets rules(SocketRules value) {
+        return new RdmaSockets(fallsBack, Objects.requireNonNull(value, "rules"), connectTimeout, device, log);
+    }
+
+    /** Sets how long a client tries RDMA. With fallback, that is at most half of the timeout given to {@code connect}. */
+    public RdmaSockets connectTimeout(Duration timeout) {
+        if (timeout.isNegative() || timeout.isZero()) {
+            throw new IllegalArgumentException("Cannot set the connect timeout to " + timeout + ". Use more than zero.");
+        }
+        return new RdmaSockets(fallsBack, rules, timeout, device, log);
+    }
+
+    /** Allows one device only, which must stay open. By default the address decides. */
+    public RdmaSockets device(Device value) {
+        return new RdmaSockets(fallsBack, rules, connectTimeout, Objects.requireNonNull(value, "device"), log);
+    }
+
+    /**
+     * Gives {@code lines} one line for each connection, which says which way it went and why. It also gets the warnings
+     * that otherwise go to the logger {@code io.verbena}. It must not block.
+     */
+    public RdmaSockets log(Consumer<String> lines) {
+        return new RdmaSockets(fallsBack, rules, connectTimeout, device, Objects.requireNonNull(lines, "lines"));
+    }
+
+    /** Returns a factory of {@code Socket}s. They connect directly, whatever the {@code ProxySelector} says. */
+    public SocketFactory socketFactory() {
+        return new SocketFactories.Clients(this);
+    }
+
+    /** Returns a factory of {@code ServerSocket}s. */
+    public ServerSocketFactory serverSocketFactory() {
+        return new SocketFactories.Servers(this);
+    }
+
+    /**
+     * Returns a provider of channels and selectors. Its stream channels need one of its selectors, which takes the JDK's
+     * channels too. It leaves Unix-domain, datagram and pipe channels to the JDK.
+     *
+     * @throws RdmaUnavailableException if the native library cannot be loaded
+     */
+    public SelectorProvider selectorProvider() throws RdmaUnavailableException {
+        NativeLibrary.require();
+        return new RdmaSelectorProvider(this);
+    }
+
+    /** Returns what {@code Socket.setSocketImplFactory} takes. Unlike the agent, that call turns proxies off. */
+    public SocketImplFactory socketImplFactory() {
+        return () -> new RdmaSocketImpl(this);
+    }
+
+    /** Returns what {@code ServerSocket.setSocketFactory} takes. It needs {@link #socketImplFactory} to be set too. */
+    public SocketImplFactory serverSocketImplFactory() {
+        return () -> new RdmaServerSocketImpl(this);
+    }
+
+    /** Returns the name of the RDMA device that an open socket is connected through. It is empty for any other socket. */
+    public static Optional<String> deviceOf(Socket socket) throws IOException {
+        try {
+            return Optional.of(socket.getOption(DEVICE)).filter(name -> !name.isEmpty());
+        } catch (UnsupportedOperationException notOurs) {
+            return Optional.empty();
+        }
+    }
+
+    /** As {@link #deviceOf(Socket)}, for a channel. */
+    public static Optional<String> deviceOf(SocketChannel channel) throws IOException {
+        return channel instanceof RdmaSocketChannel ? deviceOf(channel.socket()) : Optional.empty();
+    }
+
+    /**
+     * Returns what all of Verbena's sockets in this process have done so far, the agent's included.
+     *
+     * @throws RdmaUnavailableException if the native library cannot be loaded
+     */
+    public static SocketCounters counters() throws RdmaUnavailableException {
+        NativeLibrary.require();
+        return new SocketCounters();
+    }
+
+    Conduit newConduit(Blocking style) throws RdmaUnavailableException {
+        NativeLibrary.require();
+        return new Conduit(this, style, Jdk.PROVIDER::openSocketChannel);
+    }
+
+    Gateway newGateway(Blocking style) throws RdmaUnavailableException {
+        NativeLibrary.require();
+        return new Gateway(this, style, Jdk.PROVIDER::openServerSocketChannel);
+    }
+
+    long deviceHandle() {
+        return device == null ? Native.NONE : device.handle();
+    }
+
+    boolean fallsBack() {
+        return fallsBack;
+    }
+
+    boolean servesTcp() {
+        return fallsBack || rules != null;
+    }
+
+    /** Returns the pairs of networks that a server there takes RDMA requests for and from. */
+    byte[] welcomeAt(InetSocketAddress address) {
+        return (rules == null ? SocketRules.everything() : rules).welcomeAt(address);
+    }
+
+    @Nullable
+    String whyNotRdma(InetSocketAddress peer) {
+        if (rules != null && !rules.connectsTo(peer)) {
+            return "No rule matches.";
+        }
+        Long until = grudges.get(peer.getAddress());
+        return until != null && until - System.nanoTime() > 0 ? "RDMA did not reach that host a moment ago." : null;
+    }
+
+    long connectLimitNanos(int timeoutMillis) {
+        long limit = Waits.nanos(connectTimeout);
+        return fallsBack && timeoutMillis > 0 ? Math.min(limit, TimeUnit.MILLISECONDS.toNanos(timeoutMillis) / 2) : limit;
+    }
+
+    /** A refusal is quick, and says nothing of the host's other ports, so it is not held against the host. */
+    boolean mayFallBack(InetSocketAddress peer, RdmaException cause) {
+        if (fallsBack && (cause instanceof RdmaTimeoutException || cause instanceof NoRdmaRouteException)) {
+            long now = System.nanoTime();
+            grudges.values().removeIf(until -> until - now <= 0);
+            grudges.put(peer.getAddress(), now + GRUDGE_NANOS);
+        }
+        return fallsBack;
+    }
+
+    void report(String connection, Carrier carrier, String whyTcp) {
+        (carrier instanceof StreamCarrier ? SocketCounters.ON_RDMA : SocketCounters.ON_TCP).increment();
+        if (log != null) {
+            String way = carrier instanceof StreamCarrier stream ? "RDMA on " + stream.device + "." : "TCP. " + whyTcp;
+            log.accept(connection + " over " + way.strip());
+        }
+    }
+
+    void warn(String line) {
+        if (log != null) {
+            log.accept(line);
+        } else {
+            System.getLogger("io.verbena").log(System.Logger.Level.WARNING, line);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+package io.verbena;
+
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import org.jspecify.annotations.Nullable;
+import java.util.Objects;
+import java.net.ServerSocket;
+import javax.net.ServerSocketFactory;
+import java.net.Socket;
+import java.net.SocketException;
+import javax.net.SocketFactory;
+
+/** The {@code javax.net} factories. */
+final class SocketFactories {
+    private SocketFactories() {}
+
+    private static Socket unconnected(RdmaSockets sockets) throws SocketException {
+        return new Socket(new RdmaSocketImpl(sockets)) {};
+    }
+
+    /** Makes clients. */
+    static final class Clients extends SocketFactory {
+        private final RdmaSockets sockets;
+
+        Clients(RdmaSockets sockets) {
+            this.sockets = sockets;
+        }
+
+        @Override
+        public Socket createSocket() throws IOException {
+            return unconnected(sockets);
+        }
+
+        @Override
+        public Socket createSocket(String host, int port) throws IOException {
+            return createSocket(InetAddress.getByName(host), port);
+        }
+
+        @Override
+        public Socket createSocket(InetAddress host, int port) throws IOException {
+            return connected(new InetSocketAddress(Objects.requireNonNull(host), port), null);
+        }
+
+        @Override
+        public Socket createSocket(String host, int port, @Nullable InetAddress localHost, int localPort) throws IOException {
+            return createSocket(InetAddress.getByName(host), port, localHost, localPort);
+        }
+
+        @Override
+        public Socket createSocket(InetAddress host, int port, @Nullable InetAddress localHost, int localPort) throws IOException {
+            return connected(new InetSocketAddress(Objects.requireNonNull(host), port), new InetSocketAddress(localHost, localPort));
+        }
+
+        private Socket connected(InetSocketAddress remote, @Nullable InetSocketAddress local) throws IOException {
+            Socket socket = createSocket();
+            try {
+                if (local != null) {
+                    socket.bind(local);
+                }
+                socket.connect(remote);
+                return socket;
+            } catch (IOException | RuntimeException e) {
+                SocketErrors.closeQuietly(socket);
+                throw e;
+            }
+        }
+    }
+
+    /** Makes servers. */
+    static final class Servers extends ServerSocketFactory {
+        private final RdmaSockets sockets;
+
+        Servers(RdmaSockets sockets) {
+            this.sockets = sockets;
+        }
+
+        @Override
+        public ServerSocket createServerSocket() {
+            return new ServerSocket(new RdmaServerSocketImpl(sockets)) {
+                @Override
+                public Socket accept() throws IOException {
+                    if (isClosed() || !isBound()) {
+                        throw new SocketException(isClosed() ? "Socket is closed" : "Socket is not bound yet");
+                    }
+                    Socket socket = unconnected(sockets);
+                    implAccept(socket);
+                    return socket;
+                }
+            };
+        }
+
+        @Override
+        public ServerSocket createServerSocket(int port) throws IOException {
+            return createServerSocket(port, 0);
+        }
+
+        @Override
+        public ServerSocket createServerSocket(int port, int backlog) throws IOException {
+            return createServerSocket(port, backlog, null);
+        }
+
+        @Override
+        public ServerSocket createServerSocket(int port, int backlog, @Nullable InetAddress host) throws IOException {
+            ServerSocket server = createServerSocket();
+            try {
+                server.bind(new InetSocketAddress(host, port), backlog);
+                return server;
+            } catch (IOException | RuntimeException e) {
+                SocketErrors.closeQuietly(server);
+                throw e;
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+package io.verbena;
+
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.net.InetSocketAddress;
+import java.util.List;
+import java.lang.ref.Reference;
+import java.net.SocketException;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * A socket's bytes on RDMA. Native code hands out <i>windows</i> of the stream's memory, each an offset in the high half
+ * of a {@code long} and a length in the low, and this copies into and out of them.
+ */
+final class StreamCarrier implements Carrier {
+    final String device;
+    final InetSocketAddress remoteAddress;
+
+    private final long handle;
+    private final ByteBuffer memory;
+    private final InetSocketAddress localAddress;
+    private final Reclaimer reclaimer;
+
+    private long readable;
+    private long writable;
+
+    StreamCarrier(long[] facts) {
+        long stream = facts[Abi.NEW_STREAM_HANDLE];
+        long mapping = facts[Abi.NEW_STREAM_MEMORY];
+        handle = stream;
+        reclaimer = new Reclaimer(this, "A socket", () -> {
+            Native.close(stream);
+            Native.close(mapping);
+        });
+        memory = Native.viewStream(facts[Abi.NEW_STREAM_ADDRESS], (int) facts[Abi.NEW_STREAM_LENGTH]);
+        List<String> lines = Native.describeStream(stream).lines().toList();
+        device = lines.get(0);
+        localAddress = Addresses.parse(lines.get(1));
+        remoteAddress = Addresses.parse(lines.get(2));
+    }
+
+    /** Its failures are Verbena's own, since they decide whether to fall back. */
+    @Override
+    public boolean finishConnect() throws RdmaException {
+        return Native.checked(Native.isStreamConnected(handle)) != 0;
+    }
+
+    @Override
+    public long read(Bytes target) throws SocketException {
+        long window = target.fitsIn((int) readable) ? readable : checked(Native.peekStream(handle), true);
+        if ((int) window <= 0) {
+            return (int) window;
+        }
+        long count = 0;
+        do {
+            int length = target.copy(memory, (int) (window >> Integer.SIZE), (int) window, false);
+            count += length;
+            window = checked(Native.consumeStream(handle, length), true);
+            readable = window;
+        } while ((int) window > 0 && target.hasRemaining());
+        Reference.reachabilityFence(this);
+        return count;
+    }
+
+    @Override
+    public long write(Bytes source) throws SocketException {
+        long window = (int) writable > 0 ? writable : checked(Native.claimStream(handle), false);
+        int length = source.copy(memory, (int) (window >> Integer.SIZE), (int) window, true);
+        if (length > 0) {
+            writable = checked(Native.commitStream(handle, length), false);
+        }
+        Reference.reachabilityFence(this);
+        return length;
+    }
+
+    private static long checked(long result, boolean isRead) throws SocketException {
+        try {
+            return Native.checked(result);
+        } catch (RdmaException e) {
+            throw SocketErrors.ofTransfer(e, isRead);
+        }
+    }
+
+    @Override
+    public int available() throws SocketException {
+        return (int) checked(Native.unreadOfStream(handle), true);
+    }
+
+    @Override
+    public void shutdown(boolean reads) throws SocketException {
+        checked(Native.shutStream(handle, reads), reads);
+    }
+
+    void keepAlive(int periodSeconds) {
+        Native.keepStreamAlive(handle, TimeUnit.SECONDS.toNanos(periodSeconds));
+    }
+
+    @Override
+    public long waitable(int operation) {
+        return handle;
+    }
+
+    @Override
+    public boolean arm(int operation) throws RdmaException {
+        return Native.checked(Native.armStream(handle, operation)) == 0;
+    }
+
+    @Override
+    public void wake() {
+        Native.raise(handle);
+    }
+
+    @Override
+    public long stream() {
+        return handle;
+    }
+
+    @Override
+    public int descriptor() {
+        return NO_DESCRIPTOR;
+    }
+
+    @Override
+    public InetSocketAddress localAddress() {
+        return localAddress;
+    }
+
+    @Override
+    public void close(int lingerSeconds) throws RdmaException {
+        try {
+            if (lingerSeconds >= 0) {
+                Native.leaveStream(handle, lingerSeconds == 0);
+                Waits.until(handle, Duration.ofSeconds(lingerSeconds), () -> arm(Abi.READY_DELIVERED) ? null : this);
+            }
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+        } finally {
+            reclaimer.close();
+        }
+    }
+}

@@ -1,0 +1,280 @@
+package io.verbena.tests;
+
+import java.util.Arrays;
+import java.net.BindException;
+import java.net.ConnectException;
+import java.net.InetSocketAddress;
+import java.io.InputStream;
+import java.util.List;
+import java.io.OutputStream;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.net.SocketException;
+import java.net.SocketTimeoutException;
+import java.net.StandardSocketOptions;
+import org.junit.jupiter.api.Test;
+import java.net.UnknownHostException;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import org.junit.jupiter.params.Parameter;
+import org.junit.jupiter.params.ParameterizedClass;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/** {@code Socket} and {@code ServerSocket}. */
+@ParameterizedClass
+@MethodSource("io.verbena.tests.Sockets#here")
+class SocketContractTest {
+    @RegisterExtension
+    final Rig rig = new Rig();
+
+    @Parameter
+    Sockets kind;
+
+    @Test
+    void bytesGoBothWaysInAnyPieces() throws Exception {
+        var pair = kind.sockets(rig);
+        byte[] bytes = Rig.randomBytes(1_500_001);
+        var echo = Rig.inBackground(() -> pair.server().getInputStream().transferTo(pair.server().getOutputStream()));
+        var echoed = Rig.inBackground(() -> pair.client().getInputStream().readNBytes(bytes.length));
+
+        pair.client().getOutputStream().write(bytes[0]);
+        pair.client().getOutputStream().write(bytes, 1, 0);
+        pair.client().getOutputStream().write(bytes, 1, bytes.length - 1);
+        pair.client().shutdownOutput();
+
+        assertThat(Arrays.mismatch(Rig.resultOf(echoed), bytes)).isEqualTo(-1);
+        assertThat(Rig.resultOf(echo)).isEqualTo(bytes.length);
+    }
+
+    @Test
+    void manySmallWritesDoNotWaitForAReader() throws Exception {
+        var pair = kind.sockets(rig);
+        byte[] bytes = Rig.randomBytes(2000);
+
+        for (byte value : bytes) {
+            pair.client().getOutputStream().write(value);
+        }
+
+        Rig.eventually(() -> pair.server().getInputStream().available() == bytes.length);
+        assertThat(pair.server().getInputStream().read(new byte[1999])).isEqualTo(1999);
+        assertThat(pair.server().getInputStream().available()).isOne();
+        assertThat(pair.server().getInputStream().read()).isEqualTo(bytes[1999] & 0xff);
+    }
+
+    @Test
+    void aClientMayConnectWriteAndCloseBeforeTheAccept() throws Exception {
+        ServerSocket server = kind.server(rig);
+        try (Socket client = kind.clients().createSocket(Rig.HOST, server.getLocalPort())) {
+            client.getOutputStream().write(Rig.randomBytes(30_000));
+        }
+
+        InputStream input = rig.own(server.accept()).getInputStream();
+
+        assertThat(input.readAllBytes()).isEqualTo(Rig.randomBytes(30_000));
+        assertThat(input.read()).isEqualTo(-1);
+    }
+
+    @Test
+    void readsAndAcceptsTimeOutAndCanBeRepeated() throws Exception {
+        ServerSocket server = kind.server(rig);
+        server.setSoTimeout(20);
+        Rig.assertRefused(server::accept, SocketTimeoutException.class, "Accept timed out");
+        Socket client = rig.own(kind.clients().createSocket(Rig.HOST, server.getLocalPort()));
+        server.setSoTimeout(0);
+        Socket accepted = rig.own(server.accept());
+
+        client.setSoTimeout(20);
+        long start = System.nanoTime();
+        Rig.assertRefused(() -> client.getInputStream().read(), SocketTimeoutException.class, "Read timed out");
+        assertThat(System.nanoTime() - start).isGreaterThanOrEqualTo(19_000_000);
+        accepted.getOutputStream().write(7);
+        client.setSoTimeout(0);
+        assertThat(client.getInputStream().read()).isEqualTo(7);
+    }
+
+    @Test
+    void aHalfClosedSocketStillReads() throws Exception {
+        var pair = kind.sockets(rig);
+        OutputStream output = pair.client().getOutputStream();
+        output.write(1);
+        pair.client().shutdownOutput();
+
+        assertThat(pair.server().getInputStream().readAllBytes()).containsExactly(1);
+        assertThatThrownBy(() -> output.write(2)).isInstanceOf(SocketException.class);
+        var answer = Rig.inBackground(() -> pair.client().getInputStream().readAllBytes().length);
+        pair.server().getOutputStream().write(new byte[1 << 20]);
+        pair.server().shutdownOutput();
+        assertThat(Rig.resultOf(answer)).isEqualTo(1 << 20);
+    }
+
+    @Test
+    void shuttingDownInputEndsABlockedReadAndLeavesWriting() throws Exception {
+        var pair = kind.sockets(rig);
+        var read = Sockets.blocked(pair.client().getInputStream()::read);
+
+        pair.client().shutdownInput();
+
+        assertThat(read.result()).isEqualTo(-1);
+        pair.client().getOutputStream().write(3);
+        assertThat(pair.server().getInputStream().read()).isEqualTo(3);
+    }
+
+    @Test
+    void afterThePeerHasClosedOneWriteSucceedsAndThenThePipeIsBroken() throws Exception {
+        var pair = kind.sockets(rig);
+        pair.server().close();
+        assertThat(pair.client().getInputStream().read()).isEqualTo(-1);
+
+        pair.client().getOutputStream().write(1);
+        Thread.sleep(Rig.MOMENT.toMillis());
+
+        Rig.assertRefused(() -> pair.client().getOutputStream().write(2), SocketException.class, "Broken pipe");
+    }
+
+    @Test
+    void aLingerOfZeroResets() throws Exception {
+        var pair = kind.sockets(rig);
+        pair.server().setSoLinger(true, 0);
+
+        pair.server().close();
+
+        Rig.assertRefused(() -> pair.client().getInputStream().read(), SocketException.class, "Connection reset");
+    }
+
+    @Test
+    void closingWithBytesUnreadStillEndsTheStreamFirst() throws Exception {
+        var pair = kind.sockets(rig);
+        pair.client().getOutputStream().write(1);
+        Rig.eventually(() -> pair.server().getInputStream().available() == 1);
+
+        pair.server().close();
+
+        assertThat(pair.client().getInputStream().read()).isEqualTo(-1);
+    }
+
+    @Test
+    void aLingeringCloseDelivers() throws Exception {
+        var pair = kind.sockets(rig);
+        pair.client().setSoLinger(true, 60);
+        pair.client().getOutputStream().write(new byte[20_000]);
+
+        pair.client().close();
+
+        assertThat(pair.server().getInputStream().readAllBytes()).hasSize(20_000);
+    }
+
+    @Test
+    void closingTheServerResetsThoseThatItNeverAccepted() throws Exception {
+        ServerSocket server = kind.server(rig);
+        Socket client = rig.own(kind.clients().createSocket(Rig.HOST, server.getLocalPort()));
+        var read = Sockets.blocked(client.getInputStream()::read);
+
+        server.close();
+
+        read.assertFailsWith(SocketException.class);
+    }
+
+    @Test
+    void aVacantPortRefusesAndATakenOneCannotBeBound() throws Exception {
+        int vacant = kind.vacantAddress(rig).getPort();
+        ServerSocket server = kind.server(rig);
+
+        Rig.assertRefused(() -> kind.clients().createSocket(Rig.HOST, vacant), ConnectException.class, "Connection refused");
+        Rig.assertRefused(
+                () -> kind.servers().createServerSocket(server.getLocalPort(), 0, server.getInetAddress()),
+                BindException.class,
+                "Address already in use");
+        assertThatThrownBy(() -> rig.own(kind.clients().createSocket()).connect(InetSocketAddress.createUnresolved("nowhere", 1)))
+                .isInstanceOf(UnknownHostException.class);
+    }
+
+    @Test
+    void connectingTimesOutOnceTheBacklogIsFull() throws Exception {
+        ServerSocket server = rig.own(kind.servers().createServerSocket(0, 1, Sockets.ANY_PORT.getAddress()));
+        rig.own(kind.clients().createSocket(Rig.HOST, server.getLocalPort()));
+
+        assertThatThrownBy(() -> {
+                    for (int i = 0; i < 5; i++) {
+                        rig.own(kind.clients().createSocket()).connect(server.getLocalSocketAddress(), 200);
+                    }
+                })
+                .isInstanceOf(SocketTimeoutException.class);
+    }
+
+    @Test
+    void closeEndsABlockedReadWriteAndAccept() throws Exception {
+        var pair = kind.sockets(rig);
+        ServerSocket server = kind.server(rig);
+        OutputStream output = pair.client().getOutputStream();
+        var calls = List.of(
+                Sockets.blocked(pair.client().getInputStream()::read),
+                Sockets.blocked(server::accept),
+                Sockets.blocked(() -> {
+                    while (true) {
+                        output.write(new byte[1 << 16]);
+                    }
+                }));
+
+        pair.client().close();
+        server.close();
+
+        calls.forEach(call -> call.assertFailsWith(SocketException.class));
+        pair.client().close();
+        assertThatThrownBy(() -> output.write(1)).isInstanceOf(SocketException.class);
+    }
+
+    @Test
+    void aPlatformThreadsInterruptIsKeptAndEndsNothing() throws Exception {
+        var pair = kind.sockets(rig);
+        var read = Sockets.blocked(() -> pair.client().getInputStream().read() + " " + Thread.interrupted());
+
+        read.thread().interrupt();
+        Thread.sleep(Rig.MOMENT.toMillis());
+        pair.server().getOutputStream().write(9);
+
+        assertThat(read.result()).isEqualTo("9 true");
+    }
+
+    @Test
+    void theTwoEndsAgreeOnTheirAddresses() throws Exception {
+        for (String host : List.of(Rig.HOST, Rig.HOST6)) {
+            ServerSocket server = rig.own(kind.servers().createServerSocket(0));
+            Socket client = rig.own(kind.clients().createSocket());
+            assertThat(client.getLocalPort()).isEqualTo(-1);
+            client.bind(null);
+            int port = client.getLocalPort();
+
+            client.connect(new InetSocketAddress(host, server.getLocalPort()));
+            Socket accepted = rig.own(server.accept());
+
+            assertThat(server.getInetAddress().isAnyLocalAddress()).isTrue();
+            assertThat(accepted.getRemoteSocketAddress()).isEqualTo(client.getLocalSocketAddress()).isEqualTo(new InetSocketAddress(host, port));
+            assertThat(accepted.getLocalSocketAddress()).isEqualTo(client.getRemoteSocketAddress()).isEqualTo(new InetSocketAddress(host, server.getLocalPort()));
+        }
+    }
+
+    @Test
+    void optionsAreCheckedAndKept() throws Exception {
+        ServerSocket server = kind.server(rig);
+        server.setReceiveBufferSize(8192);
+        Socket client = rig.own(kind.clients().createSocket());
+        client.setTcpNoDelay(true);
+        client.setKeepAlive(true);
+        client.setOOBInline(true);
+        client.setSendBufferSize(4096);
+        client.setOption(jdk.net.ExtendedSocketOptions.TCP_KEEPIDLE, 1);
+        client.connect(server.getLocalSocketAddress());
+        Socket accepted = rig.own(server.accept());
+
+        assertThat(List.of(client.getTcpNoDelay(), client.getKeepAlive(), client.getOOBInline())).containsOnly(true);
+        assertThat(client.getSendBufferSize()).isEqualTo(4096);
+        assertThat(accepted.getSoLinger()).isEqualTo(-1);
+        assertThat(client.supportedOptions()).contains(StandardSocketOptions.TCP_NODELAY);
+        assertThatThrownBy(() -> client.setOption(StandardSocketOptions.SO_BROADCAST, true)).isInstanceOf(UnsupportedOperationException.class);
+        assertThatThrownBy(() -> client.setOption(StandardSocketOptions.SO_RCVBUF, -1)).isInstanceOf(IllegalArgumentException.class);
+        var read = Rig.inBackground(() -> accepted.getInputStream().readNBytes(100_000));
+        client.getOutputStream().write(Rig.randomBytes(100_000));
+        assertThat(Rig.resultOf(read)).isEqualTo(Rig.randomBytes(100_000));
+    }
+}

@@ -1,0 +1,148 @@
+package io.verbena.tests;
+
+import java.net.BindException;
+import java.net.ConnectException;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.util.List;
+import io.verbena.Listener;
+import java.util.Optional;
+import io.verbena.RdmaSockets;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.nio.channels.SocketChannel;
+import io.verbena.SocketCounters;
+import java.net.SocketException;
+import javax.net.SocketFactory;
+import io.verbena.SocketRules;
+import org.junit.jupiter.api.Test;
+import static org.assertj.core.api.Assertions.assertThat;
+
+/** Which way a connection goes. */
+class SocketFallbackContractTest {
+    @RegisterExtension
+    final Rig rig = new Rig();
+
+    private final List<String> log = new CopyOnWriteArrayList<>();
+    private final RdmaSockets either = RdmaSockets.withTcpFallback().connectTimeout(Rig.PATIENCE).log(log::add);
+
+    private ServerSocket server(RdmaSockets sockets, int port) throws IOException {
+        return rig.own(sockets.serverSocketFactory().createServerSocket(port));
+    }
+
+    /** Returns the device that both ends report, once a byte has crossed. */
+    private Optional<String> way(SocketFactory clients, ServerSocket server) throws IOException {
+        Socket client = rig.own(clients.createSocket(Rig.HOST, server.getLocalPort()));
+        Socket accepted = rig.own(server.accept());
+        client.getOutputStream().write(5);
+        assertThat(accepted.getInputStream().read()).isEqualTo(5);
+        assertThat(RdmaSockets.deviceOf(accepted)).isEqualTo(RdmaSockets.deviceOf(client));
+        return RdmaSockets.deviceOf(client);
+    }
+
+    private static RdmaSockets ruledBy(RdmaSockets sockets, String format, Object... arguments) {
+        return sockets.rules(SocketRules.parse(format.formatted(arguments)));
+    }
+
+    @Test
+    void aServerTakesBothKindsOnOnePortAndTheCountersTell() throws Exception {
+        ServerSocket server = server(either, 0);
+        SocketCounters before = RdmaSockets.counters();
+
+        assertThat(way(either.socketFactory(), server)).contains(Rig.DEVICE);
+        assertThat(way(SocketFactory.getDefault(), server)).isEmpty();
+
+        SocketCounters after = RdmaSockets.counters();
+        assertThat(after.rdmaConnections() - before.rdmaConnections()).isEqualTo(2);
+        assertThat(after.tcpConnections() - before.tcpConnections()).isOne();
+        assertThat(after.rdmaBytesSent() - before.rdmaBytesSent()).isOne();
+        assertThat(log).hasSize(3).first().asString().contains("connected to", "over RDMA on " + Rig.DEVICE);
+    }
+
+    @Test
+    void aClientFallsBackWithItsOptionsAndItsPortUnlessThatIsOff() throws Exception {
+        ServerSocket server = Sockets.JDK.server(rig);
+        Socket client = rig.own(either.socketFactory().createSocket());
+        client.setTcpNoDelay(true);
+        client.bind(Sockets.ANY_PORT);
+        int port = client.getLocalPort();
+
+        client.connect(server.getLocalSocketAddress());
+
+        assertThat(rig.own(server.accept()).getPort()).isEqualTo(port);
+        assertThat(client.getTcpNoDelay()).isTrue();
+        assertThat(log).singleElement().asString().contains("over TCP", "nobody is listening");
+        Rig.assertRefused(() -> way(RdmaSockets.rdmaOnly().socketFactory(), server), ConnectException.class, "RDMA ports are separate");
+    }
+
+    @Test
+    void aRegisteredChannelIsSelectedOnlyOnceTcpHasConnected() throws Exception {
+        ServerSocket server = Sockets.JDK.server(rig);
+        // It takes requests and never answers them.
+        rig.own(Listener.bind((InetSocketAddress) server.getLocalSocketAddress()));
+        RdmaSockets impatient = either.connectTimeout(Rig.MOMENT);
+        Selector selector = rig.own(impatient.selectorProvider().openSelector());
+        SocketChannel client = rig.own(impatient.selectorProvider().openSocketChannel());
+        SelectionKey key = client.configureBlocking(false).register(selector, SelectionKey.OP_CONNECT);
+
+        assertThat(client.connect(server.getLocalSocketAddress())).isFalse();
+        assertThat(selector.select(Rig.PATIENCE.toMillis())).isOne();
+        assertThat(client.finishConnect()).isTrue();
+
+        rig.own(server.accept()).getOutputStream().write(1);
+        key.interestOps(SelectionKey.OP_READ);
+        assertThat(selector.select(found -> {}, Rig.PATIENCE.toMillis())).isOne();
+        assertThat(way(impatient.socketFactory(), server)).isEmpty();
+        assertThat(log.get(0)).contains("over TCP", "no answer in");
+        assertThat(log.get(1)).contains("over TCP", "did not reach that host a moment ago");
+    }
+
+    @Test
+    void aServerWhoseRdmaPortIsTakenServesTcpAndSaysWhy() throws Exception {
+        int port = Sockets.JDK.vacantAddress(rig).getPort();
+        rig.own(Listener.bind(port));
+
+        Rig.assertRefused(() -> server(RdmaSockets.rdmaOnly().rules(SocketRules.everything()), port), BindException.class, "taken");
+        ServerSocket server = server(either, port);
+
+        assertThat(log).singleElement().asString().contains("serves TCP only", "that port is taken");
+        assertThat(way(SocketFactory.getDefault(), server)).isEmpty();
+    }
+
+    @Test
+    void aClientUsesRdmaOnlyWhereARuleMatches() throws Exception {
+        ServerSocket server = server(either, 0);
+        int port = server.getLocalPort();
+        for (String rule : List.of(Rig.HOST + " " + port, "0.0.0.0/0 *", "* " + port + "-*", Rig.HOST + "/8 *-" + port)) {
+            assertThat(way(ruledBy(either, "rdma connect %s", rule).socketFactory(), server)).as(rule).isPresent();
+        }
+        for (String rule : List.of("connect * " + (port - 1), "connect 198.51.100.0/24 *", "connect ::1 *", "bind * *")) {
+            assertThat(way(ruledBy(RdmaSockets.rdmaOnly(), "rdma %s", rule).socketFactory(), server)).as(rule).isEmpty();
+        }
+    }
+
+    @Test
+    void aServerTakesRdmaOnlyWhereAndFromWhomItsRulesSay() throws Exception {
+        for (String rule : List.of("bind %s *", "accept * * all", "accept %1$s/24 1024-* 198.51.100.1 %1$s")) {
+            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma " + rule, Rig.HOST), 0))).as(rule).isPresent();
+        }
+        for (String rule : List.of("bind 198.51.100.1 *", "bind * 1", "connect * *", "bind * *\nrdma accept * * 198.51.100.0/24")) {
+            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma %s", rule), 0))).as(rule).isEmpty();
+        }
+    }
+
+    @Test
+    void urgentDataIsRefusedOnRdmaAndSentOnTcp() throws Exception {
+        Rig.assertRefused(() -> Sockets.RDMA.sockets(rig).client().sendUrgentData(1), SocketException.class, "RDMA has none");
+        var pair = Sockets.OURS_ON_TCP.sockets(rig);
+        pair.server().setOOBInline(true);
+
+        pair.client().sendUrgentData(8);
+
+        assertThat(pair.server().getInputStream().read()).isEqualTo(8);
+    }
+}

@@ -1,0 +1,80 @@
+package io.verbena.tests;
+
+import java.net.BindException;
+import java.net.InetAddress;
+import java.io.InputStream;
+import java.util.List;
+import io.verbena.RdmaSockets;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import java.net.ServerSocket;
+import org.junit.jupiter.api.Test;
+import static org.assertj.core.api.Assertions.assertThat;
+import io.verbena.examples.Examples;
+import io.verbena.tests.unchanged.Talker;
+import io.verbena.tests.unchanged.Unchanged;
+
+/** Our sockets against rdma-core's rsockets, and against what only a kernel device does. */
+class SocketsLabTest {
+    private static final List<String> TRANSFERS = List.of("-S 16 -C 600 -I 2 -T v -T b", "-S 1000000 -C 2 -I 1 -T v -T a");
+
+    @RegisterExtension
+    final Rig rig = new Rig();
+
+    private static String rstream(String flags) throws Exception {
+        return InProcess.output(() -> Examples.main(("rstream " + flags).split(" ")));
+    }
+
+    @Test
+    void rstreamIsAClientOfTheStockOne() throws Exception {
+        int port = 7480;
+        for (String flags : TRANSFERS) {
+            try (Program server = Program.start("rstream -b %s -p %s %s", Rig.HOST, ++port, flags)) {
+                StockToolsLabTest.awaitListener(port);
+
+                assertThat(rstream("-s %s -p %s %s".formatted(Rig.HOST, port, flags))).contains("on rxe0", "verified");
+                assertThat(server.finish(0)).contains("custom").doesNotContain("fail");
+            }
+        }
+    }
+
+    @Test
+    void rstreamIsAServerForTheStockOne() throws Exception {
+        int port = 7490;
+        for (String flags : TRANSFERS) {
+            String line = "-b %s -p %s -B 16384 %s".formatted(Rig.HOST, ++port, flags);
+            var server = Rig.inBackground(() -> rstream(line));
+            StockToolsLabTest.awaitListener(port);
+
+            assertThat(Program.run(0, "rstream -s %s -p %s %s", Rig.HOST, port, flags)).contains("custom").doesNotContain("fail");
+            assertThat(Rig.resultOf(server)).contains("on rxe0", "verified");
+        }
+    }
+
+    @Test
+    void aKilledPeerEndsItsStream() throws Exception {
+        ServerSocket server = Sockets.RDMA.server(rig);
+        Program client = rig.own(Program.start("rstream -s %s -p %s -S 16 -T b", Rig.HOST, server.getLocalPort()));
+        InputStream input = rig.own(server.accept()).getInputStream();
+        assertThat(input.readNBytes(16)).hasSize(16);
+
+        client.kill();
+
+        assertThat(input.read()).isEqualTo(-1);
+    }
+
+    @Test
+    void underTheAgentTheLockedMemoryLimitLeadsToTcp() throws Exception {
+        ServerSocket server = rig.own(RdmaSockets.withTcpFallback().serverSocketFactory().createServerSocket(0));
+        Program talker = rig.own(Program.start(
+                "ulimit -l 64; setpriv --bounding-set -ipc_lock java $JAVA_OPTS %s -Dverbena.sockets.log=true -cp '%s' %s %s %s exits",
+                AgentProgramTest.AGENT, AgentProgramTest.CLASSES, Talker.class.getName(), Rig.HOST, server.getLocalPort()));
+
+        assertThat(rig.own(server.accept()).getInputStream().readAllBytes()).hasSize(Unchanged.SIZE);
+        assertThat(talker.finish(0)).contains("over TCP", "may lock only 64 KiB");
+    }
+
+    @Test
+    void anAddressWithNoRdmaRouteIsRefusedAtOnce() {
+        Rig.assertRefused(() -> Sockets.RDMA.servers().createServerSocket(0, 0, InetAddress.getByName("198.51.100.1")), BindException.class, "These would work");
+    }
+}
