@@ -34,7 +34,8 @@ tasks.register<Jar>("standaloneJar") {
     val libraries = configurations.runtimeClasspath.get()
     archiveFileName = "verbena-benchmarks.jar"
     dependsOn(libraries)
-    from(sourceSets.main.get().output, { libraries.filterNot { it.name.startsWith("aeron") }.map(::zipTree) })
+    from(sourceSets.main.get().output)
+    from({ libraries.filterNot { it.name.startsWith("aeron") }.map(::zipTree) })
     exclude("**/module-info.class")
     duplicatesStrategy = DuplicatesStrategy.EXCLUDE
     manifest.attributes(

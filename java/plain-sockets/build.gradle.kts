@@ -11,7 +11,8 @@ tasks.withType<JavaCompile>().configureEach { options.compilerArgs.add("-Xlint:-
 
 tasks.register<Jar>("standaloneJar") {
     archiveFileName = "verbena-plain-sockets.jar"
-    from(sourceSets.main.get().output, { configurations.runtimeClasspath.get().map(::zipTree) })
+    from(sourceSets.main.get().output)
+    from({ configurations.runtimeClasspath.get().map(::zipTree) })
     duplicatesStrategy = DuplicatesStrategy.EXCLUDE
     manifest.attributes("Main-Class" to "io.verbena.plain.PlainPeer")
 }

@@ -131,7 +131,9 @@ impl Circuit {
 
     #[cold]
     fn break_down(&mut self, cause: Option<Error>) {
-        if let Some(cause) = cause { self.fail(cause); }
+        if let Some(cause) = cause {
+            self.fail(cause);
+        }
         if self.phase == Phase::Open {
             self.phase = Phase::Flushed;
         }

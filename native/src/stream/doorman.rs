@@ -93,7 +93,9 @@ impl Doorman {
     }
 
     pub fn set_receive_buffer(&self, bytes: u64) {
-        if let Some(hall) = &mut *self.hall.lock() { hall.settings.receive_buffer = bytes; }
+        if let Some(hall) = &mut *self.hall.lock() {
+            hall.settings.receive_buffer = bytes;
+        }
     }
 
     /// The oldest connection that is made. With none, it fails once for requests that we could not take.

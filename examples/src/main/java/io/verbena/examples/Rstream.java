@@ -1,21 +1,21 @@
 package io.verbena.examples;
 
-import java.nio.ByteBuffer;
-import java.util.stream.Collectors;
+import io.verbena.RdmaSockets;
 import java.io.IOException;
 import java.net.InetSocketAddress;
-import java.util.List;
-import java.util.Locale;
-import org.jspecify.annotations.Nullable;
-import io.verbena.RdmaSockets;
+import java.net.StandardSocketOptions;
+import java.nio.ByteBuffer;
 import java.nio.channels.SelectionKey;
 import java.nio.channels.Selector;
-import java.nio.channels.spi.SelectorProvider;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
-import java.net.StandardSocketOptions;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.List;
+import java.util.Locale;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import jdk.net.ExtendedSocketOptions;
+import org.jspecify.annotations.Nullable;
 
 /** Times transfers over a socket channel, as rdma-core's {@code rstream} does. Either side may be that tool. */
 public final class Rstream {
@@ -42,9 +42,12 @@ public final class Rstream {
 
     private Rstream(String[] args) throws IOException {
         flags = new Flags(args, USAGE);
-        flags.require(flags.all('T').stream().allMatch(option -> option.matches("v(erify)?|s(ockets?)?|b(lock(ing)?)?|a(sync)?|n(onblock(ing)?)?")));
+        flags.require(flags.all('T').stream()
+                .allMatch(option -> option.matches("v(erify)?|s(ockets?)?|b(lock(ing)?)?|a(sync)?|n(onblock(ing)?)?")));
         options = flags.all('T').stream().map(option -> option.substring(0, 1)).collect(Collectors.joining());
-        provider = options.contains("s") ? SelectorProvider.provider() : RdmaSockets.rdmaOnly().selectorProvider();
+        provider = options.contains("s")
+                ? SelectorProvider.provider()
+                : RdmaSockets.rdmaOnly().selectorProvider();
     }
 
     public static void main(String[] args) throws IOException {
@@ -59,11 +62,19 @@ public final class Rstream {
     private List<List<Run>> connections() {
         if (flags.has('S') || flags.has('C') || flags.has('I')) {
             int most = Integer.MAX_VALUE;
-            return List.of(List.of(new Run("custom", flags.number('S', 1000, GREETING, 1 << 30), flags.number('C', 1000, 1, most), flags.number('I', 1, 1, most))));
+            return List.of(List.of(new Run(
+                    "custom",
+                    flags.number('S', 1000, GREETING, 1 << 30),
+                    flags.number('C', 1000, 1, most),
+                    flags.number('I', 1, 1, most))));
         }
         return List.of(
-                Stream.of(USUAL).map(run -> new Run("latency", run[0], 1, run[1])).toList(),
-                Stream.of(USUAL).map(run -> new Run("bandwidth", run[0], run[1], 1)).toList());
+                Stream.of(USUAL)
+                        .map(run -> new Run("latency", run[0], 1, run[1]))
+                        .toList(),
+                Stream.of(USUAL)
+                        .map(run -> new Run("bandwidth", run[0], run[1], 1))
+                        .toList());
     }
 
     private int bufferSize() {
@@ -114,13 +125,17 @@ public final class Rstream {
                 for (int iteration = 0; iteration < run.iterations(); iteration++) {
                     turn(channel, key, buffer, run.count(), leads);
                 }
-                report(run, System.nanoTime() - start, RdmaSockets.deviceOf(channel).orElse("TCP"));
+                report(
+                        run,
+                        System.nanoTime() - start,
+                        RdmaSockets.deviceOf(channel).orElse("TCP"));
             }
         }
     }
 
     /** The client sends {@code count} buffers, and then the server does. */
-    private void turn(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, int count, boolean leads) throws IOException {
+    private void turn(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, int count, boolean leads)
+            throws IOException {
         boolean verifies = options.contains("v");
         for (long transfer = 0; transfer < 2L * count; transfer++) {
             boolean sends = leads == (transfer < count);
@@ -136,7 +151,8 @@ public final class Rstream {
         }
     }
 
-    private static void move(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, boolean sends) throws IOException {
+    private static void move(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, boolean sends)
+            throws IOException {
         while (buffer.hasRemaining()) {
             int count = sends ? channel.write(buffer) : channel.read(buffer);
             if (count < 0) {
@@ -154,7 +170,13 @@ public final class Rstream {
         System.out.printf(
                 Locale.ROOT,
                 "%s: %d x %d x %d bytes each way on %s, %.2f Gb/s, %.2f microseconds a transfer%s%n",
-                run.name(), run.iterations(), run.count(), run.size(), device,
-                transfers * run.size() * Byte.SIZE / nanos, nanos / transfers / 1000, options.contains("v") ? ", verified" : "");
+                run.name(),
+                run.iterations(),
+                run.count(),
+                run.size(),
+                device,
+                transfers * run.size() * Byte.SIZE / nanos,
+                nanos / transfers / 1000,
+                options.contains("v") ? ", verified" : "");
     }
 }

@@ -1,16 +1,16 @@
 package io.verbena;
 
 import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.io.InputStream;
-import java.util.Map;
-import java.io.OutputStream;
 import java.net.SocketAddress;
 import java.net.SocketException;
 import java.net.SocketImpl;
 import java.net.SocketOption;
 import java.net.StandardSocketOptions;
+import java.util.Map;
 
 /** What the two kinds of {@code SocketImpl} share: the numbered options, and refusing the other kind's calls. */
 abstract class BaseSocketImpl extends SocketImpl {
@@ -62,7 +62,9 @@ abstract class BaseSocketImpl extends SocketImpl {
     }
 
     private static SocketException wrongKind() {
-        return new SocketException("This SocketImpl is of the wrong kind. Give Socket the socketImplFactory() of RdmaSockets, and ServerSocket its serverSocketImplFactory().");
+        return new SocketException(
+                "This SocketImpl is of the wrong kind. Give Socket the socketImplFactory() of RdmaSockets, and"
+                        + " ServerSocket its serverSocketImplFactory().");
     }
 
     @Override

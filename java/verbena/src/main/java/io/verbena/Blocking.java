@@ -1,9 +1,9 @@
 package io.verbena;
 
-import java.nio.channels.ClosedByInterruptException;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.net.SocketTimeoutException;
+import java.nio.channels.ClosedByInterruptException;
 import java.util.concurrent.TimeUnit;
 
 /** How a socket's blocking calls sleep, and what ends them. */
@@ -18,7 +18,9 @@ enum Blocking {
 
     /** A timeout of 0 is none. */
     static long deadline(int timeoutMillis) {
-        return timeoutMillis == 0 ? NO_DEADLINE : (System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(timeoutMillis)) | 1;
+        return timeoutMillis == 0
+                ? NO_DEADLINE
+                : (System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(timeoutMillis)) | 1;
     }
 
     void checkInterrupt() throws IOException {

@@ -1,9 +1,9 @@
 package io.verbena;
 
-import java.nio.ByteBuffer;
 import java.io.IOException;
-import org.jspecify.annotations.Nullable;
+import java.nio.ByteBuffer;
 import java.nio.channels.SocketChannel;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The caller's side of one read or write on a socket: part of an array, or some buffers. It is reused under the lock of

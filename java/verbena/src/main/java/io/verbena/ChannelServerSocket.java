@@ -1,19 +1,19 @@
 package io.verbena;
 
 import java.io.IOException;
-import java.nio.channels.IllegalBlockingModeException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import org.jspecify.annotations.Nullable;
 import java.net.ServerSocket;
-import java.nio.channels.ServerSocketChannel;
-import java.util.Set;
 import java.net.Socket;
 import java.net.SocketAddress;
-import java.nio.channels.SocketChannel;
 import java.net.SocketException;
 import java.net.SocketOption;
 import java.net.StandardSocketOptions;
+import java.nio.channels.IllegalBlockingModeException;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /** What {@link RdmaServerSocketChannel#socket} returns. It keeps no state but its timeout. */
 @SuppressWarnings("UnsynchronizedOverridesSynchronized") // The channel has its own locks.
@@ -76,7 +76,9 @@ final class ChannelServerSocket extends ServerSocket {
 
     @Override
     public String toString() {
-        return isBound() ? "ServerSocket[addr=%s,localport=%s]".formatted(getInetAddress(), getLocalPort()) : "ServerSocket[unbound]";
+        return isBound()
+                ? "ServerSocket[addr=%s,localport=%s]".formatted(getInetAddress(), getLocalPort())
+                : "ServerSocket[unbound]";
     }
 
     @Override

@@ -1,20 +1,20 @@
 package io.verbena;
 
-import java.nio.channels.ClosedByInterruptException;
 import java.io.IOException;
-import java.nio.channels.IllegalBlockingModeException;
+import java.io.InputStream;
+import java.io.OutputStream;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.io.InputStream;
-import org.jspecify.annotations.Nullable;
-import java.io.OutputStream;
-import java.util.Set;
 import java.net.Socket;
 import java.net.SocketAddress;
-import java.nio.channels.SocketChannel;
 import java.net.SocketException;
 import java.net.SocketOption;
 import java.net.StandardSocketOptions;
+import java.nio.channels.ClosedByInterruptException;
+import java.nio.channels.IllegalBlockingModeException;
+import java.nio.channels.SocketChannel;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /** What {@link RdmaSocketChannel#socket} returns. It keeps no state but its timeout. */
 @SuppressWarnings("UnsynchronizedOverridesSynchronized") // The channel has its own locks.
@@ -175,7 +175,9 @@ final class ChannelSocket extends Socket implements SocketStreams {
 
     @Override
     public String toString() {
-        return isConnected() ? "Socket[addr=%s,port=%s,localport=%s]".formatted(getInetAddress(), getPort(), getLocalPort()) : "Socket[unconnected]";
+        return isConnected()
+                ? "Socket[addr=%s,port=%s,localport=%s]".formatted(getInetAddress(), getPort(), getLocalPort())
+                : "Socket[unconnected]";
     }
 
     @Override

@@ -1,17 +1,17 @@
 package io.verbena;
 
-import java.nio.channels.AsynchronousCloseException;
-import java.nio.ByteBuffer;
 import java.io.Closeable;
-import java.nio.channels.ClosedChannelException;
 import java.io.IOException;
+import java.lang.ref.Reference;
 import java.net.InetSocketAddress;
-import org.jspecify.annotations.Nullable;
+import java.net.SocketException;
+import java.nio.ByteBuffer;
+import java.nio.channels.AsynchronousCloseException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.SocketChannel;
 import java.util.Objects;
 import java.util.concurrent.locks.ReentrantLock;
-import java.lang.ref.Reference;
-import java.nio.channels.SocketChannel;
-import java.net.SocketException;
+import org.jspecify.annotations.Nullable;
 
 /**
  * One socket's reads, writes and waits, whichever carrier it has. It fails as a {@code SocketChannel} does.
@@ -191,7 +191,8 @@ final class Conduit implements Closeable {
         }
     }
 
-    private void sleep(Carrier carrier, int operation, Direction direction, long deadline, String attempt) throws IOException {
+    private void sleep(Carrier carrier, int operation, Direction direction, long deadline, String attempt)
+            throws IOException {
         long object = carrier.waitable(operation);
         long stamp = Native.stamp(object);
         if (!dialer.isClosed() && !direction.isShut && carrier.arm(operation)) {

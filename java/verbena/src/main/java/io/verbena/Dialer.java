@@ -1,22 +1,22 @@
 package io.verbena;
 
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.net.SocketAddress;
+import java.net.SocketException;
+import java.net.SocketOption;
 import java.nio.channels.AlreadyBoundException;
 import java.nio.channels.AlreadyConnectedException;
 import java.nio.channels.ClosedChannelException;
 import java.nio.channels.ConnectionPendingException;
-import java.io.IOException;
-import java.net.InetAddress;
-import java.net.InetSocketAddress;
 import java.nio.channels.NoConnectionPendingException;
 import java.nio.channels.NotYetConnectedException;
-import org.jspecify.annotations.Nullable;
+import java.nio.channels.SocketChannel;
 import java.util.Objects;
 import java.util.Optional;
-import java.net.Socket;
-import java.net.SocketAddress;
-import java.nio.channels.SocketChannel;
-import java.net.SocketException;
-import java.net.SocketOption;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A socket's way to its peer: its options and addresses, the choice of carrier, and the fall from RDMA to TCP. No method
@@ -114,7 +114,9 @@ final class Dialer extends Selectable {
             throw isConnected ? new AlreadyConnectedException() : new ConnectionPendingException();
         }
         // As the JDK has it.
-        InetSocketAddress target = peer.getAddress().isAnyLocalAddress() ? new InetSocketAddress(InetAddress.getLocalHost(), peer.getPort()) : peer;
+        InetSocketAddress target = peer.getAddress().isAnyLocalAddress()
+                ? new InetSocketAddress(InetAddress.getLocalHost(), peer.getPort())
+                : peer;
         remote = target;
         String objection = sockets.whyNotRdma(target);
         if (objection != null) {
@@ -126,9 +128,11 @@ final class Dialer extends Selectable {
         String source = Addresses.format(Objects.requireNonNullElseGet(local, () -> new InetSocketAddress(0)));
         try {
             if (target.getPort() == 0) {
-                throw new NobodyListeningException("Nobody can listen on port 0. Use the port that the server reports.");
+                throw new NobodyListeningException(
+                        "Nobody can listen on port 0. Use the port that the server reports.");
             }
-            use(new StreamCarrier(Native.connectStream(Addresses.format(target), source, sockets.deviceHandle(), wishes)));
+            use(new StreamCarrier(
+                    Native.connectStream(Addresses.format(target), source, sockets.deviceHandle(), wishes)));
         } catch (RdmaException e) {
             fallBack(e);
         }
@@ -209,7 +213,9 @@ final class Dialer extends Selectable {
     synchronized Watch watch() {
         Carrier current = carrier;
         int operations = isConnected ? Abi.READY_READ | Abi.READY_WRITE : Abi.READY_CONNECT;
-        return current == null || isClosed ? Watch.NOTHING : new Watch(current.stream(), current.descriptor(), operations);
+        return current == null || isClosed
+                ? Watch.NOTHING
+                : new Watch(current.stream(), current.descriptor(), operations);
     }
 
     synchronized <T> void setOption(SocketOption<T> option, T value) throws IOException {

@@ -1,19 +1,19 @@
 package io.verbena;
 
+import java.io.Closeable;
+import java.io.IOException;
+import java.lang.ref.Reference;
+import java.net.InetSocketAddress;
+import java.net.SocketOption;
 import java.nio.channels.AlreadyBoundException;
 import java.nio.channels.AsynchronousCloseException;
-import java.io.Closeable;
 import java.nio.channels.ClosedChannelException;
-import java.io.IOException;
-import java.net.InetSocketAddress;
 import java.nio.channels.NotYetBoundException;
-import org.jspecify.annotations.Nullable;
-import java.util.Optional;
-import java.util.concurrent.locks.ReentrantLock;
-import java.lang.ref.Reference;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
-import java.net.SocketOption;
+import java.util.Optional;
+import java.util.concurrent.locks.ReentrantLock;
+import org.jspecify.annotations.Nullable;
 
 /** A server socket: a TCP listener, an RDMA one, or both on one port number. It fails as a {@code ServerSocketChannel} does. */
 final class Gateway extends Selectable implements Closeable {

@@ -1,11 +1,11 @@
 package io.verbena;
 
 import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.SocketOption;
 import java.nio.channels.NetworkChannel;
 import java.nio.channels.spi.SelectorProvider;
 import java.util.Set;
-import java.net.SocketOption;
-import java.io.UncheckedIOException;
 
 /** The JDK's own channels, which stay within reach when another provider is the JVM's default. */
 final class Jdk {

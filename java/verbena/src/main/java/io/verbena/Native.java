@@ -1,11 +1,11 @@
 package io.verbena;
 
 import java.io.IOException;
-import java.nio.channels.SelectableChannel;
-import java.nio.channels.spi.SelectorProvider;
 import java.io.UncheckedIOException;
 import java.lang.reflect.Field;
 import java.nio.ByteBuffer;
+import java.nio.channels.SelectableChannel;
+import java.nio.channels.spi.SelectorProvider;
 import org.jspecify.annotations.Nullable;
 
 /** Every native method. Call {@link NativeLibrary#require} first; having a handle proves that someone has. */
@@ -362,7 +362,8 @@ final class Native {
 
     static native long openSelector() throws RdmaException;
 
-    static native void setMember(long selector, int token, long source, int descriptor, int interest) throws RdmaException;
+    static native void setMember(long selector, int token, long source, int descriptor, int interest)
+            throws RdmaException;
 
     static native SelectorProvider jdkProvider();
 

@@ -1,12 +1,12 @@
 package io.verbena;
 
-import java.util.ArrayList;
-import java.math.BigInteger;
 import java.io.ByteArrayOutputStream;
+import java.math.BigInteger;
 import java.net.Inet4Address;
 import java.net.InetAddress;
-import java.util.List;
 import java.net.UnknownHostException;
+import java.util.ArrayList;
+import java.util.List;
 
 /** A range of IP addresses. IPv4 ones are kept as the IPv6 addresses that map them. */
 record Network(BigInteger bits, int prefix) {
@@ -25,7 +25,8 @@ record Network(BigInteger bits, int prefix) {
         for (InetAddress address : lookUp(parts[0])) {
             int width = address.getAddress().length * Byte.SIZE;
             if (parts.length == 2 && !(parts[1].matches("\\d{1,3}") && Integer.parseInt(parts[1]) <= width)) {
-                throw new IllegalArgumentException("expected a prefix length from 0 to " + width + " in \"" + text + "\"");
+                throw new IllegalArgumentException(
+                        "expected a prefix length from 0 to " + width + " in \"" + text + "\"");
             }
             int prefix = parts.length == 2 ? Integer.parseInt(parts[1]) : width;
             boolean isWildcard = address.isAnyLocalAddress() && parts.length == 1;

@@ -1,13 +1,13 @@
 package io.verbena;
 
-import java.nio.channels.spi.AbstractSelectionKey;
 import java.nio.channels.CancelledKeyException;
 import java.nio.channels.IllegalSelectorException;
-import org.jspecify.annotations.Nullable;
 import java.nio.channels.SelectableChannel;
 import java.nio.channels.SelectionKey;
 import java.nio.channels.Selector;
 import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.AbstractSelectionKey;
+import org.jspecify.annotations.Nullable;
 
 /** Ties one of our channels, or one of the JDK's, to an {@link RdmaSelector}. */
 final class RdmaSelectionKey extends AbstractSelectionKey {
@@ -47,7 +47,9 @@ final class RdmaSelectionKey extends AbstractSelectionKey {
 
     /** Tells native code what to watch. */
     void enrol(long nativeSelector) throws RdmaException {
-        Selectable.Watch watch = ours != null ? ours.watch() : new Selectable.Watch(Native.NONE, Native.descriptorOf(channel), channel.validOps());
+        Selectable.Watch watch = ours != null
+                ? ours.watch()
+                : new Selectable.Watch(Native.NONE, Native.descriptorOf(channel), channel.validOps());
         watched = interest & watch.operations();
         Native.setMember(nativeSelector, token, watch.source(), watch.descriptor(), watched);
     }

@@ -1,16 +1,16 @@
 package io.verbena;
 
-import java.nio.channels.spi.AbstractSelector;
+import java.io.IOException;
+import java.net.ProtocolFamily;
+import java.net.StandardProtocolFamily;
 import java.nio.channels.Channel;
 import java.nio.channels.DatagramChannel;
-import java.io.IOException;
-import org.jspecify.annotations.Nullable;
 import java.nio.channels.Pipe;
-import java.net.ProtocolFamily;
-import java.nio.channels.spi.SelectorProvider;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
-import java.net.StandardProtocolFamily;
+import java.nio.channels.spi.AbstractSelector;
+import java.nio.channels.spi.SelectorProvider;
+import org.jspecify.annotations.Nullable;
 
 /** Opens our internet stream channels and selectors, and leaves every other kind to the JDK. */
 final class RdmaSelectorProvider extends SelectorProvider {
@@ -49,7 +49,8 @@ final class RdmaSelectorProvider extends SelectorProvider {
         if (!isInternet(family)) {
             return Jdk.PROVIDER.openServerSocketChannel(family);
         }
-        return new RdmaServerSocketChannel(this, new Gateway(sockets, Blocking.AS_CHANNEL, () -> Jdk.PROVIDER.openServerSocketChannel(family)));
+        return new RdmaServerSocketChannel(
+                this, new Gateway(sockets, Blocking.AS_CHANNEL, () -> Jdk.PROVIDER.openServerSocketChannel(family)));
     }
 
     private static boolean isInternet(ProtocolFamily family) {

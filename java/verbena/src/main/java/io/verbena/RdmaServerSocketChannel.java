@@ -1,17 +1,17 @@
 package io.verbena;
 
-import java.nio.channels.ClosedByInterruptException;
 import java.io.IOException;
 import java.net.InetSocketAddress;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.nio.channels.spi.SelectorProvider;
 import java.net.ServerSocket;
-import java.nio.channels.ServerSocketChannel;
-import java.util.Set;
 import java.net.SocketAddress;
-import java.nio.channels.SocketChannel;
 import java.net.SocketOption;
+import java.nio.channels.ClosedByInterruptException;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.Objects;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /** A {@code ServerSocketChannel} over a {@link Gateway}. */
 final class RdmaServerSocketChannel extends ServerSocketChannel {
@@ -88,6 +88,7 @@ final class RdmaServerSocketChannel extends ServerSocketChannel {
 
     @Override
     public String toString() {
-        return "ServerSocketChannel[%s]".formatted(isOpen() ? Objects.toString(gateway.address(), "unbound") : "closed");
+        return "ServerSocketChannel[%s]"
+                .formatted(isOpen() ? Objects.toString(gateway.address(), "unbound") : "closed");
     }
 }

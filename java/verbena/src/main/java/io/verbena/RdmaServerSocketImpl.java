@@ -3,13 +3,13 @@ package io.verbena;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.util.Optional;
-import java.util.Set;
 import java.net.SocketException;
 import java.net.SocketImpl;
 import java.net.SocketOption;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /** A {@code ServerSocket} over a {@link Gateway}. */
 final class RdmaServerSocketImpl extends BaseSocketImpl {

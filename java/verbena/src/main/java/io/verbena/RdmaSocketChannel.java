@@ -1,21 +1,21 @@
 package io.verbena;
 
-import java.nio.ByteBuffer;
-import java.nio.channels.ClosedByInterruptException;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.net.Inet4Address;
 import java.net.InetSocketAddress;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.nio.channels.spi.SelectorProvider;
-import java.util.Set;
 import java.net.Socket;
 import java.net.SocketAddress;
-import java.nio.channels.SocketChannel;
 import java.net.SocketException;
 import java.net.SocketOption;
-import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.ClosedByInterruptException;
+import java.nio.channels.SocketChannel;
 import java.nio.channels.UnsupportedAddressTypeException;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.Objects;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /** A {@code SocketChannel} over a {@link Conduit}. */
 final class RdmaSocketChannel extends SocketChannel {
@@ -190,6 +190,7 @@ final class RdmaSocketChannel extends SocketChannel {
 
     @Override
     public String toString() {
-        return "SocketChannel[local=%s remote=%s%s]".formatted(conduit.dialer.localAddress(), conduit.dialer.remoteAddress(), isOpen() ? "" : " closed");
+        return "SocketChannel[local=%s remote=%s%s]"
+                .formatted(conduit.dialer.localAddress(), conduit.dialer.remoteAddress(), isOpen() ? "" : " closed");
     }
 }

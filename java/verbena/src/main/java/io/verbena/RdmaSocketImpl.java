@@ -1,19 +1,19 @@
 package io.verbena;
 
 import java.io.IOException;
-import java.net.InetAddress;
-import java.net.InetSocketAddress;
 import java.io.InputStream;
 import java.io.InterruptedIOException;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.util.Optional;
 import java.io.OutputStream;
-import java.util.Set;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.net.SocketException;
 import java.net.SocketOption;
 import java.net.SocketTimeoutException;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /** A {@code Socket} over a {@link Conduit}. */
 final class RdmaSocketImpl extends BaseSocketImpl implements SocketStreams {
@@ -154,8 +154,11 @@ final class RdmaSocketImpl extends BaseSocketImpl implements SocketStreams {
     @Override
     public Object getOption(int number) throws SocketException {
         return switch (number) {
-            case SO_OOBINLINE -> SocketErrors.asSocket(conduit().dialer::tcpSocket).getOOBInline();
-            case SO_BINDADDR -> Objects.requireNonNullElseGet(conduit().dialer.localAddress(), () -> new InetSocketAddress(0)).getAddress();
+            case SO_OOBINLINE ->
+                SocketErrors.asSocket(conduit().dialer::tcpSocket).getOOBInline();
+            case SO_BINDADDR ->
+                Objects.requireNonNullElseGet(conduit().dialer.localAddress(), () -> new InetSocketAddress(0))
+                        .getAddress();
             default -> super.getOption(number);
         };
     }

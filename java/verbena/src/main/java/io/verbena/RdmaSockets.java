@@ -1,23 +1,23 @@
 package io.verbena;
 
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Consumer;
-import java.time.Duration;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.util.Map;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.util.Optional;
-import java.nio.channels.spi.SelectorProvider;
-import javax.net.ServerSocketFactory;
 import java.net.Socket;
-import java.nio.channels.SocketChannel;
-import javax.net.SocketFactory;
 import java.net.SocketImplFactory;
 import java.net.SocketOption;
+import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.SelectorProvider;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+import javax.net.ServerSocketFactory;
+import javax.net.SocketFactory;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Makes the JDK's sockets and channels run over RDMA. They behave as TCP's do, and speak the rsockets protocol.
@@ -55,7 +55,12 @@ public final class RdmaSockets {
     /** Hosts that RDMA did not reach, and until when they are not tried again. */
     private final Map<InetAddress, Long> grudges = new ConcurrentHashMap<>();
 
-    private RdmaSockets(boolean fallsBack, @Nullable SocketRules rules, Duration connectTimeout, @Nullable Device device, @Nullable Consumer<String> log) {
+    private RdmaSockets(
+            boolean fallsBack,
+            @Nullable SocketRules rules,
+            Duration connectTimeout,
+            @Nullable Device device,
+            @Nullable Consumer<String> log) {
         this.fallsBack = fallsBack;
         this.rules = rules;
         this.connectTimeout = connectTimeout;
@@ -84,7 +89,8 @@ public final class RdmaSockets {
     /** Sets how long a client tries RDMA. With fallback, that is at most half of the timeout given to {@code connect}. */
     public RdmaSockets connectTimeout(Duration timeout) {
         if (timeout.isNegative() || timeout.isZero()) {
-            throw new IllegalArgumentException("Cannot set the connect timeout to " + timeout + ". Use more than zero.");
+            throw new IllegalArgumentException(
+                    "Cannot set the connect timeout to " + timeout + ". Use more than zero.");
         }
         return new RdmaSockets(fallsBack, rules, timeout, device, log);
     }
@@ -195,7 +201,9 @@ public final class RdmaSockets {
 
     long connectLimitNanos(int timeoutMillis) {
         long limit = Waits.nanos(connectTimeout);
-        return fallsBack && timeoutMillis > 0 ? Math.min(limit, TimeUnit.MILLISECONDS.toNanos(timeoutMillis) / 2) : limit;
+        return fallsBack && timeoutMillis > 0
+                ? Math.min(limit, TimeUnit.MILLISECONDS.toNanos(timeoutMillis) / 2)
+                : limit;
     }
 
     /** A refusal is quick, and says nothing of the host's other ports, so it is not held against the host. */

@@ -1,7 +1,7 @@
 package io.verbena;
 
-import java.util.concurrent.CopyOnWriteArraySet;
 import java.util.Set;
+import java.util.concurrent.CopyOnWriteArraySet;
 
 /** A socket of ours as a selector sees it. What it names may change, and it then tells its keys. */
 abstract class Selectable {

@@ -1,22 +1,22 @@
 package io.verbena;
 
-import java.nio.channels.AlreadyBoundException;
-import java.net.BindException;
 import java.io.Closeable;
-import java.nio.channels.ClosedChannelException;
-import java.net.ConnectException;
 import java.io.IOException;
-import java.net.InetSocketAddress;
 import java.io.InterruptedIOException;
+import java.net.BindException;
+import java.net.ConnectException;
+import java.net.InetSocketAddress;
 import java.net.NoRouteToHostException;
-import java.nio.channels.NotYetConnectedException;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
 import java.net.SocketAddress;
 import java.net.SocketException;
 import java.net.UnknownHostException;
+import java.nio.channels.AlreadyBoundException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.NotYetConnectedException;
 import java.nio.channels.UnresolvedAddressException;
 import java.nio.channels.UnsupportedAddressTypeException;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 
 /** Turns Verbena's failures into those that the JDK's sockets throw, in the words that programs look for. */
 final class SocketErrors {
@@ -29,7 +29,9 @@ final class SocketErrors {
 
     static SocketException ofTransfer(RdmaException cause, boolean isRead) {
         String words = isRead ? "Connection reset" : "Broken pipe";
-        return causedBy(new SocketException(cause instanceof PeerClosedException ? words : words + ": " + cause.getMessage()), cause);
+        return causedBy(
+                new SocketException(cause instanceof PeerClosedException ? words : words + ": " + cause.getMessage()),
+                cause);
     }
 
     static SocketException ofConnect(RdmaException cause) {
@@ -40,7 +42,11 @@ final class SocketErrors {
         if (cause instanceof RdmaTimeoutException) {
             return causedBy(new ConnectException("Connection timed out: " + detail), cause);
         }
-        return causedBy(cause instanceof NoRdmaRouteException ? new NoRouteToHostException(detail) : new SocketException(detail), cause);
+        return causedBy(
+                cause instanceof NoRdmaRouteException
+                        ? new NoRouteToHostException(detail)
+                        : new SocketException(detail),
+                cause);
     }
 
     static SocketException ofBind(RdmaException cause) {
@@ -50,7 +56,9 @@ final class SocketErrors {
 
     /** Returns what a {@code Socket} throws where a channel throws this. */
     static IOException forSocket(IOException cause) {
-        if (cause instanceof SocketException || cause instanceof InterruptedIOException || cause instanceof UnknownHostException) {
+        if (cause instanceof SocketException
+                || cause instanceof InterruptedIOException
+                || cause instanceof UnknownHostException) {
             return cause;
         }
         return asSocketException(cause);
@@ -75,7 +83,9 @@ final class SocketErrors {
         if (cause instanceof SocketException same) {
             return same;
         }
-        return causedBy(new SocketException(cause instanceof ClosedChannelException ? "Socket closed" : cause.getMessage()), cause);
+        return causedBy(
+                new SocketException(cause instanceof ClosedChannelException ? "Socket closed" : cause.getMessage()),
+                cause);
     }
 
     /** Returns the address, if it is one that a socket can use. */
@@ -100,7 +110,9 @@ final class SocketErrors {
     static void closeQuietly(@Nullable Closeable closeable) {
         try {
             if (closeable != null) {
-                closeable.close(); } } catch (IOException ignored) {
+                closeable.close();
+            }
+        } catch (IOException ignored) {
             // The peer has gone first, and the caller is already on its way out.
         }
     }

@@ -3,13 +3,13 @@ package io.verbena;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
 import java.net.ServerSocket;
-import javax.net.ServerSocketFactory;
 import java.net.Socket;
 import java.net.SocketException;
+import java.util.Objects;
+import javax.net.ServerSocketFactory;
 import javax.net.SocketFactory;
+import org.jspecify.annotations.Nullable;
 
 /** The {@code javax.net} factories. */
 final class SocketFactories {
@@ -43,13 +43,17 @@ final class SocketFactories {
         }
 
         @Override
-        public Socket createSocket(String host, int port, @Nullable InetAddress localHost, int localPort) throws IOException {
+        public Socket createSocket(String host, int port, @Nullable InetAddress localHost, int localPort)
+                throws IOException {
             return createSocket(InetAddress.getByName(host), port, localHost, localPort);
         }
 
         @Override
-        public Socket createSocket(InetAddress host, int port, @Nullable InetAddress localHost, int localPort) throws IOException {
-            return connected(new InetSocketAddress(Objects.requireNonNull(host), port), new InetSocketAddress(localHost, localPort));
+        public Socket createSocket(InetAddress host, int port, @Nullable InetAddress localHost, int localPort)
+                throws IOException {
+            return connected(
+                    new InetSocketAddress(Objects.requireNonNull(host), port),
+                    new InetSocketAddress(localHost, localPort));
         }
 
         private Socket connected(InetSocketAddress remote, @Nullable InetSocketAddress local) throws IOException {

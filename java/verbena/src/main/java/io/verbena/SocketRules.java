@@ -1,15 +1,15 @@
 package io.verbena;
 
-import java.util.ArrayList;
 import java.io.ByteArrayOutputStream;
-import java.nio.file.Files;
 import java.io.IOException;
 import java.net.InetSocketAddress;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
-import java.nio.file.Path;
 import java.util.regex.Pattern;
-import java.nio.charset.StandardCharsets;
 import java.util.stream.Stream;
 
 /**
@@ -37,7 +37,9 @@ public final class SocketRules {
     private record Rule(Kind kind, Network host, int firstPort, int lastPort, List<Network> clients) {
         boolean covers(InetSocketAddress address) {
             boolean isEverywhere = kind != Kind.CONNECT && address.getAddress().isAnyLocalAddress();
-            return (isEverywhere || host.contains(address.getAddress())) && firstPort <= address.getPort() && address.getPort() <= lastPort;
+            return (isEverywhere || host.contains(address.getAddress()))
+                    && firstPort <= address.getPort()
+                    && address.getPort() <= lastPort;
         }
     }
 
@@ -49,7 +51,9 @@ public final class SocketRules {
 
     /** Returns rules that every connection matches. */
     public static SocketRules everything() {
-        return new SocketRules(Stream.of(Kind.CONNECT, Kind.BIND).map(kind -> new Rule(kind, Network.ANY, 0, LAST_PORT, List.of(Network.ANY))).toList());
+        return new SocketRules(Stream.of(Kind.CONNECT, Kind.BIND)
+                .map(kind -> new Rule(kind, Network.ANY, 0, LAST_PORT, List.of(Network.ANY)))
+                .toList());
     }
 
     /**
@@ -77,7 +81,10 @@ public final class SocketRules {
         List<String> lines = text.lines().toList();
         for (int index = 0; index < lines.size(); index++) {
             String line = lines.get(index).split("#", 2)[0].toLowerCase(Locale.ROOT);
-            List<String> fields = Pattern.compile("[\\s\\h,\\uFEFF]+").splitAsStream(line).filter(field -> !field.isEmpty()).toList();
+            List<String> fields = Pattern.compile("[\\s\\h,\\uFEFF]+")
+                    .splitAsStream(line)
+                    .filter(field -> !field.isEmpty())
+                    .toList();
             try {
                 rules.addAll(fields.isEmpty() ? List.of() : rulesOf(fields));
             } catch (IllegalArgumentException e) {
@@ -89,24 +96,31 @@ public final class SocketRules {
 
     private static List<Rule> rulesOf(List<String> fields) {
         field(fields, 0, "rdma", "\"rdma\"");
-        Kind kind = Kind.valueOf(field(fields, 1, "connect|bind|accept", "\"connect\", \"bind\" or \"accept\"").toUpperCase(Locale.ROOT));
+        Kind kind = Kind.valueOf(field(fields, 1, "connect|bind|accept", "\"connect\", \"bind\" or \"accept\"")
+                .toUpperCase(Locale.ROOT));
         List<Network> hosts = Network.parse(field(fields, 2, ".+", "a host"));
         String ports = field(fields, 3, "(\\*|\\d{1,5})(-(\\*|\\d{1,5}))?", "*, a port or a range of ports");
         int first = port(ports.replaceFirst("-.*", ""), 0);
         int last = port(ports.replaceFirst(".*-", ""), LAST_PORT);
         if (first > last || last > LAST_PORT) {
-            throw new IllegalArgumentException("expected ports up to 65535, the lower first, but found \"" + ports + "\"");
+            throw new IllegalArgumentException(
+                    "expected ports up to 65535, the lower first, but found \"" + ports + "\"");
         }
         List<Network> clients = kind == Kind.ACCEPT ? clientsOf(fields) : List.of(Network.ANY);
         if (kind != Kind.ACCEPT && fields.size() > 4) {
             throw new IllegalArgumentException("expected the end of the line, but found \"" + fields.get(4) + "\"");
         }
-        return hosts.stream().map(host -> new Rule(kind, host, first, last, clients)).toList();
+        return hosts.stream()
+                .map(host -> new Rule(kind, host, first, last, clients))
+                .toList();
     }
 
     private static List<Network> clientsOf(List<String> fields) {
         field(fields, 4, ".+", "*, any, all or a list of clients");
-        return fields.stream().skip(4).flatMap(client -> Network.parse(client.matches("any|all") ? "*" : client).stream()).toList();
+        return fields.stream()
+                .skip(4)
+                .flatMap(client -> Network.parse(client.matches("any|all") ? "*" : client).stream())
+                .toList();
     }
 
     private static String field(List<String> fields, int index, String pattern, String expected) {
@@ -122,7 +136,9 @@ public final class SocketRules {
     }
 
     private List<Rule> matching(Kind kind, InetSocketAddress address) {
-        return rules.stream().filter(rule -> rule.kind == kind && rule.covers(address)).toList();
+        return rules.stream()
+                .filter(rule -> rule.kind == kind && rule.covers(address))
+                .toList();
     }
 
     boolean connectsTo(InetSocketAddress peer) {

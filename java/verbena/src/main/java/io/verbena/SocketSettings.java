@@ -1,14 +1,14 @@
 package io.verbena;
 
-import java.lang.ref.Cleaner;
-import java.nio.channels.ClosedChannelException;
 import java.io.IOException;
-import java.util.LinkedHashMap;
-import java.util.Map;
-import java.nio.channels.NetworkChannel;
-import org.jspecify.annotations.Nullable;
+import java.lang.ref.Cleaner;
 import java.net.SocketOption;
 import java.net.StandardSocketOptions;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.NetworkChannel;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A socket's options. A JDK channel checks and keeps them even while RDMA carries the bytes, so they read the same

@@ -1,11 +1,11 @@
 package io.verbena;
 
+import java.lang.ref.Reference;
+import java.net.InetSocketAddress;
+import java.net.SocketException;
 import java.nio.ByteBuffer;
 import java.time.Duration;
-import java.net.InetSocketAddress;
 import java.util.List;
-import java.lang.ref.Reference;
-import java.net.SocketException;
 import java.util.concurrent.TimeUnit;
 
 /**

@@ -1,9 +1,9 @@
 package io.verbena;
 
-import java.nio.channels.Channel;
-import java.lang.ref.Cleaner;
 import java.io.IOException;
+import java.lang.ref.Cleaner;
 import java.net.InetSocketAddress;
+import java.nio.channels.Channel;
 import java.nio.channels.SocketChannel;
 import java.util.stream.Stream;
 
@@ -13,7 +13,7 @@ final class TcpCarrier implements Carrier {
     private final int descriptor;
     private final Waiter reader = new Waiter();
     private final Waiter writer = new Waiter();
-    
+
     private final Cleaner.Cleanable cleanup;
 
     /** The channel must be connected, or on its way. */
@@ -22,7 +22,6 @@ final class TcpCarrier implements Carrier {
         cleanup = closeWith(this, channel, reader, writer);
         channel.configureBlocking(false);
         descriptor = Native.descriptorOf(channel);
-        
     }
 
     /** Closes them once the owner is collected, and as quietly as the JDK closes a {@code Socket} that was dropped. */
@@ -92,7 +91,8 @@ final class TcpCarrier implements Carrier {
 
     @Override
     public InetSocketAddress localAddress() throws IOException {
- return (InetSocketAddress) channel.getLocalAddress(); }
+        return (InetSocketAddress) channel.getLocalAddress();
+    }
 
     @Override
     public void close(int lingerSeconds) {

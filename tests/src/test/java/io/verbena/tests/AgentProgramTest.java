@@ -1,40 +1,42 @@
 package io.verbena.tests;
 
-import org.junit.jupiter.api.BeforeAll;
-import java.util.stream.Collectors;
-import org.junit.jupiter.params.provider.EnumSource;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.util.List;
-import java.util.Map;
-import org.junit.jupiter.params.provider.MethodSource;
-import java.util.Objects;
-import java.io.OutputStream;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.nio.file.Path;
-import io.verbena.RdmaSockets;
-import org.junit.jupiter.api.extension.RegisterExtension;
-import java.net.ServerSocket;
-import java.net.Socket;
-import java.net.SocketException;
-import java.util.stream.Stream;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.RdmaSockets;
 import io.verbena.tests.unchanged.EarlyAgent;
 import io.verbena.tests.unchanged.Talker;
 import io.verbena.tests.unchanged.Unchanged;
+import java.io.ByteArrayInputStream;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.net.SocketException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
 import java.util.jar.JarOutputStream;
 import java.util.jar.Manifest;
-import java.io.ByteArrayInputStream;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.MethodSource;
 
 /** Programs that were not written for Verbena, under the agent. */
 class AgentProgramTest {
     static final String AGENT = "-javaagent:" + Program.DIST.resolve("lib/verbena-agent.jar");
 
     /** Without Verbena's own jars, which the agent must bring. */
-    static final String CLASSES = Stream.of(System.getProperty("java.class.path").split(":"))
+    static final String CLASSES = Stream.of(
+                    System.getProperty("java.class.path").split(":"))
             .filter(entry -> !entry.matches(".*/verbena[^/]*\\.jar"))
             .collect(Collectors.joining(":"));
 
@@ -49,11 +51,15 @@ class AgentProgramTest {
 
     @BeforeAll
     static void makeKeys() throws Exception {
-        Program.run(0, "keytool -genkeypair -keyalg EC -dname CN=localhost -storepass secret -keystore %s/keys", folder);
+        Program.run(
+                0, "keytool -genkeypair -keyalg EC -dname CN=localhost -storepass secret -keystore %s/keys", folder);
     }
 
     static List<String> javas() {
-        return List.of("java", Objects.requireNonNull(System.getenv("VERBENA_NEW_JDK"), "./dev test sets VERBENA_NEW_JDK") + "/bin/java");
+        return List.of(
+                "java",
+                Objects.requireNonNull(System.getenv("VERBENA_NEW_JDK"), "./dev test sets VERBENA_NEW_JDK")
+                        + "/bin/java");
     }
 
     private static String run(int status, String command, String programs) throws Exception {
@@ -68,7 +74,8 @@ class AgentProgramTest {
     @MethodSource("javas")
     void theJdksOwnClassesRunOverRdmaAndNothingElseIsPrinted(String java) throws Exception {
         String keys = "-Djavax.net.ssl.%2$sStore=%1$s/keys -Djavax.net.ssl.%2$sStorePassword=secret";
-        String command = String.join(" ", java, AGENT, PATIENT, keys.formatted(folder, "key"), keys.formatted(folder, "trust"));
+        String command =
+                String.join(" ", java, AGENT, PATIENT, keys.formatted(folder, "key"), keys.formatted(folder, "trust"));
 
         assertThat(run(0, command, "sockets channels http tls proxy others")).isEqualTo("""
             sockets: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA
@@ -84,7 +91,9 @@ class AgentProgramTest {
     @MethodSource("javas")
     void nettyAndGrpcRunOverRdma(String java) throws Exception {
         assertThat(run(0, String.join(" ", java, AGENT, PATIENT), "netty grpc"))
-                .contains("netty: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA", "grpc: intact, 2 on RDMA, 0 on TCP, 4 payloads over RDMA");
+                .contains(
+                        "netty: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA",
+                        "grpc: intact, 2 on RDMA, 0 on TCP, 4 payloads over RDMA");
     }
 
     @Test
@@ -94,7 +103,8 @@ class AgentProgramTest {
         assertThat(run(0, agent, "sockets netty"))
                 .contains("sockets: intact, 0 on RDMA, 2 on TCP", "netty: intact, 0 on RDMA, 2 on TCP")
                 .containsPattern("verbena: .* connected to .* over TCP. RDMA failed. .* nobody is listening");
-        assertThat(run(1, agent + " -Dverbena.sockets.fallback=false", "channels")).contains("Connection refused");
+        assertThat(run(1, agent + " -Dverbena.sockets.fallback=false", "channels"))
+                .contains("Connection refused");
     }
 
     @Test
@@ -102,30 +112,40 @@ class AgentProgramTest {
         Path all = rules("rdma connect * *\nrdma accept * * all");
         String command = String.join(" ", "java", AGENT, PATIENT, "-Dcom.ibm.%s.rdma.conf=" + all);
 
-        assertThat(run(0, command.formatted("net"), "sockets channels")).contains("sockets: intact, 2 on RDMA", "channels: intact, 0 on RDMA");
-        assertThat(run(0, command.formatted("nio"), "sockets channels")).contains("sockets: intact, 0 on RDMA", "channels: intact, 2 on RDMA");
+        assertThat(run(0, command.formatted("net"), "sockets channels"))
+                .contains("sockets: intact, 2 on RDMA", "channels: intact, 0 on RDMA");
+        assertThat(run(0, command.formatted("nio"), "sockets channels"))
+                .contains("sockets: intact, 0 on RDMA", "channels: intact, 2 on RDMA");
     }
 
     @Test
     void startUpStopsWithOneLineThatNamesTheCause() throws Exception {
         Path early = folder.resolve("early.jar");
         String manifest = "Manifest-Version: 1.0\nPremain-Class: " + EarlyAgent.class.getName() + "\n";
-        new JarOutputStream(Files.newOutputStream(early), new Manifest(new ByteArrayInputStream(manifest.getBytes(UTF_8)))).close();
+        new JarOutputStream(
+                        Files.newOutputStream(early), new Manifest(new ByteArrayInputStream(manifest.getBytes(UTF_8))))
+                .close();
         Map<String, String> causes = Map.of(
-                AGENT + "=" + rules("# ports\r\nrdma bind * 80x"), "line 2: expected *, a port or a range of ports, but found \"80x\".",
+                AGENT + "=" + rules("# ports\r\nrdma bind * 80x"),
+                        "line 2: expected *, a port or a range of ports, but found \"80x\".",
                 AGENT + "=" + folder.resolve("absent"), "Cannot read the rules in " + folder.resolve("absent"),
                 AGENT + " -Dverbena.sockets.fallback=no", "Use true or false.",
                 AGENT + " -Dverbena.sockets.device=none", "none",
                 "-javaagent:" + early + " " + AGENT, "Put this agent before any other");
 
         for (var cause : causes.entrySet()) {
-            assertThat(run(1, "java " + cause.getKey(), "sockets")).hasLineCount(1).startsWith("verbena-agent: ").contains(cause.getValue());
+            assertThat(run(1, "java " + cause.getKey(), "sockets"))
+                    .hasLineCount(1)
+                    .startsWith("verbena-agent: ")
+                    .contains(cause.getValue());
         }
     }
 
     private Program talker(ServerSocket server, String ending) throws IOException {
         String java = "java " + AGENT + " " + PATIENT;
-        return rig.own(Program.start("%s -cp '%s' %s %s %s %s", java, CLASSES, Talker.class.getName(), Rig.HOST, server.getLocalPort(), ending));
+        return rig.own(Program.start(
+                "%s -cp '%s' %s %s %s %s",
+                java, CLASSES, Talker.class.getName(), Rig.HOST, server.getLocalPort(), ending));
     }
 
     @ParameterizedTest
@@ -145,7 +165,8 @@ class AgentProgramTest {
 
             long more = socket.getInputStream().transferTo(OutputStream.nullOutputStream());
             assertThat(more == 0 || ending.equals("talks")).isTrue();
-            Rig.assertRefused(() -> socket.getOutputStream().write(new byte[1 << 24]), SocketException.class, "Broken pipe");
+            Rig.assertRefused(
+                    () -> socket.getOutputStream().write(new byte[1 << 24]), SocketException.class, "Broken pipe");
         }
     }
 

@@ -1,12 +1,12 @@
 package io.verbena.tests;
 
-import org.junit.jupiter.params.provider.ValueSource;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** The examples as users run them, each side in a JVM of its own where it has sides. */
 class ExamplesProgramTest {
@@ -97,7 +97,9 @@ class ExamplesProgramTest {
         try (Program server = Program.start(both + " -p 0")) {
             String client = Program.run(0, both + " -s localhost -p %s", server.awaitPort());
 
-            assertThat(List.of(client, server.finish(0))).allSatisfy(output -> assertThat(output).contains(flags.equals("-T s") ? "on TCP" : "on embedded", "verified"));
+            assertThat(List.of(client, server.finish(0)))
+                    .allSatisfy(output ->
+                            assertThat(output).contains(flags.equals("-T s") ? "on TCP" : "on embedded", "verified"));
         }
     }
 }

@@ -1,19 +1,17 @@
 package io.verbena.tests;
 
-import org.junit.jupiter.params.provider.EnumSource;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.nio.channels.SelectionKey;
-import java.nio.channels.Selector;
-import java.nio.channels.ServerSocketChannel;
-import java.net.Socket;
-import java.nio.channels.SocketChannel;
-import java.net.SocketException;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
+import java.net.Socket;
+import java.net.SocketException;
 import java.nio.ByteBuffer;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -26,6 +24,8 @@ import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 
 /** Runs only in the tasks that use JDK 25. */
 class NewJdkTest {
@@ -157,10 +157,14 @@ class NewJdkTest {
             }));
             threads.add(NewJdk.startVirtualThread(reads.get(i)));
         }
-        assertThat(started.await(Rig.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS)).isTrue();
+        assertThat(started.await(Rig.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS))
+                .isTrue();
 
         threads.get(0).interrupt();
-        assertThatThrownBy(() -> Rig.resultOf(reads.get(0))).cause().isInstanceOf(SocketException.class).hasMessage("Closed by interrupt");
+        assertThatThrownBy(() -> Rig.resultOf(reads.get(0)))
+                .cause()
+                .isInstanceOf(SocketException.class)
+                .hasMessage("Closed by interrupt");
         assertThat(pairs.get(0).server().isClosed()).isTrue();
         for (var pair : pairs.subList(1, 64)) {
             NewJdk.startVirtualThread(new FutureTask<>(() -> {

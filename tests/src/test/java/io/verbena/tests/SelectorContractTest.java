@@ -1,38 +1,39 @@
 package io.verbena.tests;
 
-import java.util.ArrayList;
-import org.junit.jupiter.api.BeforeEach;
-import java.nio.ByteBuffer;
-import java.nio.channels.CancelledKeyException;
-import java.nio.channels.ClosedSelectorException;
-import java.net.ConnectException;
-import java.nio.channels.DatagramChannel;
-import java.util.HashSet;
-import java.io.IOException;
-import java.net.InetSocketAddress;
-import java.util.List;
-import java.util.concurrent.locks.LockSupport;
-import java.nio.file.Path;
-import java.nio.channels.Pipe;
-import java.util.Random;
-import org.junit.jupiter.api.extension.RegisterExtension;
-import java.nio.channels.SelectableChannel;
-import java.nio.channels.SelectionKey;
-import java.nio.channels.Selector;
-import java.nio.channels.ServerSocketChannel;
-import java.util.Set;
-import java.net.Socket;
-import java.nio.channels.SocketChannel;
-import java.net.StandardProtocolFamily;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
-import java.net.UnixDomainSocketAddress;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static java.nio.channels.SelectionKey.OP_ACCEPT;
 import static java.nio.channels.SelectionKey.OP_CONNECT;
 import static java.nio.channels.SelectionKey.OP_READ;
 import static java.nio.channels.SelectionKey.OP_WRITE;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.io.IOException;
+import java.net.ConnectException;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.net.StandardProtocolFamily;
+import java.net.UnixDomainSocketAddress;
+import java.nio.ByteBuffer;
+import java.nio.channels.CancelledKeyException;
+import java.nio.channels.ClosedSelectorException;
+import java.nio.channels.DatagramChannel;
+import java.nio.channels.Pipe;
+import java.nio.channels.SelectableChannel;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Random;
+import java.util.Set;
+import java.util.concurrent.locks.LockSupport;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.Parameter;
 import org.junit.jupiter.params.ParameterizedClass;
 import org.junit.jupiter.params.provider.MethodSource;
@@ -173,7 +174,8 @@ class SelectorContractTest {
         var own = kind.channels(rig);
         var tcp = Sockets.JDK.channels(rig);
         Pipe pipe = kind.provider().openPipe();
-        DatagramChannel datagrams = rig.own(kind.provider().openDatagramChannel()).bind(Sockets.ANY_PORT);
+        DatagramChannel datagrams =
+                rig.own(kind.provider().openDatagramChannel()).bind(Sockets.ANY_PORT);
         ServerSocketChannel unix = rig.own(kind.provider().openServerSocketChannel(StandardProtocolFamily.UNIX));
         unix.bind(UnixDomainSocketAddress.of(folder.resolve("s")));
         Set<SelectionKey> waiting = new HashSet<>(Set.of(register(unix, OP_ACCEPT)));
@@ -189,7 +191,8 @@ class SelectorContractTest {
         rig.own(SocketChannel.open(unix.getLocalAddress()));
 
         while (!waiting.isEmpty()) {
-            assertThat(selector.select(key -> waiting.remove(key.interestOps(0)), Rig.PATIENCE.toMillis())).isPositive();
+            assertThat(selector.select(key -> waiting.remove(key.interestOps(0)), Rig.PATIENCE.toMillis()))
+                    .isPositive();
         }
         pipe.source().close();
         selector.selectNow();

@@ -1,25 +1,26 @@
 package io.verbena.tests;
 
-import org.junit.jupiter.api.BeforeEach;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.verbena.Completion;
 import io.verbena.Connection;
 import io.verbena.ConnectionRejectedException;
-import java.util.function.Consumer;
-import java.io.IOException;
-import java.util.List;
-import java.util.Map;
 import io.verbena.QueuePair;
 import io.verbena.QueuePairAttributes;
-import org.junit.jupiter.api.extension.RegisterExtension;
 import io.verbena.SendRequest;
+import java.io.IOException;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.net.SocketException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Consumer;
+import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import org.junit.jupiter.api.extension.RegisterExtension;
 
 /** A peer that speaks rsockets by hand, through the verbs layer. */
 class SocketBadPeerContractTest {
@@ -45,8 +46,17 @@ class SocketBadPeerContractTest {
         }
         long address = peer.region.address();
         int key = peer.region.remoteKey();
-        return ByteBuffer.allocate(40).put((byte) 1).put((byte) flags).putShort((short) 4).putInt(0)
-                .putLong(address).putInt(key).putInt(2).putLong(address + 64).putInt(key).putInt(64);
+        return ByteBuffer.allocate(40)
+                .put((byte) 1)
+                .put((byte) flags)
+                .putShort((short) 4)
+                .putInt(0)
+                .putLong(address)
+                .putInt(key)
+                .putInt(2)
+                .putLong(address + 64)
+                .putInt(key)
+                .putInt(64);
     }
 
     private Socket connect(ByteBuffer greeting) throws Exception {
@@ -57,7 +67,9 @@ class SocketBadPeerContractTest {
     }
 
     private void send(int word, int length) throws Exception {
-        peer.queuePair.postSend(SendRequest.write(peer.region, 0, length, theirs.getLong(24), theirs.getInt(32)).immediate(word).signaled());
+        peer.queuePair.postSend(SendRequest.write(peer.region, 0, length, theirs.getLong(24), theirs.getInt(32))
+                .immediate(word)
+                .signaled());
         peer.sends.await(Rig.PATIENCE).check();
     }
 
@@ -93,14 +105,20 @@ class SocketBadPeerContractTest {
 
     @Test
     void aFalseMessageResetsTheConnectionAfterWhatCameBefore() throws Exception {
-        Map<Integer, String> faults = Map.of(1 << 28, "another length", 0x2000_0001, "unknown kind", CREDIT + 999, "credit");
+        Map<Integer, String> faults =
+                Map.of(1 << 28, "another length", 0x2000_0001, "unknown kind", CREDIT + 999, "credit");
         for (var fault : faults.entrySet()) {
             Socket socket = connect(greeting(0));
             send(3, 3);
             send(fault.getKey(), 0);
 
             assertThat(socket.getInputStream().readNBytes(3)).hasSize(3);
-            Rig.assertRefused(socket.getInputStream()::read, SocketException.class, "Connection reset", "the peer sent", fault.getValue());
+            Rig.assertRefused(
+                    socket.getInputStream()::read,
+                    SocketException.class,
+                    "Connection reset",
+                    "the peer sent",
+                    fault.getValue());
         }
     }
 

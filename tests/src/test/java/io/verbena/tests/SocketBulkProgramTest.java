@@ -1,14 +1,15 @@
 package io.verbena.tests;
 
-import java.nio.ByteBuffer;
-import java.util.zip.CRC32C;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.SocketChannel;
 import java.util.List;
 import java.util.Random;
-import org.junit.jupiter.api.extension.RegisterExtension;
-import java.nio.channels.SocketChannel;
+import java.util.zip.CRC32C;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
+import org.junit.jupiter.api.extension.RegisterExtension;
 
 /** A gibibyte each way at once. It runs once, as the tests of programs do. */
 class SocketBulkProgramTest {

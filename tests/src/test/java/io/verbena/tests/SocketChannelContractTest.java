@@ -1,37 +1,38 @@
 package io.verbena.tests;
 
-import java.nio.channels.AlreadyBoundException;
-import java.nio.channels.AlreadyConnectedException;
-import java.nio.ByteBuffer;
-import java.nio.channels.Channel;
-import java.nio.channels.ClosedByInterruptException;
-import java.nio.channels.ClosedChannelException;
-import java.net.ConnectException;
-import java.nio.channels.ConnectionPendingException;
-import java.nio.channels.FileChannel;
-import java.nio.file.Files;
-import java.nio.channels.IllegalBlockingModeException;
-import java.net.InetSocketAddress;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import java.io.InputStream;
-import java.util.List;
-import java.nio.channels.NoConnectionPendingException;
-import java.nio.channels.NotYetBoundException;
-import java.nio.channels.NotYetConnectedException;
 import java.io.OutputStream;
-import java.nio.file.Path;
-import org.junit.jupiter.api.extension.RegisterExtension;
+import java.net.ConnectException;
+import java.net.InetSocketAddress;
 import java.net.ServerSocket;
-import java.nio.channels.ServerSocketChannel;
 import java.net.Socket;
-import java.nio.channels.SocketChannel;
 import java.net.SocketException;
 import java.net.SocketTimeoutException;
 import java.net.StandardSocketOptions;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
+import java.nio.ByteBuffer;
+import java.nio.channels.AlreadyBoundException;
+import java.nio.channels.AlreadyConnectedException;
+import java.nio.channels.Channel;
+import java.nio.channels.ClosedByInterruptException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.ConnectionPendingException;
+import java.nio.channels.FileChannel;
+import java.nio.channels.IllegalBlockingModeException;
+import java.nio.channels.NoConnectionPendingException;
+import java.nio.channels.NotYetBoundException;
+import java.nio.channels.NotYetConnectedException;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
 import java.nio.channels.UnresolvedAddressException;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.Parameter;
 import org.junit.jupiter.params.ParameterizedClass;
 import org.junit.jupiter.params.provider.MethodSource;
@@ -81,7 +82,8 @@ class SocketChannelContractTest {
 
         pair.server().configureBlocking(true);
         assertThat(written).isGreaterThan(64 << 10);
-        assertThat(pair.server().socket().getInputStream().transferTo(OutputStream.nullOutputStream())).isEqualTo(written);
+        assertThat(pair.server().socket().getInputStream().transferTo(OutputStream.nullOutputStream()))
+                .isEqualTo(written);
     }
 
     @Test
@@ -99,12 +101,14 @@ class SocketChannelContractTest {
 
         if (!client.connect(server.getLocalAddress())) {
             assertThat(client.isConnectionPending()).isTrue();
-            assertThatThrownBy(() -> client.connect(server.getLocalAddress())).isInstanceOf(ConnectionPendingException.class);
+            assertThatThrownBy(() -> client.connect(server.getLocalAddress()))
+                    .isInstanceOf(ConnectionPendingException.class);
             Rig.eventually(client::finishConnect);
         }
 
         assertThat(client.isConnected()).isTrue();
-        assertThatThrownBy(() -> client.connect(server.getLocalAddress())).isInstanceOf(AlreadyConnectedException.class);
+        assertThatThrownBy(() -> client.connect(server.getLocalAddress()))
+                .isInstanceOf(AlreadyConnectedException.class);
         server.configureBlocking(true);
         SocketChannel accepted = rig.own(server.accept());
         assertThat(accepted.isBlocking()).isTrue();
@@ -132,7 +136,8 @@ class SocketChannelContractTest {
     void aRefusedChannelIsClosed() throws Exception {
         SocketChannel client = kind.channel(rig);
         InetSocketAddress vacant = kind.vacantAddress(rig);
-        assertThatThrownBy(() -> client.connect(InetSocketAddress.createUnresolved("nowhere", 1))).isInstanceOf(UnresolvedAddressException.class);
+        assertThatThrownBy(() -> client.connect(InetSocketAddress.createUnresolved("nowhere", 1)))
+                .isInstanceOf(UnresolvedAddressException.class);
 
         assertThatThrownBy(() -> client.connect(vacant)).isInstanceOf(ConnectException.class);
 
@@ -143,7 +148,8 @@ class SocketChannelContractTest {
     void anInterruptClosesTheChannel() throws Exception {
         var pair = kind.channels(rig);
         ServerSocketChannel server = kind.serverChannel(rig);
-        var calls = List.of(Sockets.blocked(() -> pair.client().read(ByteBuffer.allocate(1))), Sockets.blocked(server::accept));
+        var calls = List.of(
+                Sockets.blocked(() -> pair.client().read(ByteBuffer.allocate(1))), Sockets.blocked(server::accept));
 
         calls.forEach(call -> call.thread().interrupt());
 
@@ -156,7 +162,8 @@ class SocketChannelContractTest {
     void closeEndsBlockedCalls() throws Exception {
         var pair = kind.channels(rig);
         ServerSocketChannel server = kind.serverChannel(rig);
-        var calls = List.of(Sockets.blocked(() -> pair.client().read(ByteBuffer.allocate(1))), Sockets.blocked(server::accept));
+        var calls = List.of(
+                Sockets.blocked(() -> pair.client().read(ByteBuffer.allocate(1))), Sockets.blocked(server::accept));
 
         pair.client().close();
         server.close();

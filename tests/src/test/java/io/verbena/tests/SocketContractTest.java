@@ -1,22 +1,23 @@
 package io.verbena.tests;
 
-import java.util.Arrays;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.io.InputStream;
+import java.io.OutputStream;
 import java.net.BindException;
 import java.net.ConnectException;
 import java.net.InetSocketAddress;
-import java.io.InputStream;
-import java.util.List;
-import java.io.OutputStream;
-import org.junit.jupiter.api.extension.RegisterExtension;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.net.SocketException;
 import java.net.SocketTimeoutException;
 import java.net.StandardSocketOptions;
-import org.junit.jupiter.api.Test;
 import java.net.UnknownHostException;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import java.util.Arrays;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.Parameter;
 import org.junit.jupiter.params.ParameterizedClass;
 import org.junit.jupiter.params.provider.MethodSource;
@@ -35,7 +36,8 @@ class SocketContractTest {
     void bytesGoBothWaysInAnyPieces() throws Exception {
         var pair = kind.sockets(rig);
         byte[] bytes = Rig.randomBytes(1_500_001);
-        var echo = Rig.inBackground(() -> pair.server().getInputStream().transferTo(pair.server().getOutputStream()));
+        var echo = Rig.inBackground(
+                () -> pair.server().getInputStream().transferTo(pair.server().getOutputStream()));
         var echoed = Rig.inBackground(() -> pair.client().getInputStream().readNBytes(bytes.length));
 
         pair.client().getOutputStream().write(bytes[0]);
@@ -180,12 +182,14 @@ class SocketContractTest {
         int vacant = kind.vacantAddress(rig).getPort();
         ServerSocket server = kind.server(rig);
 
-        Rig.assertRefused(() -> kind.clients().createSocket(Rig.HOST, vacant), ConnectException.class, "Connection refused");
+        Rig.assertRefused(
+                () -> kind.clients().createSocket(Rig.HOST, vacant), ConnectException.class, "Connection refused");
         Rig.assertRefused(
                 () -> kind.servers().createServerSocket(server.getLocalPort(), 0, server.getInetAddress()),
                 BindException.class,
                 "Address already in use");
-        assertThatThrownBy(() -> rig.own(kind.clients().createSocket()).connect(InetSocketAddress.createUnresolved("nowhere", 1)))
+        assertThatThrownBy(() -> rig.own(kind.clients().createSocket())
+                        .connect(InetSocketAddress.createUnresolved("nowhere", 1)))
                 .isInstanceOf(UnknownHostException.class);
     }
 
@@ -249,8 +253,12 @@ class SocketContractTest {
             Socket accepted = rig.own(server.accept());
 
             assertThat(server.getInetAddress().isAnyLocalAddress()).isTrue();
-            assertThat(accepted.getRemoteSocketAddress()).isEqualTo(client.getLocalSocketAddress()).isEqualTo(new InetSocketAddress(host, port));
-            assertThat(accepted.getLocalSocketAddress()).isEqualTo(client.getRemoteSocketAddress()).isEqualTo(new InetSocketAddress(host, server.getLocalPort()));
+            assertThat(accepted.getRemoteSocketAddress())
+                    .isEqualTo(client.getLocalSocketAddress())
+                    .isEqualTo(new InetSocketAddress(host, port));
+            assertThat(accepted.getLocalSocketAddress())
+                    .isEqualTo(client.getRemoteSocketAddress())
+                    .isEqualTo(new InetSocketAddress(host, server.getLocalPort()));
         }
     }
 
@@ -267,12 +275,15 @@ class SocketContractTest {
         client.connect(server.getLocalSocketAddress());
         Socket accepted = rig.own(server.accept());
 
-        assertThat(List.of(client.getTcpNoDelay(), client.getKeepAlive(), client.getOOBInline())).containsOnly(true);
+        assertThat(List.of(client.getTcpNoDelay(), client.getKeepAlive(), client.getOOBInline()))
+                .containsOnly(true);
         assertThat(client.getSendBufferSize()).isEqualTo(4096);
         assertThat(accepted.getSoLinger()).isEqualTo(-1);
         assertThat(client.supportedOptions()).contains(StandardSocketOptions.TCP_NODELAY);
-        assertThatThrownBy(() -> client.setOption(StandardSocketOptions.SO_BROADCAST, true)).isInstanceOf(UnsupportedOperationException.class);
-        assertThatThrownBy(() -> client.setOption(StandardSocketOptions.SO_RCVBUF, -1)).isInstanceOf(IllegalArgumentException.class);
+        assertThatThrownBy(() -> client.setOption(StandardSocketOptions.SO_BROADCAST, true))
+                .isInstanceOf(UnsupportedOperationException.class);
+        assertThatThrownBy(() -> client.setOption(StandardSocketOptions.SO_RCVBUF, -1))
+                .isInstanceOf(IllegalArgumentException.class);
         var read = Rig.inBackground(() -> accepted.getInputStream().readNBytes(100_000));
         client.getOutputStream().write(Rig.randomBytes(100_000));
         assertThat(Rig.resultOf(read)).isEqualTo(Rig.randomBytes(100_000));

@@ -1,26 +1,27 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.Listener;
+import io.verbena.RdmaSockets;
+import io.verbena.SocketCounters;
+import io.verbena.SocketRules;
+import java.io.IOException;
 import java.net.BindException;
 import java.net.ConnectException;
-import java.util.concurrent.CopyOnWriteArrayList;
-import java.io.IOException;
 import java.net.InetSocketAddress;
-import java.util.List;
-import io.verbena.Listener;
-import java.util.Optional;
-import io.verbena.RdmaSockets;
-import org.junit.jupiter.api.extension.RegisterExtension;
-import java.nio.channels.SelectionKey;
-import java.nio.channels.Selector;
 import java.net.ServerSocket;
 import java.net.Socket;
-import java.nio.channels.SocketChannel;
-import io.verbena.SocketCounters;
 import java.net.SocketException;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.SocketChannel;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.CopyOnWriteArrayList;
 import javax.net.SocketFactory;
-import io.verbena.SocketRules;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
+import org.junit.jupiter.api.extension.RegisterExtension;
 
 /** Which way a connection goes. */
 class SocketFallbackContractTest {
@@ -28,7 +29,8 @@ class SocketFallbackContractTest {
     final Rig rig = new Rig();
 
     private final List<String> log = new CopyOnWriteArrayList<>();
-    private final RdmaSockets either = RdmaSockets.withTcpFallback().connectTimeout(Rig.PATIENCE).log(log::add);
+    private final RdmaSockets either =
+            RdmaSockets.withTcpFallback().connectTimeout(Rig.PATIENCE).log(log::add);
 
     private ServerSocket server(RdmaSockets sockets, int port) throws IOException {
         return rig.own(sockets.serverSocketFactory().createServerSocket(port));
@@ -76,7 +78,10 @@ class SocketFallbackContractTest {
         assertThat(rig.own(server.accept()).getPort()).isEqualTo(port);
         assertThat(client.getTcpNoDelay()).isTrue();
         assertThat(log).singleElement().asString().contains("over TCP", "nobody is listening");
-        Rig.assertRefused(() -> way(RdmaSockets.rdmaOnly().socketFactory(), server), ConnectException.class, "RDMA ports are separate");
+        Rig.assertRefused(
+                () -> way(RdmaSockets.rdmaOnly().socketFactory(), server),
+                ConnectException.class,
+                "RDMA ports are separate");
     }
 
     @Test
@@ -106,7 +111,10 @@ class SocketFallbackContractTest {
         int port = Sockets.JDK.vacantAddress(rig).getPort();
         rig.own(Listener.bind(port));
 
-        Rig.assertRefused(() -> server(RdmaSockets.rdmaOnly().rules(SocketRules.everything()), port), BindException.class, "taken");
+        Rig.assertRefused(
+                () -> server(RdmaSockets.rdmaOnly().rules(SocketRules.everything()), port),
+                BindException.class,
+                "taken");
         ServerSocket server = server(either, port);
 
         assertThat(log).singleElement().asString().contains("serves TCP only", "that port is taken");
@@ -117,27 +125,39 @@ class SocketFallbackContractTest {
     void aClientUsesRdmaOnlyWhereARuleMatches() throws Exception {
         ServerSocket server = server(either, 0);
         int port = server.getLocalPort();
-        for (String rule : List.of(Rig.HOST + " " + port, "0.0.0.0/0 *", "* " + port + "-*", Rig.HOST + "/8 *-" + port)) {
-            assertThat(way(ruledBy(either, "rdma connect %s", rule).socketFactory(), server)).as(rule).isPresent();
+        for (String rule :
+                List.of(Rig.HOST + " " + port, "0.0.0.0/0 *", "* " + port + "-*", Rig.HOST + "/8 *-" + port)) {
+            assertThat(way(ruledBy(either, "rdma connect %s", rule).socketFactory(), server))
+                    .as(rule)
+                    .isPresent();
         }
-        for (String rule : List.of("connect * " + (port - 1), "connect 198.51.100.0/24 *", "connect ::1 *", "bind * *")) {
-            assertThat(way(ruledBy(RdmaSockets.rdmaOnly(), "rdma %s", rule).socketFactory(), server)).as(rule).isEmpty();
+        for (String rule :
+                List.of("connect * " + (port - 1), "connect 198.51.100.0/24 *", "connect ::1 *", "bind * *")) {
+            assertThat(way(ruledBy(RdmaSockets.rdmaOnly(), "rdma %s", rule).socketFactory(), server))
+                    .as(rule)
+                    .isEmpty();
         }
     }
 
     @Test
     void aServerTakesRdmaOnlyWhereAndFromWhomItsRulesSay() throws Exception {
         for (String rule : List.of("bind %s *", "accept * * all", "accept %1$s/24 1024-* 198.51.100.1 %1$s")) {
-            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma " + rule, Rig.HOST), 0))).as(rule).isPresent();
+            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma " + rule, Rig.HOST), 0)))
+                    .as(rule)
+                    .isPresent();
         }
-        for (String rule : List.of("bind 198.51.100.1 *", "bind * 1", "connect * *", "bind * *\nrdma accept * * 198.51.100.0/24")) {
-            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma %s", rule), 0))).as(rule).isEmpty();
+        for (String rule : List.of(
+                "bind 198.51.100.1 *", "bind * 1", "connect * *", "bind * *\nrdma accept * * 198.51.100.0/24")) {
+            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma %s", rule), 0)))
+                    .as(rule)
+                    .isEmpty();
         }
     }
 
     @Test
     void urgentDataIsRefusedOnRdmaAndSentOnTcp() throws Exception {
-        Rig.assertRefused(() -> Sockets.RDMA.sockets(rig).client().sendUrgentData(1), SocketException.class, "RDMA has none");
+        Rig.assertRefused(
+                () -> Sockets.RDMA.sockets(rig).client().sendUrgentData(1), SocketException.class, "RDMA has none");
         var pair = Sockets.OURS_ON_TCP.sockets(rig);
         pair.server().setOOBInline(true);
 

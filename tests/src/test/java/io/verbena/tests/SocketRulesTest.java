@@ -1,22 +1,23 @@
 package io.verbena.tests;
 
-import org.junit.jupiter.params.provider.CsvSource;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.util.List;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.nio.file.Path;
-import java.util.Random;
-import io.verbena.RdmaSockets;
-import org.junit.jupiter.api.extension.RegisterExtension;
-import java.net.ServerSocket;
-import javax.net.SocketFactory;
-import io.verbena.SocketRules;
-import java.nio.charset.StandardCharsets;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
+
+import io.verbena.RdmaSockets;
+import io.verbena.SocketRules;
+import java.io.IOException;
+import java.net.ServerSocket;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Random;
+import javax.net.SocketFactory;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** Reading the rules file. */
 class SocketRulesTest {
@@ -24,21 +25,26 @@ class SocketRulesTest {
     final Rig rig = new Rig();
 
     private boolean matches(SocketRules rules, String host) throws IOException {
-        ServerSocket server = rig.own(RdmaSockets.withTcpFallback().serverSocketFactory().createServerSocket(0));
+        ServerSocket server =
+                rig.own(RdmaSockets.withTcpFallback().serverSocketFactory().createServerSocket(0));
         SocketFactory clients = RdmaSockets.rdmaOnly().rules(rules).socketFactory();
-        return RdmaSockets.deviceOf(rig.own(clients.createSocket(host, server.getLocalPort()))).isPresent();
+        return RdmaSockets.deviceOf(rig.own(clients.createSocket(host, server.getLocalPort())))
+                .isPresent();
     }
 
     @Test
     void aFileMayBeSavedAndTypedInAnyUsualWay(@TempDir Path folder) throws Exception {
-        String text = "\uFEFFRDMA\tConnect  LocalHost\u00a0*  # caf\u00e9\r\n\r\n  # more\rrdma accept [::1]/128 7000-* ANY, ::1";
+        String text = "\uFEFFRDMA\tConnect  LocalHost\u00a0*  # caf\u00e9\r\n\r\n"
+                + "  # more\r"
+                + "rdma accept [::1]/128 7000-* ANY, ::1";
         for (var charset : List.of(StandardCharsets.UTF_8, StandardCharsets.UTF_16LE, StandardCharsets.UTF_16BE)) {
             SocketRules rules = SocketRules.read(Files.writeString(folder.resolve("rules"), text, charset));
 
             assertThat(matches(rules, "127.0.0.1")).isTrue();
             assertThat(matches(rules, "127.0.0.2")).isFalse();
         }
-        assertThat(matches(SocketRules.parse("rdma connect 0:0::/127 *"), "::1")).isTrue();
+        assertThat(matches(SocketRules.parse("rdma connect 0:0::/127 *"), "::1"))
+                .isTrue();
         assertThat(matches(SocketRules.parse("rdma connect ::2/127 *"), "::1")).isFalse();
     }
 
@@ -57,17 +63,20 @@ class SocketRulesTest {
         rdma accept * *            | expected *, any, all or a list of clients
         """)
     void aBadLineIsNamedWithWhatWasExpected(String line, String words) {
-        Rig.assertRefused(() -> SocketRules.parse("# first\r\n\n" + line), IllegalArgumentException.class, "Line 3: ", words);
+        Rig.assertRefused(
+                () -> SocketRules.parse("# first\r\n\n" + line), IllegalArgumentException.class, "Line 3: ", words);
     }
 
     @Test
     void anyLineIsTakenOrRefusedByNumber() {
         // None of these is a name that would be looked up.
-        List<String> pieces = List.of(" ", " ", " ", "*", "*", "/", ",", "#", "::1", "10.0.0.1", "0", "33", "65536", "1-*", "99999999999");
+        List<String> pieces = List.of(
+                " ", " ", " ", "*", "*", "/", ",", "#", "::1", "10.0.0.1", "0", "33", "65536", "1-*", "99999999999");
         var random = new Random(7);
         int taken = 0;
         for (int round = 0; round < 20_000; round++) {
-            var line = new StringBuilder(List.of("rdma connect", "rdma bind", "rdma accept").get(round % 3));
+            var line = new StringBuilder(
+                    List.of("rdma connect", "rdma bind", "rdma accept").get(round % 3));
             for (int field = random.nextInt(5); field > 0; field--) {
                 line.append(' ').append(pieces.get(random.nextInt(pieces.size())));
                 line.append(random.nextInt(3) > 0 ? "" : "/" + pieces.get(random.nextInt(pieces.size())));
@@ -75,7 +84,9 @@ class SocketRulesTest {
             Throwable refusal = catchThrowable(() -> SocketRules.parse(line.toString()));
             taken += refusal == null ? 1 : 0;
             if (refusal != null) {
-                assertThat(refusal).isExactlyInstanceOf(IllegalArgumentException.class).hasMessageStartingWith("Line 1: expected");
+                assertThat(refusal)
+                        .isExactlyInstanceOf(IllegalArgumentException.class)
+                        .hasMessageStartingWith("Line 1: expected");
             }
         }
         assertThat(taken).isPositive();

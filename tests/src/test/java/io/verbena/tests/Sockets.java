@@ -1,24 +1,25 @@
 package io.verbena.tests;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.verbena.RdmaSockets;
+import io.verbena.SocketRules;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
 import java.nio.ByteBuffer;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
-import java.io.IOException;
-import java.net.InetSocketAddress;
-import java.util.List;
-import java.util.Optional;
-import io.verbena.RdmaSockets;
-import java.nio.channels.spi.SelectorProvider;
-import java.net.ServerSocket;
-import java.nio.channels.ServerSocketChannel;
 import javax.net.ServerSocketFactory;
-import java.net.Socket;
-import java.nio.channels.SocketChannel;
 import javax.net.SocketFactory;
-import io.verbena.SocketRules;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /** The sockets under test. The JDK's own are the oracle for the other two. */
 enum Sockets {

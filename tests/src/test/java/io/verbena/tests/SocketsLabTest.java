@@ -1,21 +1,23 @@
 package io.verbena.tests;
 
-import java.net.BindException;
-import java.net.InetAddress;
-import java.io.InputStream;
-import java.util.List;
-import io.verbena.RdmaSockets;
-import org.junit.jupiter.api.extension.RegisterExtension;
-import java.net.ServerSocket;
-import org.junit.jupiter.api.Test;
 import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.RdmaSockets;
 import io.verbena.examples.Examples;
 import io.verbena.tests.unchanged.Talker;
 import io.verbena.tests.unchanged.Unchanged;
+import java.io.InputStream;
+import java.net.BindException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
 
 /** Our sockets against rdma-core's rsockets, and against what only a kernel device does. */
 class SocketsLabTest {
-    private static final List<String> TRANSFERS = List.of("-S 16 -C 600 -I 2 -T v -T b", "-S 1000000 -C 2 -I 1 -T v -T a");
+    private static final List<String> TRANSFERS =
+            List.of("-S 16 -C 600 -I 2 -T v -T b", "-S 1000000 -C 2 -I 1 -T v -T a");
 
     @RegisterExtension
     final Rig rig = new Rig();
@@ -31,7 +33,8 @@ class SocketsLabTest {
             try (Program server = Program.start("rstream -b %s -p %s %s", Rig.HOST, ++port, flags)) {
                 StockToolsLabTest.awaitListener(port);
 
-                assertThat(rstream("-s %s -p %s %s".formatted(Rig.HOST, port, flags))).contains("on rxe0", "verified");
+                assertThat(rstream("-s %s -p %s %s".formatted(Rig.HOST, port, flags)))
+                        .contains("on rxe0", "verified");
                 assertThat(server.finish(0)).contains("custom").doesNotContain("fail");
             }
         }
@@ -45,7 +48,9 @@ class SocketsLabTest {
             var server = Rig.inBackground(() -> rstream(line));
             StockToolsLabTest.awaitListener(port);
 
-            assertThat(Program.run(0, "rstream -s %s -p %s %s", Rig.HOST, port, flags)).contains("custom").doesNotContain("fail");
+            assertThat(Program.run(0, "rstream -s %s -p %s %s", Rig.HOST, port, flags))
+                    .contains("custom")
+                    .doesNotContain("fail");
             assertThat(Rig.resultOf(server)).contains("on rxe0", "verified");
         }
     }
@@ -64,10 +69,16 @@ class SocketsLabTest {
 
     @Test
     void underTheAgentTheLockedMemoryLimitLeadsToTcp() throws Exception {
-        ServerSocket server = rig.own(RdmaSockets.withTcpFallback().serverSocketFactory().createServerSocket(0));
+        ServerSocket server =
+                rig.own(RdmaSockets.withTcpFallback().serverSocketFactory().createServerSocket(0));
         Program talker = rig.own(Program.start(
-                "ulimit -l 64; setpriv --bounding-set -ipc_lock java $JAVA_OPTS %s -Dverbena.sockets.log=true -cp '%s' %s %s %s exits",
-                AgentProgramTest.AGENT, AgentProgramTest.CLASSES, Talker.class.getName(), Rig.HOST, server.getLocalPort()));
+                "ulimit -l 64; setpriv --bounding-set -ipc_lock java $JAVA_OPTS %s -Dverbena.sockets.log=true -cp '%s'"
+                        + " %s %s %s exits",
+                AgentProgramTest.AGENT,
+                AgentProgramTest.CLASSES,
+                Talker.class.getName(),
+                Rig.HOST,
+                server.getLocalPort()));
 
         assertThat(rig.own(server.accept()).getInputStream().readAllBytes()).hasSize(Unchanged.SIZE);
         assertThat(talker.finish(0)).contains("over TCP", "may lock only 64 KiB");
@@ -75,6 +86,9 @@ class SocketsLabTest {
 
     @Test
     void anAddressWithNoRdmaRouteIsRefusedAtOnce() {
-        Rig.assertRefused(() -> Sockets.RDMA.servers().createServerSocket(0, 0, InetAddress.getByName("198.51.100.1")), BindException.class, "These would work");
+        Rig.assertRefused(
+                () -> Sockets.RDMA.servers().createServerSocket(0, 0, InetAddress.getByName("203.0.113.1")),
+                BindException.class,
+                "These would work");
     }
 }

@@ -1,19 +1,19 @@
 package io.verbena.agent;
 
-import java.io.IOException;
-import java.lang.instrument.Instrumentation;
-import org.jspecify.annotations.Nullable;
-import java.util.Optional;
 import io.verbena.RdmaSockets;
 import io.verbena.RdmaUnavailableException;
-import java.nio.channels.spi.SelectorProvider;
+import io.verbena.Verbena;
+import java.io.IOException;
+import java.lang.instrument.Instrumentation;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.net.SocketException;
 import java.net.SocketImpl;
 import java.net.SocketImplFactory;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.Optional;
 import java.util.function.UnaryOperator;
-import io.verbena.Verbena;
+import org.jspecify.annotations.Nullable;
 
 /** {@code java -javaagent:verbena-agent.jar=RULES}: puts an unchanged program's sockets on RDMA. */
 public final class Agent {
@@ -27,12 +27,16 @@ public final class Agent {
             install(rulesFile, new Internals(instrumentation));
         } catch (IOException | ReflectiveOperationException | IllegalArgumentException | IllegalStateException e) {
             // A throw from here would bury the message under the JVM's own report of a fatal error.
-            System.err.println("verbena-agent: " + (e instanceof ReflectiveOperationException ? "This JDK is not one that the agent knows: " + e : e.getMessage()));
+            System.err.println("verbena-agent: "
+                    + (e instanceof ReflectiveOperationException
+                            ? "This JDK is not one that the agent knows: " + e
+                            : e.getMessage()));
             Runtime.getRuntime().halt(1);
         }
     }
 
-    private static void install(@Nullable String rulesFile, Internals internals) throws IOException, ReflectiveOperationException {
+    private static void install(@Nullable String rulesFile, Internals internals)
+            throws IOException, ReflectiveOperationException {
         internals.enableNativeAccess(RdmaSockets.class.getModule());
         var settings = new AgentSettings(rulesFile);
         try {
@@ -57,35 +61,41 @@ public final class Agent {
     private static void installProvider(SelectorProvider ours) {
         String other = System.getProperty(PROVIDER_PROPERTY);
         if (other != null) {
-            throw new IllegalStateException("Cannot take over channels: " + PROVIDER_PROPERTY + " is set to " + other + ". Remove that property, or the agent.");
+            throw new IllegalStateException("Cannot take over channels: " + PROVIDER_PROPERTY + " is set to " + other
+                    + ". Remove that property, or the agent.");
         }
         AgentProvider.chosen = ours;
         System.setProperty(PROVIDER_PROPERTY, AgentProvider.class.getName());
         SelectorProvider inForce = SelectorProvider.provider();
         System.clearProperty(PROVIDER_PROPERTY);
         if (!(inForce instanceof AgentProvider)) {
-            throw new IllegalStateException("Cannot take over channels: the JVM has already chosen " + inForce.getClass().getName() + ". Put this agent before any other on the command line.");
+            throw new IllegalStateException("Cannot take over channels: the JVM has already chosen "
+                    + inForce.getClass().getName() + ". Put this agent before any other on the command line.");
         }
     }
 
     @SuppressWarnings("deprecation") // Nothing else reaches the sockets that a program makes with new.
-    private static void installFactories(RdmaSockets sockets, Internals internals) throws IOException, ReflectiveOperationException {
+    private static void installFactories(RdmaSockets sockets, Internals internals)
+            throws IOException, ReflectiveOperationException {
         SocketImplFactory direct = sockets.socketImplFactory();
         UnaryOperator<SocketImpl> proxying = internals.socksWrapper();
         try {
-            Socket.setSocketImplFactory(() -> heedsProxies() ? proxying.apply(direct.createSocketImpl()) : direct.createSocketImpl());
+            Socket.setSocketImplFactory(
+                    () -> heedsProxies() ? proxying.apply(direct.createSocketImpl()) : direct.createSocketImpl());
             ServerSocket.setSocketFactory(sockets.serverSocketImplFactory());
         } catch (SocketException e) {
-            throw new IllegalStateException("Cannot take over sockets: something else has set their factory. Remove it, or the agent.", e);
+            throw new IllegalStateException(
+                    "Cannot take over sockets: something else has set their factory. Remove it, or the agent.", e);
         }
     }
 
     /** The JDK asks the one factory for accepted sockets, for {@code Proxy.NO_PROXY} and for the rest, and does not say which. */
     private static boolean heedsProxies() {
-        return StackWalker.getInstance().walk(frames -> frames
-                .dropWhile(frame -> frame.getClassName().startsWith(Agent.class.getName()))
-                .findFirst()
-                .filter(caller -> caller.getClassName().equals(Socket.class.getName()) && !caller.getMethodName().equals("<init>"))
-                .isPresent());
+        return StackWalker.getInstance()
+                .walk(frames -> frames.dropWhile(frame -> frame.getClassName().startsWith(Agent.class.getName()))
+                        .findFirst()
+                        .filter(caller -> caller.getClassName().equals(Socket.class.getName())
+                                && !caller.getMethodName().equals("<init>"))
+                        .isPresent());
     }
 }

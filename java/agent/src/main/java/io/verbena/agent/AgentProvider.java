@@ -1,16 +1,16 @@
 package io.verbena.agent;
 
-import java.nio.channels.spi.AbstractSelector;
+import java.io.IOException;
+import java.net.ProtocolFamily;
 import java.nio.channels.Channel;
 import java.nio.channels.DatagramChannel;
-import java.io.IOException;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
 import java.nio.channels.Pipe;
-import java.net.ProtocolFamily;
-import java.nio.channels.spi.SelectorProvider;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.AbstractSelector;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 
 /** Stands for the agent's provider, since the JDK takes its default only as the name of a class. */
 public final class AgentProvider extends SelectorProvider {

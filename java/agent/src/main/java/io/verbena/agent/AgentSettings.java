@@ -1,14 +1,14 @@
 package io.verbena.agent;
 
 import io.verbena.Device;
-import java.time.Duration;
-import java.io.IOException;
-import org.jspecify.annotations.Nullable;
-import java.util.Optional;
-import java.nio.file.Path;
 import io.verbena.RdmaSockets;
 import io.verbena.SocketRules;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Optional;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /** What the command line asks of the agent. */
 final class AgentSettings {
@@ -25,10 +25,13 @@ final class AgentSettings {
     /** Each of JSOR's properties has the rules of one API. As there, with only the other one this API stays on TCP. */
     Optional<RdmaSockets> socketsFor(String jsorProperty) throws IOException {
         String file = System.getProperty(jsorProperty, rulesFile);
-        if (file == null && Stream.of("net", "nio").anyMatch(api -> System.getProperty("com.ibm." + api + ".rdma.conf") != null)) {
+        if (file == null
+                && Stream.of("net", "nio")
+                        .anyMatch(api -> System.getProperty("com.ibm." + api + ".rdma.conf") != null)) {
             return Optional.empty();
         }
-        RdmaSockets sockets = (fallsBack ? RdmaSockets.withTcpFallback() : RdmaSockets.rdmaOnly()).rules(file == null ? SocketRules.everything() : read(file));
+        RdmaSockets sockets = (fallsBack ? RdmaSockets.withTcpFallback() : RdmaSockets.rdmaOnly())
+                .rules(file == null ? SocketRules.everything() : read(file));
         String millis = System.getProperty(PREFIX + "connectTimeout");
         if (millis != null) {
             require(millis.matches("0*[1-9]\\d{0,8}"), "connectTimeout", "a number of milliseconds, from 1");
@@ -46,7 +49,8 @@ final class AgentSettings {
         try {
             return SocketRules.read(Path.of(file));
         } catch (IOException e) {
-            throw new IOException("Cannot read the rules in " + file + " (" + e + "). Name a file that this user may read.", e);
+            throw new IOException(
+                    "Cannot read the rules in " + file + " (" + e + "). Name a file that this user may read.", e);
         }
     }
 
@@ -58,7 +62,8 @@ final class AgentSettings {
 
     private static void require(boolean isValid, String name, String expected) {
         if (!isValid) {
-            throw new IllegalArgumentException("Cannot set " + PREFIX + name + " to \"" + System.getProperty(PREFIX + name) + "\". Use " + expected + ".");
+            throw new IllegalArgumentException("Cannot set " + PREFIX + name + " to \""
+                    + System.getProperty(PREFIX + name) + "\". Use " + expected + ".");
         }
     }
 }

@@ -89,7 +89,7 @@ final class CallTables {
         }
 
         double idle = IdleCost.measure("verbs");
-        return sharing + "\n" + transports 
+        return sharing + "\n" + transports
                 + "\nA JVM that holds both ends of an idle connection, and waits on one, uses "
                 + Table.judged("%.2f%%", 100 * idle, idle < 0.01) + " of a core (target: under 1%).\n";
     }

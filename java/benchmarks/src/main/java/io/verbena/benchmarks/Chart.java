@@ -27,7 +27,10 @@ record Chart(String statistic, List<Integer> sizes, Map<String, double[]> series
                 WIDTH, HEIGHT));
         svg.append(text(LEFT, 26, "font-size='17' font-weight='bold'", "Round trip between two processes on one host"));
         svg.append(text(
-                LEFT, 46, "fill='#555'", statistic + "; lower is better. Verbena runs on its embedded device, through JNI."));
+                LEFT,
+                46,
+                "fill='#555'",
+                statistic + "; lower is better. Verbena runs on its embedded device, through JNI."));
         for (int power = lowestPower(); power <= highestPower(); power++) {
             double y = y(Math.pow(10, power));
             svg.append(line(LEFT, y, RIGHT, y, "stroke='#e2e2e2'"))
@@ -39,7 +42,10 @@ record Chart(String statistic, List<Integer> sizes, Map<String, double[]> series
         }
         svg.append(text((LEFT + RIGHT) / 2.0, BOTTOM + 42, "text-anchor='middle' fill='#555'", "message size"));
         String dashed = "stroke='#888' stroke-dasharray='5 4'";
-        if (!Double.isNaN(floor)) { svg.append(line(LEFT, y(floor), RIGHT, y(floor), dashed)).append(legend(series.size(), dashed, format("one cache line, %.0f ns", floor))); }
+        if (!Double.isNaN(floor)) {
+            svg.append(line(LEFT, y(floor), RIGHT, y(floor), dashed))
+                    .append(legend(series.size(), dashed, format("one cache line, %.0f ns", floor)));
+        }
 
         List<String> names = List.copyOf(series.keySet());
         for (int index = names.size() - 1; index >= 0; index--) {
@@ -61,7 +67,9 @@ record Chart(String statistic, List<Integer> sizes, Map<String, double[]> series
     }
 
     private DoubleStream values() {
-        return DoubleStream.concat(DoubleStream.of(floor), series.values().stream().flatMapToDouble(Arrays::stream)).filter(Double::isFinite);
+        return DoubleStream.concat(
+                        DoubleStream.of(floor), series.values().stream().flatMapToDouble(Arrays::stream))
+                .filter(Double::isFinite);
     }
 
     private int lowestPower() {

@@ -1,15 +1,15 @@
 package io.verbena.benchmarks;
 
-import java.util.Arrays;
-import java.util.stream.Collectors;
 import io.verbena.Device;
-import java.util.HashMap;
+import io.verbena.plain.CpuProfiler;
 import java.io.IOException;
+import java.util.Arrays;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import io.verbena.plain.CpuProfiler;
 
 /** The shipped jar's entry point, and the tables and chart of {@link ComparisonBenchmark}. */
 public final class Comparison {
@@ -27,14 +27,21 @@ public final class Comparison {
     private final String place;
     private final Map<String, Double> scores = new HashMap<>();
 
-    private Comparison(List<Line.Kind> kinds, String device, String host, int port) throws IOException, InterruptedException {
+    private Comparison(List<Line.Kind> kinds, String device, String host, int port)
+            throws IOException, InterruptedException {
         this.kinds = kinds;
         place = device + " " + host + " " + port;
-        String common = " -prof " + CpuProfiler.class.getName() + " -p device=" + device + " -p host=" + host + " -p port=" + port
-                + " -p carrier=" + kinds.stream().map(Line.Kind::name).collect(Collectors.joining(","));
-        String otherSizes = SIZES.stream().filter(size -> size != SMALL).map(String::valueOf).collect(Collectors.joining(","));
-        for (String run : List.of("roundTrip -f 3 -p size=" + SMALL, "stream -p size=" + BULK, "roundTrip -p size=" + otherSizes)) {
-            scores.putAll(Jmh.run(Jvm.JNI, "ComparisonBenchmark." + run + common, Map.of()).scores());
+        String common = " -prof " + CpuProfiler.class.getName() + " -p device=" + device + " -p host=" + host
+                + " -p port=" + port + " -p carrier="
+                + kinds.stream().map(Line.Kind::name).collect(Collectors.joining(","));
+        String otherSizes = SIZES.stream()
+                .filter(size -> size != SMALL)
+                .map(String::valueOf)
+                .collect(Collectors.joining(","));
+        for (String run : List.of(
+                "roundTrip -f 3 -p size=" + SMALL, "stream -p size=" + BULK, "roundTrip -p size=" + otherSizes)) {
+            scores.putAll(Jmh.run(Jvm.JNI, "ComparisonBenchmark." + run + common, Map.of())
+                    .scores());
         }
     }
 
@@ -50,8 +57,11 @@ public final class Comparison {
             default -> {
                 String device = rest.length > 0 ? rest[0] : "any";
                 int port = rest.length > 1 ? Integer.parseInt(rest[1]) : ComparisonPeer.PORT;
-                List<Line.Kind> kinds = Stream.of(Line.Kind.values()).filter(kind -> !kind.isUnix()).toList();
-                System.out.print(new Comparison(kinds, device, args[0], port).tables("to " + args[0] + ", device " + device));
+                List<Line.Kind> kinds = Stream.of(Line.Kind.values())
+                        .filter(kind -> !kind.isUnix())
+                        .toList();
+                System.out.print(
+                        new Comparison(kinds, device, args[0], port).tables("to " + args[0] + ", device " + device));
             }
         }
     }
@@ -73,8 +83,12 @@ public final class Comparison {
     }
 
     String tables(String where) {
-        var trips = new Table(Stream.concat(Stream.of("mean round trip in microseconds, " + where), SIZES.stream().map(Chart::bytes)).toArray(String[]::new));
-        var costs = new Table(where, "64 B round trip: CPU, microseconds", "bytes allocated", "64 KiB stream: GB/s", "CPU, ms a GB");
+        var trips = new Table(Stream.concat(
+                        Stream.of("mean round trip in microseconds, " + where),
+                        SIZES.stream().map(Chart::bytes))
+                .toArray(String[]::new));
+        var costs = new Table(
+                where, "64 B round trip: CPU, microseconds", "bytes allocated", "64 KiB stream: GB/s", "CPU, ms a GB");
         for (Line.Kind kind : kinds) {
             Stream<String> times = SIZES.stream().map(size -> micros(roundTrip(kind, size)));
             trips.row(Stream.concat(Stream.of(kind.label), times).toArray(String[]::new));
@@ -94,10 +108,22 @@ public final class Comparison {
 
     String targets() {
         var table = new Table("Verbena's sockets beside TCP's, embedded device", "times faster", "target");
-        judge(table, "64 B round trip, blocking", roundTrip(Line.Kind.TCP_SOCKET, SMALL) / roundTrip(Line.Kind.RDMA_SOCKET, SMALL), 10);
-        judge(table, "64 B round trip, spinning", roundTrip(Line.Kind.TCP_SPINNING, SMALL) / roundTrip(Line.Kind.RDMA_SPINNING, SMALL), 8);
+        judge(
+                table,
+                "64 B round trip, blocking",
+                roundTrip(Line.Kind.TCP_SOCKET, SMALL) / roundTrip(Line.Kind.RDMA_SOCKET, SMALL),
+                10);
+        judge(
+                table,
+                "64 B round trip, spinning",
+                roundTrip(Line.Kind.TCP_SPINNING, SMALL) / roundTrip(Line.Kind.RDMA_SPINNING, SMALL),
+                8);
         judge(table, "64 KiB stream, blocking", bulkRate(Line.Kind.RDMA_SOCKET) / bulkRate(Line.Kind.TCP_SOCKET), 2);
-        judge(table, "64 KiB stream, spinning", bulkRate(Line.Kind.RDMA_SPINNING) / bulkRate(Line.Kind.TCP_SPINNING), 2);
+        judge(
+                table,
+                "64 KiB stream, spinning",
+                bulkRate(Line.Kind.RDMA_SPINNING) / bulkRate(Line.Kind.TCP_SPINNING),
+                2);
         return table.toString();
     }
 
@@ -109,7 +135,9 @@ public final class Comparison {
         Map<String, double[]> series = new LinkedHashMap<>();
         for (String name : List.of("RDMA_SOCKET", "STATEFUL", "ONE_SHOT", "ENDPOINTS", "TCP_SOCKET", "UNIX_BLOCKING")) {
             Line.Kind kind = Line.Kind.valueOf(name);
-            series.put(kind.label, SIZES.stream().mapToDouble(size -> roundTrip(kind, size)).toArray());
+            series.put(
+                    kind.label,
+                    SIZES.stream().mapToDouble(size -> roundTrip(kind, size)).toArray());
         }
         return new Chart("Mean in JMH", SIZES, series, Double.NaN).toSvg();
     }

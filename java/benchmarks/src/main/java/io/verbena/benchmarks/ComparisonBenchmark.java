@@ -1,28 +1,28 @@
 package io.verbena.benchmarks;
 
-import org.openjdk.jmh.annotations.TearDown;
-import org.openjdk.jmh.annotations.Benchmark;
-import org.openjdk.jmh.annotations.BenchmarkMode;
+import io.verbena.Device;
+import io.verbena.cli.support.PeerJvm;
+import io.verbena.plain.PlainSocketBenchmark;
 import java.io.DataInputStream;
 import java.io.DataOutputStream;
-import io.verbena.Device;
-import org.openjdk.jmh.annotations.Fork;
 import java.io.IOException;
+import java.net.Socket;
 import java.util.List;
+import java.util.concurrent.TimeUnit;
+import org.jspecify.annotations.Nullable;
+import org.openjdk.jmh.annotations.Benchmark;
+import org.openjdk.jmh.annotations.BenchmarkMode;
+import org.openjdk.jmh.annotations.Fork;
 import org.openjdk.jmh.annotations.Measurement;
 import org.openjdk.jmh.annotations.Mode;
-import org.jspecify.annotations.Nullable;
+import org.openjdk.jmh.annotations.OperationsPerInvocation;
 import org.openjdk.jmh.annotations.OutputTimeUnit;
 import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Scope;
 import org.openjdk.jmh.annotations.Setup;
-import java.net.Socket;
 import org.openjdk.jmh.annotations.State;
-import java.util.concurrent.TimeUnit;
+import org.openjdk.jmh.annotations.TearDown;
 import org.openjdk.jmh.annotations.Warmup;
-import io.verbena.cli.support.PeerJvm;
-import io.verbena.plain.PlainSocketBenchmark;
-import org.openjdk.jmh.annotations.OperationsPerInvocation;
 import org.openjdk.jmh.infra.BenchmarkParams;
 
 /** Round trips and streams to a second JVM, through each of Verbena's layers and through the JDK's sockets. */
@@ -66,7 +66,8 @@ public class ComparisonBenchmark {
             request.writeInt(size);
             request.writeInt(benchmark.getOpsPerInvocation());
             String place = new DataInputStream(control.getInputStream()).readUTF();
-            line = Line.call(Line.Kind.valueOf(carrier), size, host, place, device.equals("any") ? null : Device.open(device));
+            line = Line.call(
+                    Line.Kind.valueOf(carrier), size, host, place, device.equals("any") ? null : Device.open(device));
         }
     }
 

@@ -1,11 +1,11 @@
 package io.verbena.benchmarks;
 
+import io.verbena.cli.support.PeerJvm;
 import java.io.DataInputStream;
 import java.io.DataOutputStream;
 import java.io.IOException;
 import java.net.ServerSocket;
 import java.net.Socket;
-import io.verbena.cli.support.PeerJvm;
 
 /** The other end of {@link ComparisonBenchmark}. A client asks over TCP for a line, and is told where to find it. */
 public final class ComparisonPeer {
@@ -21,7 +21,9 @@ public final class ComparisonPeer {
             PeerJvm.announce(server.getLocalPort());
             while (true) {
                 try (Socket control = server.accept()) {
-                    answer(new DataInputStream(control.getInputStream()), new DataOutputStream(control.getOutputStream()));
+                    answer(
+                            new DataInputStream(control.getInputStream()),
+                            new DataOutputStream(control.getOutputStream()));
                 } catch (IOException | IllegalArgumentException e) {
                     // Every run ends by closing its line, so only the user's own peer mentions it.
                     if (!PeerJvm.isPeer()) {

@@ -5,11 +5,10 @@ import io.verbena.Endpoint;
 import io.verbena.EndpointGroup;
 import io.verbena.EndpointListener;
 import io.verbena.EndpointOptions;
+import io.verbena.LeasedBuffer;
 import java.io.IOException;
 import java.net.InetSocketAddress;
-import io.verbena.LeasedBuffer;
 import org.jspecify.annotations.Nullable;
-
 
 /** An endpoint in the blocking style. Each message is a new buffer from the pool. */
 record EndpointLine(Endpoint endpoint, int size) implements Line {
@@ -20,8 +19,11 @@ record EndpointLine(Endpoint endpoint, int size) implements Line {
         }
     }
 
-    static Line call(int size, InetSocketAddress address, @Nullable Device device) throws IOException, InterruptedException {
-        EndpointOptions options = device == null ? EndpointOptions.defaults() : EndpointOptions.defaults().device(device);
+    static Line call(int size, InetSocketAddress address, @Nullable Device device)
+            throws IOException, InterruptedException {
+        EndpointOptions options = device == null
+                ? EndpointOptions.defaults()
+                : EndpointOptions.defaults().device(device);
         return new EndpointLine(EndpointGroup.open(options).connect(address), size);
     }
 

@@ -1,20 +1,20 @@
 package io.verbena.benchmarks;
 
-import java.net.InetSocketAddress;
-import java.util.List;
-import io.verbena.RdmaSockets;
-import java.lang.ref.Reference;
-import java.nio.channels.SelectionKey;
-import java.nio.channels.Selector;
-import java.nio.channels.spi.SelectorProvider;
-import java.nio.channels.ServerSocketChannel;
-import java.nio.channels.SocketChannel;
 import com.sun.management.OperatingSystemMXBean;
 import io.verbena.PollCompletions;
+import io.verbena.RdmaSockets;
 import io.verbena.ReceiveRequest;
 import java.io.IOException;
 import java.lang.management.ManagementFactory;
+import java.lang.ref.Reference;
+import java.net.InetSocketAddress;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.SelectorProvider;
 import java.time.Duration;
+import java.util.List;
 
 /** Prints the share of a core that a JVM uses while it holds both ends of connections and waits on them. */
 public final class IdleCost {
@@ -30,7 +30,8 @@ public final class IdleCost {
 
     /** The layer is "verbs" or "sockets". */
     static double measure(String layer) throws IOException, InterruptedException {
-        return Double.parseDouble(Commands.output(Jvm.JNI.command(IdleCost.class.getName(), List.of(layer))).strip());
+        return Double.parseDouble(Commands.output(Jvm.JNI.command(IdleCost.class.getName(), List.of(layer)))
+                .strip());
     }
 
     public static void main(String[] args) throws IOException, InterruptedException {
@@ -57,7 +58,8 @@ public final class IdleCost {
     private static Wait onSockets() throws IOException {
         SelectorProvider provider = RdmaSockets.rdmaOnly().selectorProvider();
         Selector selector = provider.openSelector();
-        try (ServerSocketChannel server = provider.openServerSocketChannel().bind(new InetSocketAddress("localhost", 0))) {
+        try (ServerSocketChannel server =
+                provider.openServerSocketChannel().bind(new InetSocketAddress("localhost", 0))) {
             for (int i = 0; i < SOCKET_PAIRS; i++) {
                 SocketChannel client = provider.openSocketChannel();
                 client.connect(server.getLocalAddress());

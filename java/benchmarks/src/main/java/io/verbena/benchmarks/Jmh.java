@@ -22,15 +22,17 @@ record Jmh(Map<String, Double> scores) {
 
     static Jmh run(Jvm jvm, String options, Map<String, String> environment) throws IOException, InterruptedException {
         Path csv = Files.createTempFile("verbena-jmh", ".csv");
-        ProcessBuilder command = command(jvm, csv.toString(), options + " -prof gc").redirectErrorStream(true);
+        ProcessBuilder command =
+                command(jvm, csv.toString(), options + " -prof gc").redirectErrorStream(true);
         // In a virtual machine, first touching the heap costs the forms that allocate more than their work does.
         command.command().addAll(List.of("-jvmArgsAppend", "-Xms256m -Xmx256m -XX:+AlwaysPreTouch"));
         command.environment().putAll(environment);
         try {
- Commands.output(command);
- return read(csv);
- } finally {
- Files.delete(csv); }
+            Commands.output(command);
+            return read(csv);
+        } finally {
+            Files.delete(csv);
+        }
     }
 
     static Jmh read(Path csv) throws IOException {
@@ -54,7 +56,10 @@ record Jmh(Map<String, Double> scores) {
 
     /** The score whose name ends so. */
     double nanosEnding(String end) {
-        return nanos(scores.keySet().stream().filter(name -> name.endsWith(end)).findAny().orElse(end));
+        return nanos(scores.keySet().stream()
+                .filter(name -> name.endsWith(end))
+                .findAny()
+                .orElse(end));
     }
 
     /** Bytes allocated in each operation. JMH's own few show as a fraction. */

@@ -1,8 +1,8 @@
 package io.verbena.benchmarks;
 
-import java.util.ArrayList;
 import java.io.IOException;
 import java.nio.file.Files;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
@@ -24,8 +24,14 @@ final class LabTables {
     private static final List<Row> ROWS = List.of(
             new Row("STATEFUL", "stateful calls", ""),
             new Row("ENDPOINTS", "endpoints", ""),
-            new Row("agent", "plain sockets under Verbena's agent", JAVA + " -javaagent:build/dist/lib/verbena-agent.jar -Dverbena.sockets.connectTimeout=30000"),
-            new Row("rsockets", "plain sockets over rsockets", "env LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$') " + JAVA),
+            new Row(
+                    "agent",
+                    "plain sockets under Verbena's agent",
+                    JAVA + " -javaagent:build/dist/lib/verbena-agent.jar -Dverbena.sockets.connectTimeout=30000"),
+            new Row(
+                    "rsockets",
+                    "plain sockets over rsockets",
+                    "env LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$') " + JAVA),
             new Row("tcp", "plain sockets over TCP loopback", JAVA));
 
     private LabTables() {}
@@ -33,7 +39,8 @@ final class LabTables {
     static String tables() throws IOException, InterruptedException {
         // Each side has a core. Two that spin on one would wait for the scheduler, and QEMU can crash a JVM whose
         // compiler writes code on one host thread while another runs it.
-        inLab("taskset -c 0 " + quoted(Jvm.JNI.command(RealStack.class.getName(), List.of())) + " $RDMA_ADDR taskset -c 1 sh -c >$VM_OUT/stack.md");
+        inLab("taskset -c 0 " + quoted(Jvm.JNI.command(RealStack.class.getName(), List.of()))
+                + " $RDMA_ADDR taskset -c 1 sh -c >$VM_OUT/stack.md");
         return Files.readString(Report.OUTPUT.resolve("stack.md")).replace("on rxe0", "on Soft-RoCE under emulation");
     }
 
@@ -62,18 +69,27 @@ final class LabTables {
     /** The preload library and the agent both fall back to TCP, so the device's packets are counted. */
     private static String script(Row row) {
         boolean isPlain = !row.java().isEmpty();
-        String jar = isPlain ? row.java() + " -jar build/dist/bench/verbena-plain-sockets.jar" : JAVA + " -jar build/dist/bench/verbena-benchmarks.jar";
+        String jar = isPlain
+                ? row.java() + " -jar build/dist/bench/verbena-plain-sockets.jar"
+                : JAVA + " -jar build/dist/bench/verbena-benchmarks.jar";
         String benchmark = isPlain ? " roundTrip" : " jmh ComparisonBenchmark.roundTrip -p carrier=" + row.name();
         return """
             { before=%4$s; taskset -c 1 %1$s peer %5$s >/tmp/%2$s.log 2>&1 & peer=$!
               for second in $(seq 120); do grep -q Listening /tmp/%2$s.log && break; sleep 1; done
               taskset -c 0 %1$s %3$s -p port=%5$s -rff $VM_OUT/%2$s.csv && kill $peer && [ $((%4$s - before)) %6$s 10000 ]; }\
-            """.formatted(jar, row.name(), benchmark + JMH_OPTIONS, PACKETS, 18_700 + ROWS.indexOf(row), row.name().equals("tcp") ? "-lt" : "-gt");
+            """.formatted(
+                        jar,
+                        row.name(),
+                        benchmark + JMH_OPTIONS,
+                        PACKETS,
+                        18_700 + ROWS.indexOf(row),
+                        row.name().equals("tcp") ? "-lt" : "-gt");
     }
 
     private static void inLab(String script) throws IOException, InterruptedException {
         var lab = new ProcessBuilder("tests/lab/run", script).redirectErrorStream(true);
-        lab.environment().putAll(Map.of("VM_OUT", Report.OUTPUT.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));
+        lab.environment()
+                .putAll(Map.of("VM_OUT", Report.OUTPUT.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));
         Files.writeString(Report.OUTPUT.resolve("lab.log"), Commands.output(lab));
     }
 

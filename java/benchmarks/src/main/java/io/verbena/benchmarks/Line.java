@@ -1,12 +1,11 @@
 package io.verbena.benchmarks;
 
 import io.verbena.Device;
-import java.time.Duration;
 import java.io.IOException;
 import java.net.InetSocketAddress;
-import org.jspecify.annotations.Nullable;
 import java.net.UnixDomainSocketAddress;
-
+import java.time.Duration;
+import org.jspecify.annotations.Nullable;
 
 /** One end of a connection of the comparison. Its messages have one size, and each starts with a number. */
 interface Line extends AutoCloseable {
@@ -58,7 +57,8 @@ interface Line extends AutoCloseable {
         };
     }
 
-    static Line call(Kind kind, int size, String host, String place, @Nullable Device device) throws IOException, InterruptedException {
+    static Line call(Kind kind, int size, String host, String place, @Nullable Device device)
+            throws IOException, InterruptedException {
         if (kind.isUnix()) {
             return SocketLines.call(kind, size, UnixDomainSocketAddress.of(place), null);
         }

@@ -52,9 +52,9 @@ public final class Report {
         parts.put("race", RaceTables::tables);
         parts.put("chart", RaceTables::chart);
         parts.put("endpoints", EndpointTables::tables);
-parts.put("compare", () -> compare(List.of(args).contains("--publish")));
+        parts.put("compare", () -> compare(List.of(args).contains("--publish")));
         parts.put("lab", LabTables::tables);
-parts.put("rsockets", LabTables::sockets);
+        parts.put("rsockets", LabTables::sockets);
         List<String> chosen = new ArrayList<>(List.of(args));
         boolean publish = chosen.remove("--publish");
         if (!parts.keySet().containsAll(chosen)) {
@@ -72,10 +72,14 @@ parts.put("rsockets", LabTables::sockets);
 
     private static String compare(boolean publish) throws IOException, InterruptedException {
         Comparison comparison = Comparison.onThisHost();
-        Files.writeString(publish ? PAGE.resolveSibling("comparison.svg") : OUTPUT.resolve("comparison.svg"), comparison.chart());
+        Files.writeString(
+                publish ? PAGE.resolveSibling("comparison.svg") : OUTPUT.resolve("comparison.svg"), comparison.chart());
         double idle = IdleCost.measure("sockets");
         return comparison.tables("embedded device") + "\n" + comparison.targets()
-                + Table.cell("%nA JVM that selects on " + 2 * IdleCost.SOCKET_PAIRS + " idle sockets uses %.2f%% of a core.%n", 100 * idle);
+                + Table.cell(
+                        "%nA JVM that selects on " + 2 * IdleCost.SOCKET_PAIRS
+                                + " idle sockets uses %.2f%% of a core.%n",
+                        100 * idle);
     }
 
     private static String machine() throws IOException {

@@ -1,27 +1,26 @@
 package io.verbena.benchmarks;
 
-import java.nio.ByteBuffer;
-import java.io.DataInputStream;
 import io.verbena.Device;
-import java.io.EOFException;
-import java.nio.file.Files;
-import java.io.IOException;
-import org.jspecify.annotations.Nullable;
-import java.io.OutputStream;
 import io.verbena.RdmaSockets;
-import java.nio.channels.SelectionKey;
-import java.nio.channels.spi.SelectorProvider;
+import java.io.DataInputStream;
+import java.io.EOFException;
+import java.io.IOException;
+import java.io.OutputStream;
 import java.net.ServerSocket;
-import java.nio.channels.ServerSocketChannel;
-import javax.net.ServerSocketFactory;
 import java.net.Socket;
 import java.net.SocketAddress;
-import java.nio.channels.SocketChannel;
-import javax.net.SocketFactory;
 import java.net.StandardProtocolFamily;
 import java.net.StandardSocketOptions;
 import java.net.UnixDomainSocketAddress;
-
+import java.nio.ByteBuffer;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.SelectorProvider;
+import java.nio.file.Files;
+import javax.net.ServerSocketFactory;
+import javax.net.SocketFactory;
+import org.jspecify.annotations.Nullable;
 
 /** The same code for Verbena's sockets and the JDK's. Sockets move arrays, and channels move direct buffers. */
 final class SocketLines {
@@ -34,16 +33,20 @@ final class SocketLines {
     static Line serve(Line.Kind kind, int size, Line.Announcer announcer) throws IOException {
         RdmaSockets rdma = RdmaSockets.rdmaOnly();
         if (is(kind, "SOCKET")) {
-            ServerSocketFactory factory = is(kind, "RDMA") ? rdma.serverSocketFactory() : ServerSocketFactory.getDefault();
+            ServerSocketFactory factory =
+                    is(kind, "RDMA") ? rdma.serverSocketFactory() : ServerSocketFactory.getDefault();
             try (ServerSocket server = factory.createServerSocket(0)) {
                 announcer.announce("" + server.getLocalPort());
                 return new OverSocket(server.accept(), size);
             }
         }
         SelectorProvider provider = is(kind, "RDMA") ? rdma.selectorProvider() : SelectorProvider.provider();
-        try (ServerSocketChannel server = kind.isUnix() ? provider.openServerSocketChannel(StandardProtocolFamily.UNIX) : provider.openServerSocketChannel()) {
+        try (ServerSocketChannel server = kind.isUnix()
+                ? provider.openServerSocketChannel(StandardProtocolFamily.UNIX)
+                : provider.openServerSocketChannel()) {
             SocketAddress address = server.bind(null).getLocalAddress();
-            announcer.announce(kind.isUnix() ? address.toString() : "" + server.socket().getLocalPort());
+            announcer.announce(
+                    kind.isUnix() ? address.toString() : "" + server.socket().getLocalPort());
             var line = new OverChannel(kind, server.accept(), size);
             if (address instanceof UnixDomainSocketAddress unix) {
                 Files.delete(unix.getPath());
@@ -53,7 +56,8 @@ final class SocketLines {
     }
 
     static Line call(Line.Kind kind, int size, SocketAddress address, @Nullable Device device) throws IOException {
-        RdmaSockets rdma = device == null ? RdmaSockets.rdmaOnly() : RdmaSockets.rdmaOnly().device(device);
+        RdmaSockets rdma =
+                device == null ? RdmaSockets.rdmaOnly() : RdmaSockets.rdmaOnly().device(device);
         if (is(kind, "SOCKET")) {
             Socket socket = (is(kind, "RDMA") ? rdma.socketFactory() : SocketFactory.getDefault()).createSocket();
             socket.connect(address);

@@ -4,11 +4,8 @@ import io.verbena.Access;
 import io.verbena.CompletionQueue;
 import io.verbena.Connection;
 import io.verbena.Device;
-import java.io.IOException;
-import java.net.InetSocketAddress;
 import io.verbena.Listener;
 import io.verbena.MemoryRegion;
-import org.jspecify.annotations.Nullable;
 import io.verbena.PollCompletions;
 import io.verbena.PostReceive;
 import io.verbena.PostSend;
@@ -18,7 +15,9 @@ import io.verbena.QueuePairOptions;
 import io.verbena.ReceiveRequest;
 import io.verbena.RouteOptions;
 import io.verbena.SendRequest;
-
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import org.jspecify.annotations.Nullable;
 
 /** Sends and receives, through stateful calls or their one-shot forms. Every receive is into one buffer. */
 final class VerbsLine implements Line {
@@ -47,7 +46,8 @@ final class VerbsLine implements Line {
         domain = connection.device().createProtectionDomain();
         sends = connection.device().createCompletionQueue(DEPTH);
         receives = connection.device().createCompletionQueue(DEPTH);
-        queuePair = domain.createQueuePair(sends, receives, QueuePairOptions.defaults().sendDepth(DEPTH).receiveDepth(DEPTH));
+        queuePair = domain.createQueuePair(
+                sends, receives, QueuePairOptions.defaults().sendDepth(DEPTH).receiveDepth(DEPTH));
         region = domain.allocate(2L * size, Access.LOCAL_WRITE);
         quietSend = queuePair.prepareSend(SendRequest.send(region, 0, size));
         signaledSend = queuePair.prepareSend(SendRequest.send(region, 0, size).signaled());
@@ -68,8 +68,11 @@ final class VerbsLine implements Line {
         }
     }
 
-    static Line call(boolean isStateful, int size, InetSocketAddress address, @Nullable Device device) throws IOException, InterruptedException {
-        RouteOptions route = device == null ? RouteOptions.defaults() : RouteOptions.defaults().device(device);
+    static Line call(boolean isStateful, int size, InetSocketAddress address, @Nullable Device device)
+            throws IOException, InterruptedException {
+        RouteOptions route = device == null
+                ? RouteOptions.defaults()
+                : RouteOptions.defaults().device(device);
         var line = new VerbsLine(isStateful, size, Connection.resolve(address, route));
         line.connection.connect(line.queuePair);
         return line;

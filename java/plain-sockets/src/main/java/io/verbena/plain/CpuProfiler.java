@@ -1,8 +1,8 @@
 package io.verbena.plain;
 
-import java.util.Collections;
 import java.lang.management.ManagementFactory;
 import java.util.Collection;
+import java.util.Collections;
 import javax.management.JMException;
 import javax.management.ObjectName;
 import org.openjdk.jmh.infra.BenchmarkParams;
@@ -37,7 +37,8 @@ public final class CpuProfiler implements InternalProfiler {
     }
 
     @Override
-    public Collection<ScalarResult> afterIteration(BenchmarkParams benchmark, IterationParams iteration, IterationResult result) {
+    public Collection<ScalarResult> afterIteration(
+            BenchmarkParams benchmark, IterationParams iteration, IterationResult result) {
         double each = (double) (processNanos() - before) / result.getMetadata().getAllOps();
         return Collections.singleton(new ScalarResult("cpu", each, "ns/op", AggregationPolicy.AVG));
     }

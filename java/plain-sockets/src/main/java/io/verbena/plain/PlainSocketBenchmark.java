@@ -1,24 +1,24 @@
 package io.verbena.plain;
 
-import org.openjdk.jmh.annotations.TearDown;
+import java.io.DataInputStream;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.net.Socket;
+import java.nio.ByteBuffer;
+import java.util.concurrent.TimeUnit;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.BenchmarkMode;
-import java.nio.ByteBuffer;
-import java.io.DataInputStream;
 import org.openjdk.jmh.annotations.Fork;
-import java.io.IOException;
 import org.openjdk.jmh.annotations.Measurement;
 import org.openjdk.jmh.annotations.Mode;
-import java.io.OutputStream;
+import org.openjdk.jmh.annotations.OperationsPerInvocation;
 import org.openjdk.jmh.annotations.OutputTimeUnit;
 import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Scope;
 import org.openjdk.jmh.annotations.Setup;
-import java.net.Socket;
 import org.openjdk.jmh.annotations.State;
-import java.util.concurrent.TimeUnit;
+import org.openjdk.jmh.annotations.TearDown;
 import org.openjdk.jmh.annotations.Warmup;
-import org.openjdk.jmh.annotations.OperationsPerInvocation;
 
 /** A blocking {@code Socket} and nothing else, so that the same code runs on TCP, rsockets, JSOR and Verbena's agent. */
 @State(Scope.Thread)

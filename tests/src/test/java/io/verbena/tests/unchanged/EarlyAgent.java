@@ -3,7 +3,6 @@ package io.verbena.tests.unchanged;
 import java.io.IOException;
 import java.nio.channels.Selector;
 
-
 /** Stands for another agent that uses channels before ours starts. */
 public final class EarlyAgent {
     private EarlyAgent() {}

@@ -1,12 +1,5 @@
 package io.verbena.tests.unchanged;
 
-import java.util.Arrays;
-import java.io.ByteArrayOutputStream;
-import java.io.IOException;
-import java.io.InputStream;
-import java.util.concurrent.TimeUnit;
-import java.io.UncheckedIOException;
-import java.io.ByteArrayInputStream;
 import io.grpc.CallOptions;
 import io.grpc.ManagedChannel;
 import io.grpc.MethodDescriptor;
@@ -16,6 +9,13 @@ import io.grpc.netty.NettyChannelBuilder;
 import io.grpc.netty.NettyServerBuilder;
 import io.grpc.stub.ClientCalls;
 import io.grpc.stub.ServerCalls;
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.util.Arrays;
+import java.util.concurrent.TimeUnit;
 
 /** A gRPC call that echoes, and a stream that sends the result back in pieces. Without Netty's epoll jar, gRPC uses NIO. */
 final class GrpcEcho implements MethodDescriptor.Marshaller<byte[]> {
@@ -38,7 +38,10 @@ final class GrpcEcho implements MethodDescriptor.Marshaller<byte[]> {
     }
 
     private static MethodDescriptor<byte[], byte[]> method(String name, MethodDescriptor.MethodType type) {
-        return MethodDescriptor.newBuilder(new GrpcEcho(), new GrpcEcho()).setFullMethodName("Echo/" + name).setType(type).build();
+        return MethodDescriptor.newBuilder(new GrpcEcho(), new GrpcEcho())
+                .setFullMethodName("Echo/" + name)
+                .setType(type)
+                .build();
     }
 
     static byte[] run() throws Exception {
@@ -55,12 +58,19 @@ final class GrpcEcho implements MethodDescriptor.Marshaller<byte[]> {
                     }
                     answers.onCompleted();
                 }));
-        Server server = NettyServerBuilder.forAddress(Unchanged.ANY_PORT).addService(service.build()).build().start();
-        ManagedChannel channel = NettyChannelBuilder.forAddress(server.getListenSockets().get(0)).usePlaintext().build();
+        Server server = NettyServerBuilder.forAddress(Unchanged.ANY_PORT)
+                .addService(service.build())
+                .build()
+                .start();
+        ManagedChannel channel = NettyChannelBuilder.forAddress(
+                        server.getListenSockets().get(0))
+                .usePlaintext()
+                .build();
 
         byte[] echoed = ClientCalls.blockingUnaryCall(channel, whole, CallOptions.DEFAULT, Unchanged.PAYLOAD);
         var streamed = new ByteArrayOutputStream();
-        ClientCalls.blockingServerStreamingCall(channel, pieces, CallOptions.DEFAULT, echoed).forEachRemaining(streamed::writeBytes);
+        ClientCalls.blockingServerStreamingCall(channel, pieces, CallOptions.DEFAULT, echoed)
+                .forEachRemaining(streamed::writeBytes);
 
         channel.shutdown().awaitTermination(1, TimeUnit.MINUTES);
         server.shutdown().awaitTermination();

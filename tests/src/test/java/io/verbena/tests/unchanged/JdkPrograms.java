@@ -1,30 +1,30 @@
 package io.verbena.tests.unchanged;
 
-import java.util.Arrays;
-import java.nio.ByteBuffer;
-import java.nio.channels.DatagramChannel;
-import java.nio.file.Files;
+import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.io.InputStream;
-import java.util.List;
-import java.nio.channels.Pipe;
 import java.net.Proxy;
 import java.net.ProxySelector;
 import java.net.ServerSocket;
-import java.nio.channels.ServerSocketChannel;
 import java.net.Socket;
 import java.net.SocketAddress;
-import java.nio.channels.SocketChannel;
 import java.net.StandardProtocolFamily;
 import java.net.URI;
-import java.io.UncheckedIOException;
 import java.net.UnixDomainSocketAddress;
-import com.sun.net.httpserver.HttpServer;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.nio.ByteBuffer;
+import java.nio.channels.DatagramChannel;
+import java.nio.channels.Pipe;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.nio.file.Files;
+import java.util.Arrays;
+import java.util.List;
 import javax.net.ssl.SSLServerSocketFactory;
 import javax.net.ssl.SSLSocketFactory;
 
@@ -39,7 +39,8 @@ final class JdkPrograms {
     private static void echoOnce(ServerSocket server) throws IOException {
         server.bind(Unchanged.ANY_PORT);
         Unchanged.inBackground(() -> {
-            try (server; Socket socket = server.accept()) {
+            try (server;
+                    Socket socket = server.accept()) {
                 echo(socket);
                 return socket.getInputStream().read();
             }
@@ -64,12 +65,15 @@ final class JdkPrograms {
     }
 
     static byte[] channels() throws IOException {
-        return roundTrip(ServerSocketChannel.open().socket(), SocketChannel.open().socket());
+        return roundTrip(
+                ServerSocketChannel.open().socket(), SocketChannel.open().socket());
     }
 
     /** The key store is named by the usual system properties. */
     static byte[] tls() throws IOException {
-        return roundTrip(SSLServerSocketFactory.getDefault().createServerSocket(), SSLSocketFactory.getDefault().createSocket());
+        return roundTrip(
+                SSLServerSocketFactory.getDefault().createServerSocket(),
+                SSLSocketFactory.getDefault().createSocket());
     }
 
     static byte[] http() throws Exception {
@@ -81,9 +85,12 @@ final class JdkPrograms {
             exchange.close();
         });
         server.start();
-        var request = HttpRequest.newBuilder(URI.create("http://127.0.0.1:" + server.getAddress().getPort()))
+        var request = HttpRequest.newBuilder(
+                        URI.create("http://127.0.0.1:" + server.getAddress().getPort()))
                 .POST(HttpRequest.BodyPublishers.ofByteArray(Unchanged.PAYLOAD));
-        return HttpClient.newHttpClient().send(request.build(), HttpResponse.BodyHandlers.ofByteArray()).body();
+        return HttpClient.newHttpClient()
+                .send(request.build(), HttpResponse.BodyHandlers.ofByteArray())
+                .body();
     }
 
     /** Only a SOCKS proxy can answer for port 1, and a socket that asks for no proxy must not come to it. */
@@ -125,7 +132,8 @@ final class JdkPrograms {
         ByteBuffer piece = ByteBuffer.allocate(100).put(Unchanged.PAYLOAD, 0, 100);
         Pipe pipe = Pipe.open();
         DatagramChannel datagrams = DatagramChannel.open().bind(Unchanged.ANY_PORT);
-        ServerSocketChannel unix = ServerSocketChannel.open(StandardProtocolFamily.UNIX).bind(null);
+        ServerSocketChannel unix =
+                ServerSocketChannel.open(StandardProtocolFamily.UNIX).bind(null);
 
         pipe.sink().write(piece.flip());
         pipe.source().read(piece.clear());
@@ -135,6 +143,9 @@ final class JdkPrograms {
         unix.accept().read(piece.clear());
 
         Files.delete(((UnixDomainSocketAddress) unix.getLocalAddress()).getPath());
-        return ByteBuffer.allocate(Unchanged.SIZE).put(piece.flip()).put(Unchanged.PAYLOAD, 100, Unchanged.SIZE - 100).array();
+        return ByteBuffer.allocate(Unchanged.SIZE)
+                .put(piece.flip())
+                .put(Unchanged.PAYLOAD, 100, Unchanged.SIZE - 100)
+                .array();
     }
 }

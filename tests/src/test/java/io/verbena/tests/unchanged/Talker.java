@@ -3,7 +3,6 @@ package io.verbena.tests.unchanged;
 import java.lang.ref.Reference;
 import java.net.Socket;
 
-
 /** Connects to a port, writes a payload, and then leaves as told, without closing its socket. */
 public final class Talker {
     private Talker() {}

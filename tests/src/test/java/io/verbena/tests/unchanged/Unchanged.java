@@ -1,15 +1,14 @@
 package io.verbena.tests.unchanged;
 
-import java.util.Arrays;
-import java.util.concurrent.Callable;
-import java.util.concurrent.FutureTask;
-import java.net.InetAddress;
-import java.net.InetSocketAddress;
-import java.util.Map;
-import java.util.Random;
 import io.verbena.RdmaSockets;
 import io.verbena.SocketCounters;
-
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.util.Arrays;
+import java.util.Map;
+import java.util.Random;
+import java.util.concurrent.Callable;
+import java.util.concurrent.FutureTask;
 
 /**
  * Programs that know nothing of Verbena, to run under the agent. Each named one moves {@link #SIZE} bytes there and back.
@@ -52,7 +51,7 @@ public final class Unchanged {
 
     static void inBackground(Callable<?> task) {
         var thread = new Thread(new FutureTask<>(task));
-thread.setDaemon(true);
-thread.start();
+        thread.setDaemon(true);
+        thread.start();
     }
 }
