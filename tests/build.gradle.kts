@@ -16,6 +16,7 @@ dependencies {
     testImplementation(libs.picocli)
     testImplementation(platform(libs.junit.bom))
     testImplementation(libs.junit.jupiter)
+    testImplementation(libs.asm.commons)
     testImplementation(libs.assertj)
     testImplementation(libs.jqwik)
     testImplementation(libs.netty)
