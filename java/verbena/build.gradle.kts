@@ -27,6 +27,9 @@ val generateAbi by tasks.registering(Exec::class) {
 
 sourceSets.main { java.srcDir(generateAbi) }
 
+// That warning asks for JSpecify to be required transitively; see module-info.java.
+tasks.withType<JavaCompile>().configureEach { options.compilerArgs.add("-Xlint:-exports") }
+
 // The FFM classes need a JDK of 22 or later to compile. Without one the jar still works, through JNI.
 val newJdk: String? = System.getenv("VERBENA_NEW_JDK")?.ifEmpty { null }
     ?: System.getProperty("java.home").takeIf { Runtime.version().feature() >= 22 }
@@ -46,10 +49,17 @@ if (newJdk == null) {
     tasks.jar { into("META-INF/versions/22") { from(java22.output) } }
 }
 
+// A release names the folder that gradle/build-portable.sh has filled. Any other jar holds this machine's build.
+val portableLibraries: String? by project
+
 tasks.processResources {
-    from(buildNative) {
-        into("io/verbena")
-        rename { "libverbena-Linux-${System.getProperty("os.arch")}.so" }
+    into("io/verbena") {
+        if (portableLibraries != null) {
+            from(rootDir.resolve(portableLibraries!!))
+        } else {
+            from(buildNative)
+            rename { "libverbena-linux-${System.getProperty("os.arch").replace("amd64", "x86_64")}.so" }
+        }
     }
     from(rootProject.file("LICENSE")) { into("META-INF") }
 }
@@ -69,7 +79,7 @@ java {
     withJavadocJar()
 }
 
-tasks.named<Jar>("sourcesJar") { exclude("**/*.so") }
+tasks.named<Jar>("sourcesJar") { from("src/main/java22") { into("META-INF/versions/22") } }
 
 publishing {
     publications.create<MavenPublication>("verbena") {
@@ -81,6 +91,7 @@ publishing {
                 license {
                     name = "Apache-2.0"
                     url = "https://www.apache.org/licenses/LICENSE-2.0"
+                    distribution = "repo"
                 }
             }
         }

@@ -2,9 +2,13 @@ package io.verbena;
 
 import java.io.IOException;
 import java.io.InputStream;
-import java.io.OutputStream;
 import java.nio.file.Files;
+import java.nio.file.InvalidPathException;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
+import java.util.Objects;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** Loads the Rust library out of the jar, once for each class loader. */
@@ -29,46 +33,85 @@ final class NativeLibrary {
         try {
             String path = System.getProperty("verbena.library");
             if (path == null) {
-                loadFromJar();
+                loadCopyOf(readFromJar());
             } else {
-                loadFile(Path.of(path));
+                loadNamed(Path.of(path));
             }
             if (Native.fingerprint() != Abi.FINGERPRINT) {
                 throw new IOException("it comes from another build. Keep one version of Verbena on the class path.");
             }
             return null;
+        } catch (IllegalCallerException denied) {
+            String module = Objects.requireNonNullElse(Native.class.getModule().getName(), "ALL-UNNAMED");
+            return new IOException(
+                    "the JVM denies native access. Start it with --enable-native-access=" + module + ".", denied);
         } catch (IOException | RuntimeException | LinkageError e) {
             return e;
         }
     }
 
-    private static void loadFromJar() throws IOException {
-        String platform = System.getProperty("os.name") + "-" + System.getProperty("os.arch");
+    private static byte[] readFromJar() throws IOException {
+        String platform = System.getProperty("os.name").toLowerCase(Locale.ROOT) + "-"
+                + System.getProperty("os.arch").replace("amd64", "x86_64");
+        // The name is relative, so that it moves with the package when the jar is shaded.
         try (InputStream library = NativeLibrary.class.getResourceAsStream("libverbena-" + platform + ".so")) {
             if (library == null) {
-                throw new IOException("this jar has none for " + platform + ". Verbena runs on Linux; build the jar "
-                        + "on the kind of machine that runs it.");
+                throw new IOException("this jar has none for " + platform + ". A release jar covers linux-x86_64 and"
+                        + " linux-aarch64, and any other only the kind of machine that built it.");
             }
-            try {
-                loadCopyOf(library);
-            } catch (IOException | UnsatisfiedLinkError e) {
-                throw new IOException(
-                        e + ". It is unpacked into java.io.tmpdir (" + System.getProperty("java.io.tmpdir")
-                                + "), which must be writable and not mounted noexec; or set verbena.library to a copy.",
-                        e);
-            }
+            return library.readAllBytes();
         }
     }
 
-    private static void loadCopyOf(InputStream library) throws IOException {
-        Path copy = Files.createTempFile("libverbena-", ".so");
+    private static void loadNamed(Path file) throws IOException {
         try {
-            try (OutputStream out = Files.newOutputStream(copy)) {
-                library.transferTo(out);
+            loadFile(file);
+        } catch (UnsatisfiedLinkError e) {
+            // The JVM gives a file to one class loader only, and has no other way of saying so.
+            if (!String.valueOf(e.getMessage()).contains("another classloader")) {
+                throw new IOException(e.getMessage() + ". Correct verbena.library, or leave it unset.", e);
             }
-            loadFile(copy);
+            loadCopyOf(Files.readAllBytes(file));
+        }
+    }
+
+    private static void loadCopyOf(byte[] library) throws IOException {
+        var refusals = new StringBuilder();
+        for (String folder : folders()) {
+            try {
+                loadCopyIn(Path.of(folder), library);
+                return;
+            } catch (IOException | InvalidPathException | UnsatisfiedLinkError e) {
+                refusals.append("\n  ").append(folder).append(": ").append(e);
+            }
+        }
+        try {
+            loadFile(Files.write(MemoryFile.create(), library));
+        } catch (IOException | UnsatisfiedLinkError e) {
+            throw new IOException("no copy of it would load. It needs glibc, and a folder that is writable and not"
+                    + " mounted noexec. Set java.io.tmpdir to one, or verbena.library to an installed copy." + refusals
+                    + "\n  memory: " + e.getMessage());
+        }
+    }
+
+    private static List<String> folders() {
+        return Stream.of(
+                        System.getProperty("java.io.tmpdir"),
+                        System.getenv("XDG_RUNTIME_DIR"),
+                        "/dev/shm",
+                        "/var/tmp",
+                        System.getProperty("user.home"))
+                .filter(folder -> folder != null && !folder.isEmpty())
+                .distinct()
+                .toList();
+    }
+
+    private static void loadCopyIn(Path folder, byte[] library) throws IOException {
+        Path copy = Files.createTempFile(folder, "libverbena-", ".so");
+        try {
+            loadFile(Files.write(copy, library));
         } finally {
-            Files.delete(copy);
+            Files.deleteIfExists(copy);
         }
     }
 

@@ -7,6 +7,8 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipFile;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -33,11 +35,16 @@ class PackagingProgramTest {
         return block.group(1);
     }
 
-    /** Finds the jar as a build tool would, from the README's coordinates. */
     private static Path publishedJar() throws IOException {
+        return published(".jar");
+    }
+
+    /** Finds a file as a build tool would, from the README's coordinates. */
+    private static Path published(String suffix) throws IOException {
         Matcher version = Pattern.compile("\"io.verbena:verbena:(.*)\"").matcher(readmeBlock("kotlin"));
         assertThat(version.find()).isTrue();
-        return Program.DIST.resolve("repo/io/verbena/verbena/%1$s/verbena-%1$s.jar".formatted(version.group(1)));
+        return Program.DIST.resolve(
+                "repo/io/verbena/verbena/%1$s/verbena-%1$s%2$s".formatted(version.group(1), suffix));
     }
 
     @Test
@@ -49,11 +56,6 @@ class PackagingProgramTest {
 
         assertThat(program).endsWith(example.substring(example.indexOf("public final class")));
         assertThat(Program.run(0, "java -cp %s %s", publishedJar(), source)).endsWith("Hello, RDMA\n");
-        assertThat(Program.run(0, "java -p %s --add-modules io.verbena %s", publishedJar(), source))
-                .endsWith("Hello, RDMA\n");
-        assertThat(Path.of(publishedJar().toString().replace(".jar", ".pom")))
-                .content()
-                .doesNotContain("<dependency>");
     }
 
     @Test
@@ -69,14 +71,33 @@ class PackagingProgramTest {
     }
 
     @Test
-    void loadingLeavesNoFileAndAFailureToLoadSaysWhy() throws Exception {
-        String hello = "env JAVA_OPTS=-Djava.io.tmpdir=%s verbena-example hello";
+    void aNamedModuleCompilesAndRunsWithNothingButTheJarOnItsModulePath() throws Exception {
+        Path program = Files.writeString(folder.resolve("Hello.java"), "package app;\n" + readmeBlock("java"));
+        Path module = Files.writeString(folder.resolve("module-info.java"), "module app { requires io.verbena; }");
+        Path classes = folder.resolve("classes");
 
-        Program.run(0, hello, folder);
+        assertThat(Program.run(0, "javac -p %s -d %s %s %s", publishedJar(), classes, module, program))
+                .isEmpty();
+        assertThat(Program.run(
+                        0, "java --enable-native-access=io.verbena -p %s:%s -m app/app.Hello", publishedJar(), classes))
+                .isEqualTo("Hello, RDMA\n");
+    }
 
-        assertThat(folder).isEmptyDirectory();
-        assertThat(Program.run(1, hello, folder.resolve("absent")))
-                .contains("Cannot load Verbena's native library", "java.io.tmpdir");
+    @Test
+    void theRepositoryHasSourcesJavadocAndMetadata() throws Exception {
+        try (var sources = new ZipFile(published("-sources.jar").toFile());
+                var javadoc = new ZipFile(published("-javadoc.jar").toFile())) {
+            assertThat(sources.stream().map(ZipEntry::getName))
+                    .contains("io/verbena/Device.java", "META-INF/versions/22/io/verbena/MemorySegments.java");
+            assertThat(javadoc.stream().map(ZipEntry::getName)).contains("io.verbena/io/verbena/Device.html");
+        }
+        assertThat(published(".pom"))
+                .content()
+                .contains("<name>Verbena</name>", "<description>", "<name>Apache-2.0</name>")
+                .doesNotContain("<dependency>");
+        assertThat(published(".module"))
+                .content()
+                .contains("\"org.gradle.jvm.version\": 17", "sourcesElements", "javadocElements");
     }
 
     @Test
