@@ -87,3 +87,10 @@ val checkFormat = formatTask("checkFormat", "--dry-run", "--set-exit-if-changed"
 tasks.register("lint") {
     dependsOn(checkFormat, tasks.withType<Checkstyle>(), tasks.matching { it.name.startsWith("typeCheck") })
 }
+
+tasks.register("printTestClasspath") {
+    description = "Builds the tests, for a JVM that Gradle does not start."
+    val classpath = sourceSets["test"].runtimeClasspath
+    dependsOn(classpath)
+    doLast { println(classpath.asPath) }
+}
