@@ -8,8 +8,10 @@ use crate::crossing;
 use crate::error::Error;
 
 /// The call failed, and `verbena_last_error` says why.
+#[allow(dead_code, reason = "for the header; Rust 1.85 does not count the assertion as a use")]
 pub const VERBENA_FAILED: i32 = -1;
 /// A brief call met slow work and did nothing. Repeat it with `brief` false.
+#[allow(dead_code, reason = "as above")]
 pub const VERBENA_RETRY: i32 = -2;
 
 const _: () = assert!(VERBENA_FAILED == result::FAILED && VERBENA_RETRY == result::RETRY);
