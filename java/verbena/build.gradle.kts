@@ -52,6 +52,28 @@ if (newJdk == null) {
 // A release names the folder that gradle/build-portable.sh has filled. Any other jar holds this machine's build.
 val portableLibraries: String? by project
 
+val listLicences by tasks.registering {
+    description = "Collects the licences of the crates that are linked into the library."
+    val output = layout.buildDirectory.file("THIRD-PARTY")
+    inputs.file(rootDir.resolve("Cargo.lock"))
+    outputs.file(output)
+    mustRunAfter(buildNative)
+    fun cargo(arguments: String) =
+        providers.exec { workingDir = rootDir; commandLine("cargo $arguments --locked".split(" ")) }.standardOutput.asText
+    val linked = cargo("tree --package verbena --edges normal,no-proc-macro --prefix none")
+    val metadata = cargo("metadata --format-version 1 --filter-platform x86_64-unknown-linux-gnu")
+    doLast {
+        val names = linked.get().lines().map { it.substringBefore(" (") }
+        val crates = ((groovy.json.JsonSlurper().parseText(metadata.get()) as Map<*, *>)["packages"] as List<*>)
+            .map { it as Map<*, *> }
+            .filter { it["source"] != null && "${it["name"]} v${it["version"]}" in names }
+        output.get().asFile.writeText(crates.joinToString("\n") { crate ->
+            val files = File("${crate["manifest_path"]}").parentFile.listFiles { file -> file.isFile && file.name.startsWith("LICEN") }
+            "== ${crate["name"]} ${crate["version"]}: ${crate["license"]} ==\n\n" + files!!.sorted().joinToString("\n") { it.readText() }
+        })
+    }
+}
+
 tasks.processResources {
     into("io/verbena") {
         if (portableLibraries != null) {
@@ -61,7 +83,7 @@ tasks.processResources {
             rename { "libverbena-linux-${System.getProperty("os.arch").replace("amd64", "x86_64")}.so" }
         }
     }
-    from(rootProject.file("LICENSE")) { into("META-INF") }
+    from(files(rootProject.file("LICENSE"), listLicences)) { into("META-INF") }
 }
 
 tasks.jar { manifest.attributes("Multi-Release" to true, "Implementation-Version" to version) }

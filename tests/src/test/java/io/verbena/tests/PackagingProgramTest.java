@@ -1,5 +1,6 @@
 package io.verbena.tests;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.io.IOException;
@@ -98,6 +99,15 @@ class PackagingProgramTest {
         assertThat(published(".module"))
                 .content()
                 .contains("\"org.gradle.jvm.version\": 17", "sourcesElements", "javadocElements");
+    }
+
+    @Test
+    void theJarCarriesTheLicencesOfWhatIsLinkedIn() throws Exception {
+        try (var jar = new ZipFile(publishedJar().toFile())) {
+            assertThat(jar.getInputStream(jar.getEntry("META-INF/THIRD-PARTY"))).asString(UTF_8)
+                    .contains("== parking_lot ", "Permission is hereby granted")
+                    .doesNotContain("== proptest ");
+        }
     }
 
     @Test
