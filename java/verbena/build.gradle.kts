@@ -69,7 +69,7 @@ val listLicences by tasks.registering {
             .filter { it["source"] != null && "${it["name"]} v${it["version"]}" in names }
         output.get().asFile.writeText(crates.joinToString("\n") { crate ->
             val files = File("${crate["manifest_path"]}").parentFile.listFiles { file -> file.isFile && file.name.startsWith("LICEN") }
-            "== ${crate["name"]} ${crate["version"]}: ${crate["license"]} ==\n\n" + files!!.sorted().joinToString("\n") { it.readText() }
+            "== ${crate["name"]} ${crate["version"]}: ${crate["license"] ?: "as below"} ==\n\n" + files!!.sorted().joinToString("\n") { it.readText() }
         })
     }
 }

@@ -1,5 +1,6 @@
 package io.verbena;
 
+import java.util.concurrent.locks.ReentrantLock;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.net.SocketTimeoutException;
@@ -34,13 +35,40 @@ enum Blocking {
         }
     }
 
-    /** As {@link Waits#sleep}. {@code attempt} starts the message of a timeout. */
-    void sleep(long object, long stamp, long deadline, String attempt) throws IOException {
-        checkInterrupt();
+    /** Waits for a lock that another thread holds while it sleeps. */
+    void lock(ReentrantLock lock, long deadline, String attempt) throws IOException {
+        boolean wasInterrupted = false;
+        try {
+            while (!lock.tryLock()) {
+                try {
+                    if (lock.tryLock(timeLeft(deadline, attempt), TimeUnit.NANOSECONDS)) {
+                        return;
+                    }
+                } catch (InterruptedException e) {
+                    Thread.currentThread().interrupt();
+                    checkInterrupt();
+                    wasInterrupted = Thread.interrupted();
+                }
+            }
+        } finally {
+            if (wasInterrupted) {
+                Thread.currentThread().interrupt();
+            }
+        }
+    }
+
+    private static long timeLeft(long deadline, String attempt) throws SocketTimeoutException {
         long left = deadline == NO_DEADLINE ? Waits.nanos(Waits.LONGEST) : deadline - System.nanoTime();
         if (left <= 0) {
             throw new SocketTimeoutException(attempt + " timed out");
         }
+        return left;
+    }
+
+    /** As {@link Waits#sleep}. {@code attempt} starts the message of a timeout. */
+    void sleep(long object, long stamp, long deadline, String attempt) throws IOException {
+        checkInterrupt();
+long left = timeLeft(deadline, attempt);
         boolean wasInterrupted = this == AS_SOCKET && !VirtualThreads.isCurrent() && Thread.interrupted();
         try {
             Waits.sleep(object, stamp, left);

@@ -80,19 +80,29 @@ final class Bytes {
             return length;
         }
         int done = 0;
-        while (done < most && hasRemaining()) {
-            ByteBuffer buffer = buffers[next];
-            int position = buffer.position();
-            int length = Math.min(most - done, buffer.limit() - position);
-            if (intoRing) {
-                ring.put(offset + done, buffer, position, length);
-            } else {
-                buffer.put(position, ring, offset + done, length);
+        try {
+            while (done < most && hasRemaining()) {
+                done += copyBuffer(buffers[next], ring, offset + done, most - done, intoRing);
             }
-            buffer.position(position + length);
-            done += length;
+        } catch (RuntimeException e) {
+            // What has been copied must be accounted for first. The next call meets this buffer again.
+            if (done == 0) {
+                throw e;
+            }
         }
         return done;
+    }
+
+    private static int copyBuffer(ByteBuffer buffer, ByteBuffer ring, int offset, int most, boolean intoRing) {
+        int position = buffer.position();
+        int length = Math.min(most, buffer.limit() - position);
+        if (intoRing) {
+            ring.put(offset, buffer, position, length);
+        } else {
+            buffer.put(position, ring, offset, length);
+        }
+        buffer.position(position + length);
+        return length;
     }
 
     /** Makes one call on a TCP channel, and returns what it does. */

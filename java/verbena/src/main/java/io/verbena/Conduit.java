@@ -30,7 +30,7 @@ final class Conduit implements Closeable {
     private final Direction writing = new Direction(Abi.READY_WRITE, "Write");
     private volatile boolean isBlocking = true;
 
-    private static final class Direction {
+    private final class Direction {
         final ReentrantLock lock = new ReentrantLock();
         final Bytes bytes = new Bytes();
         final Spin spin = new Spin();
@@ -43,8 +43,10 @@ final class Conduit implements Closeable {
             this.attempt = attempt;
         }
 
-        Bytes enter() {
-            lock.lock();
+        Bytes enter(int timeoutMillis) throws IOException {
+            if (!lock.tryLock()) {
+                style.lock(lock, Blocking.deadline(timeoutMillis), attempt);
+            }
             return bytes;
         }
 
@@ -102,15 +104,15 @@ final class Conduit implements Closeable {
 
     int read(byte[] target, int offset, int length, int timeoutMillis) throws IOException {
         Objects.checkFromIndexSize(offset, length, target.length);
-        return length == 0 ? 0 : (int) read(reading.enter().of(target, offset, length), timeoutMillis);
+        return length == 0 ? 0 : (int) read(reading.enter(timeoutMillis).of(target, offset, length), timeoutMillis);
     }
 
     int read(ByteBuffer target) throws IOException {
-        return (int) read(reading.enter().of(target), 0);
+        return (int) read(reading.enter(0).of(target), 0);
     }
 
     long read(ByteBuffer[] targets, int offset, int length) throws IOException {
-        return read(reading.enter().of(targets, offset, length), 0);
+        return read(reading.enter(0).of(targets, offset, length), 0);
     }
 
     private long read(Bytes target, int timeoutMillis) throws IOException {
@@ -138,15 +140,15 @@ final class Conduit implements Closeable {
 
     void write(byte[] source, int offset, int length) throws IOException {
         Objects.checkFromIndexSize(offset, length, source.length);
-        write(writing.enter().of(source, offset, length));
+        write(writing.enter(0).of(source, offset, length));
     }
 
     int write(ByteBuffer source) throws IOException {
-        return (int) write(writing.enter().of(source));
+        return (int) write(writing.enter(0).of(source));
     }
 
     long write(ByteBuffer[] sources, int offset, int length) throws IOException {
-        return write(writing.enter().of(sources, offset, length));
+        return write(writing.enter(0).of(sources, offset, length));
     }
 
     private long write(Bytes source) throws IOException {
@@ -230,11 +232,15 @@ final class Conduit implements Closeable {
 
     @Override
     public void close() throws IOException {
+        close(false);
+    }
+
+    void close(boolean isRegistered) throws IOException {
         if (dialer.beginClose()) {
             reading.lock.lock();
             writing.lock.lock();
             try {
-                dialer.release(style, isBlocking);
+                dialer.release(style == Blocking.AS_SOCKET || isRegistered, !isRegistered);
             } finally {
                 writing.lock.unlock();
                 reading.lock.unlock();

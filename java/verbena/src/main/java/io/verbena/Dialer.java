@@ -33,6 +33,7 @@ final class Dialer extends Selectable {
     private volatile @Nullable InetSocketAddress remote;
 
     private String whyTcp = "";
+    private long rdmaLimitNanos;
 
     /** What a selector met, for the program's own {@link #finishConnect}. */
     private @Nullable IOException failure;
@@ -124,7 +125,8 @@ final class Dialer extends Selectable {
             return;
         }
         long[] wishes = settings.forStream();
-        wishes[Abi.STREAM_CONNECT_LIMIT] = sockets.connectLimitNanos(timeoutMillis);
+        rdmaLimitNanos = sockets.connectLimitNanos(timeoutMillis);
+wishes[Abi.STREAM_CONNECT_LIMIT] = rdmaLimitNanos;
         String source = Addresses.format(Objects.requireNonNullElseGet(local, () -> new InetSocketAddress(0)));
         try {
             if (target.getPort() == 0) {
@@ -132,7 +134,7 @@ final class Dialer extends Selectable {
                         "Nobody can listen on port 0. Use the port that the server reports.");
             }
             use(new StreamCarrier(
-                    Native.connectStream(Addresses.format(target), source, sockets.deviceHandle(), wishes)));
+                    Native.connectStream(Addresses.format(target), source, sockets.deviceHandle(), wishes), sockets));
         } catch (RdmaException e) {
             fallBack(e);
         }
@@ -153,7 +155,7 @@ final class Dialer extends Selectable {
 
     private void fallBack(RdmaException cause) throws IOException {
         InetSocketAddress target = Objects.requireNonNull(remote);
-        if (!sockets.mayFallBack(target, cause)) {
+        if (!sockets.mayFallBack(target, cause, rdmaLimitNanos)) {
             throw SocketErrors.ofConnect(cause);
         }
         Carrier failed = carrier;
@@ -175,7 +177,8 @@ final class Dialer extends Selectable {
             isConnected = true;
             applyKeepalive();
             watchHasChanged();
-            sockets.report(local + " connected to " + remote, made, whyTcp);
+            if (made instanceof StreamCarrier && remote != null) { sockets.noteAnswer(remote); }
+sockets.report(local + " connected to " + remote, made, whyTcp);
         }
         return isConnected;
     }
@@ -263,12 +266,12 @@ final class Dialer extends Selectable {
     }
 
     /** Follows {@link #beginClose}, once no read or write is under way. */
-    void release(Blocking style, boolean mayLinger) throws IOException {
+    void release(boolean shutsOutput, boolean mayLinger) throws IOException {
         Carrier last = carrier;
         try {
             if (last != null) {
                 int seconds = settings.lingerSeconds();
-                if (style == Blocking.AS_SOCKET && seconds != 0 && isConnected) {
+                if (shutsOutput && seconds != 0 && isConnected) {
                     // As the JDK's does. The peer then reads to the end, even if bytes left unread here cause a reset.
                     SocketErrors.closeQuietly(() -> last.shutdown(false));
                 }

@@ -41,6 +41,8 @@ final class Gateway extends Selectable implements Closeable {
     /** Each kind goes first in turn, so that neither starves the other. */
     private boolean isTcpFirst;
 
+    private boolean hasWarned;
+
     Gateway(RdmaSockets sockets, Blocking style, SocketSettings.Opener<ServerSocketChannel> opener) {
         this.sockets = sockets;
         this.style = style;
@@ -76,7 +78,7 @@ final class Gateway extends Selectable implements Closeable {
             } catch (RdmaException e) {
                 boolean triesAgain = e instanceof AddressInUseException && triesLeft > 0;
                 if (!triesAgain && sockets.fallsBack()) {
-                    sockets.warn(bound + " serves TCP only. " + e.getMessage());
+                    warn(bound + " serves TCP only. " + e.getMessage());
                     address = bound;
                     break;
                 }
@@ -105,14 +107,16 @@ final class Gateway extends Selectable implements Closeable {
         long[] wishes = settings.forStream();
         wishes[Abi.STREAM_BACKLOG] = backlog;
         doorman = Native.openDoorman(Addresses.format(wanted), sockets.deviceHandle(), wishes, welcome);
-        reclaimer = new Reclaimer(this, "A server socket", doorman);
+        reclaimer = new Reclaimer(this, "A server socket", doorman).reportingTo(sockets.log());
         return new InetSocketAddress(wanted.getAddress(), Native.portOfDoorman(doorman));
     }
 
     /** Returns null if it does not block and nobody is waiting. A timeout of 0 is none. */
     @Nullable
     Conduit accept(int timeoutMillis) throws IOException {
-        accepting.lock();
+        // Threads wait in turn, so the time must run while they queue.
+        long deadline = Blocking.deadline(timeoutMillis);
+        style.lock(accepting, deadline, "Accept");
         try {
             requireOpen();
             if (address == null) {
@@ -122,7 +126,7 @@ final class Gateway extends Selectable implements Closeable {
             if (blocks && style == Blocking.AS_CHANNEL) {
                 style.checkInterrupt();
             }
-            return blocks ? await(Blocking.deadline(timeoutMillis)) : take();
+            return blocks ? await(deadline) : take();
         } finally {
             accepting.unlock();
             Reference.reachabilityFence(this);
@@ -166,16 +170,22 @@ final class Gateway extends Selectable implements Closeable {
             facts = doorman == Native.NONE ? new long[0] : Native.acceptStream(doorman);
         } catch (RdmaException e) {
             // Servers take a failed accept for fatal, and this client may well come back on TCP.
-            sockets.warn(address + " turned an RDMA client away. " + e.getMessage());
+            if (!hasWarned) {
+ hasWarned = true;
+ warn(address + " turned an RDMA client away, and will not say so again. " + e.getMessage()); }
             return null;
         }
         if (facts.length == 0) {
             return null;
         }
-        var stream = new StreamCarrier(facts);
+        var stream = new StreamCarrier(facts, sockets);
         Conduit conduit = sockets.newConduit(style);
         conduit.dialer.adopt(stream, stream.remoteAddress);
         return conduit;
+    }
+
+    private static void warn(String line) {
+        System.getLogger("io.verbena").log(System.Logger.Level.WARNING, line);
     }
 
     @Override

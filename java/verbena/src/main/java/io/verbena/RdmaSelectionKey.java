@@ -32,7 +32,7 @@ final class RdmaSelectionKey extends AbstractSelectionKey {
             ours = client.conduit.dialer;
         } else if (channel instanceof RdmaServerSocketChannel server) {
             ours = server.gateway;
-        } else if (channel.provider() == Jdk.PROVIDER) {
+        } else if (channel.getClass().getPackageName().startsWith("sun.nio.ch")) {
             ours = null;
         } else {
             throw new IllegalSelectorException();

@@ -47,10 +47,10 @@ final class RdmaSelector extends AbstractSelector {
     private final Spin spinner = new Spin();
     private boolean isSelecting;
 
-    RdmaSelector(SelectorProvider provider) throws RdmaException {
+    RdmaSelector(SelectorProvider provider, RdmaSockets sockets) throws RdmaException {
         super(provider);
         handle = Native.openSelector();
-        reclaimer = new Reclaimer(this, "A selector", handle);
+        reclaimer = new Reclaimer(this, "A selector", handle).reportingTo(sockets.log());
     }
 
     private void requireOpen() {
@@ -152,9 +152,6 @@ final class RdmaSelector extends AbstractSelector {
                 return count;
             } finally {
                 isSelecting = false;
-                if (isWoken) {
-                    isWoken = false;
-                }
             }
         }
     }
@@ -169,6 +166,11 @@ final class RdmaSelector extends AbstractSelector {
                 applyUpdates();
             }
             long look = Native.checked(Native.lookAtSelector(handle, how));
+            // Before any action runs, since one may wake the next selection.
+            boolean wasWoken = isWoken;
+            if (wasWoken) {
+                isWoken = false;
+            }
             int count = (int) look == 0 ? NOTHING_TO_TELL : collect((int) look, action);
             if (count != NOTHING_TO_TELL) {
                 if (how == Abi.LOOKING_AGAIN) {
@@ -176,7 +178,7 @@ final class RdmaSelector extends AbstractSelector {
                 }
                 return count;
             }
-            if (nanos == 0 || isWoken || !isOpen() || Thread.currentThread().isInterrupted()) {
+            if (nanos == 0 || wasWoken || !isOpen() || Thread.currentThread().isInterrupted()) {
                 return 0;
             }
             deadline = deadline == 0 ? (System.nanoTime() + nanos) | 1 : deadline;

@@ -22,7 +22,7 @@ final class RdmaSelectorProvider extends SelectorProvider {
 
     @Override
     public AbstractSelector openSelector() throws IOException {
-        return new RdmaSelector(this);
+        return new RdmaSelector(this, sockets);
     }
 
     @Override

@@ -17,7 +17,7 @@ import org.jspecify.annotations.Nullable;
 final class RdmaServerSocketChannel extends ServerSocketChannel {
     final Gateway gateway;
 
-    private @Nullable ServerSocket socket;
+    private final ServerSocket socket = new ChannelServerSocket(this);
 
     RdmaServerSocketChannel(SelectorProvider provider, Gateway gateway) {
         super(provider);
@@ -47,10 +47,7 @@ final class RdmaServerSocketChannel extends ServerSocketChannel {
     }
 
     @Override
-    public synchronized ServerSocket socket() {
-        if (socket == null) {
-            socket = new ChannelServerSocket(this);
-        }
+    public ServerSocket socket() {
         return socket;
     }
 

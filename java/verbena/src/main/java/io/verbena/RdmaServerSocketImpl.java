@@ -1,5 +1,6 @@
 package io.verbena;
 
+import java.net.StandardSocketOptions;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -14,6 +15,9 @@ import org.jspecify.annotations.Nullable;
 /** A {@code ServerSocket} over a {@link Gateway}. */
 final class RdmaServerSocketImpl extends BaseSocketImpl {
     private volatile @Nullable Gateway gateway;
+
+    /** A {@code ServerSocket} takes this option, though the channel behind it does not. */
+    private volatile int typeOfService;
 
     RdmaServerSocketImpl(RdmaSockets sockets) {
         super(sockets);
@@ -64,12 +68,12 @@ final class RdmaServerSocketImpl extends BaseSocketImpl {
 
     @Override
     protected <T> void setOption(SocketOption<T> name, T value) throws IOException {
-        gateway().setOption(name, value);
+        if (name.equals(StandardSocketOptions.IP_TOS)) { typeOfService = Settings.within((Integer) value, 0, 255, "type of service"); } else { gateway().setOption(name, value); }
     }
 
     @Override
     protected <T> T getOption(SocketOption<T> name) throws IOException {
-        return gateway().getOption(name);
+        return name.equals(StandardSocketOptions.IP_TOS) ? name.type().cast(typeOfService) : gateway().getOption(name);
     }
 
     @Override

@@ -1,5 +1,6 @@
 package io.verbena;
 
+import java.util.concurrent.atomic.AtomicReference;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.Inet4Address;
@@ -22,7 +23,7 @@ final class RdmaSocketChannel extends SocketChannel {
     final Conduit conduit;
 
     private final boolean isOnlyIpv4;
-    private @Nullable Socket socket;
+    private final AtomicReference<@Nullable Socket> socket = new AtomicReference<>();
 
     RdmaSocketChannel(SelectorProvider provider, Conduit conduit, boolean isOnlyIpv4) {
         super(provider);
@@ -109,6 +110,7 @@ final class RdmaSocketChannel extends SocketChannel {
     @Override
     public long write(ByteBuffer[] sources, int offset, int length) throws IOException {
         Objects.checkFromIndexSize(offset, length, sources.length);
+for (int i = offset; i < offset + length; i++) { Objects.requireNonNull(sources[i]); }
         try {
             return conduit.write(sources, offset, length);
         } catch (ClosedByInterruptException e) {
@@ -129,15 +131,15 @@ final class RdmaSocketChannel extends SocketChannel {
     }
 
     @Override
-    public synchronized Socket socket() {
-        if (socket == null) {
-            try {
-                socket = new ChannelSocket(this);
-            } catch (SocketException e) {
-                throw new UncheckedIOException(e);
+    public Socket socket() {
+        try {
+            if (socket.get() == null) {
+                socket.compareAndSet(null, new ChannelSocket(this));
             }
+            return Objects.requireNonNull(socket.get());
+        } catch (SocketException e) {
+            throw new UncheckedIOException(e);
         }
-        return socket;
     }
 
     @Override
@@ -185,7 +187,7 @@ final class RdmaSocketChannel extends SocketChannel {
 
     @Override
     protected void implCloseSelectableChannel() throws IOException {
-        conduit.close();
+        conduit.close(isRegistered());
     }
 
     @Override

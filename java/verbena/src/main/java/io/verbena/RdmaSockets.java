@@ -44,7 +44,7 @@ public final class RdmaSockets {
         }
     };
 
-    private static final long GRUDGE_NANOS = TimeUnit.SECONDS.toNanos(10);
+    
 
     private final boolean fallsBack;
     private final @Nullable SocketRules rules;
@@ -52,8 +52,8 @@ public final class RdmaSockets {
     private final @Nullable Device device;
     private final @Nullable Consumer<String> log;
 
-    /** Hosts that RDMA did not reach, and until when they are not tried again. */
-    private final Map<InetAddress, Long> grudges = new ConcurrentHashMap<>();
+    private final Grudges grudges = new Grudges();
+    private final SelectorProvider provider = new RdmaSelectorProvider(this);
 
     private RdmaSockets(
             boolean fallsBack,
@@ -68,7 +68,7 @@ public final class RdmaSockets {
         this.log = log;
     }
 
-    /** Returns sockets that use RDMA or fail. Connecting may take 30 seconds. */
+    /** Returns sockets that never fall back to TCP. Connecting may take 30 seconds. */
     public static RdmaSockets rdmaOnly() {
         return new RdmaSockets(false, null, Duration.ofSeconds(30), null, null);
     }
@@ -101,8 +101,8 @@ public final class RdmaSockets {
     }
 
     /**
-     * Gives {@code lines} one line for each connection, which says which way it went and why. It also gets the warnings
-     * that otherwise go to the logger {@code io.verbena}. It must not block.
+     * Gives {@code lines} one line for each connection, which says which way it went and why. It must not block. It also
+     * hears of sockets that are dropped unclosed, which otherwise are warnings to the logger {@code io.verbena}.
      */
     public RdmaSockets log(Consumer<String> lines) {
         return new RdmaSockets(fallsBack, rules, connectTimeout, device, Objects.requireNonNull(lines, "lines"));
@@ -126,7 +126,7 @@ public final class RdmaSockets {
      */
     public SelectorProvider selectorProvider() throws RdmaUnavailableException {
         NativeLibrary.require();
-        return new RdmaSelectorProvider(this);
+        return provider;
     }
 
     /** Returns what {@code Socket.setSocketImplFactory} takes. Unlike the agent, that call turns proxies off. */
@@ -139,17 +139,17 @@ public final class RdmaSockets {
         return () -> new RdmaServerSocketImpl(this);
     }
 
-    /** Returns the name of the RDMA device that an open socket is connected through. It is empty for any other socket. */
-    public static Optional<String> deviceOf(Socket socket) throws IOException {
+    /** Returns the name of the RDMA device that a socket is connected through. It is empty on TCP, and once closed. */
+    public static Optional<String> deviceOf(Socket socket) {
         try {
             return Optional.of(socket.getOption(DEVICE)).filter(name -> !name.isEmpty());
-        } catch (UnsupportedOperationException notOurs) {
+        } catch (UnsupportedOperationException | IOException notOursOrClosed) {
             return Optional.empty();
         }
     }
 
     /** As {@link #deviceOf(Socket)}, for a channel. */
-    public static Optional<String> deviceOf(SocketChannel channel) throws IOException {
+    public static Optional<String> deviceOf(SocketChannel channel) {
         return channel instanceof RdmaSocketChannel ? deviceOf(channel.socket()) : Optional.empty();
     }
 
@@ -195,8 +195,7 @@ public final class RdmaSockets {
         if (rules != null && !rules.connectsTo(peer)) {
             return "No rule matches.";
         }
-        Long until = grudges.get(peer.getAddress());
-        return until != null && until - System.nanoTime() > 0 ? "RDMA did not reach that host a moment ago." : null;
+        return grudges.isHeldAgainst(peer) ? "RDMA did not reach that host a moment ago." : null;
     }
 
     long connectLimitNanos(int timeoutMillis) {
@@ -206,14 +205,15 @@ public final class RdmaSockets {
                 : limit;
     }
 
-    /** A refusal is quick, and says nothing of the host's other ports, so it is not held against the host. */
-    boolean mayFallBack(InetSocketAddress peer, RdmaException cause) {
-        if (fallsBack && (cause instanceof RdmaTimeoutException || cause instanceof NoRdmaRouteException)) {
-            long now = System.nanoTime();
-            grudges.values().removeIf(until -> until - now <= 0);
-            grudges.put(peer.getAddress(), now + GRUDGE_NANOS);
+    boolean mayFallBack(InetSocketAddress peer, RdmaException cause, long limitNanos) {
+        if (fallsBack) {
+            grudges.noteFailure(peer, cause, limitNanos < Waits.nanos(connectTimeout));
         }
         return fallsBack;
+    }
+
+    void noteAnswer(InetSocketAddress peer) {
+        grudges.noteAnswer(peer);
     }
 
     void report(String connection, Carrier carrier, String whyTcp) {
@@ -224,11 +224,7 @@ public final class RdmaSockets {
         }
     }
 
-    void warn(String line) {
-        if (log != null) {
-            log.accept(line);
-        } else {
-            System.getLogger("io.verbena").log(System.Logger.Level.WARNING, line);
-        }
-    }
+    @Nullable Consumer<String> log() {
+ return log;
+ }
 }

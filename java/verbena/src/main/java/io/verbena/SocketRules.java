@@ -50,7 +50,7 @@ public final class SocketRules {
     }
 
     /** Returns rules that every connection matches. */
-    public static SocketRules everything() {
+    static SocketRules everything() {
         return new SocketRules(Stream.of(Kind.CONNECT, Kind.BIND)
                 .map(kind -> new Rule(kind, Network.ANY, 0, LAST_PORT, List.of(Network.ANY)))
                 .toList());

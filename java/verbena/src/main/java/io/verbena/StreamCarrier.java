@@ -24,14 +24,13 @@ final class StreamCarrier implements Carrier {
     private long readable;
     private long writable;
 
-    StreamCarrier(long[] facts) {
+    StreamCarrier(long[] facts, RdmaSockets sockets) {
         long stream = facts[Abi.NEW_STREAM_HANDLE];
         long mapping = facts[Abi.NEW_STREAM_MEMORY];
         handle = stream;
         reclaimer = new Reclaimer(this, "A socket", () -> {
             Native.close(stream);
-            Native.close(mapping);
-        });
+            Native.close(mapping); }).reportingTo(sockets.log());
         memory = Native.viewStream(facts[Abi.NEW_STREAM_ADDRESS], (int) facts[Abi.NEW_STREAM_LENGTH]);
         List<String> lines = Native.describeStream(stream).lines().toList();
         device = lines.get(0);

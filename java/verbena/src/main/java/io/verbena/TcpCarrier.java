@@ -1,5 +1,6 @@
 package io.verbena;
 
+import java.net.StandardSocketOptions;
 import java.io.IOException;
 import java.lang.ref.Cleaner;
 import java.net.InetSocketAddress;
@@ -96,6 +97,9 @@ final class TcpCarrier implements Carrier {
 
     @Override
     public void close(int lingerSeconds) {
+        if (lingerSeconds < 0) {
+            SocketErrors.closeQuietly(() -> channel.setOption(StandardSocketOptions.SO_LINGER, -1));
+        }
         cleanup.clean();
     }
 }

@@ -3,6 +3,7 @@ package io.verbena.tests;
 import java.util.stream.Collectors;
 import java.nio.file.Files;
 import java.util.HashSet;
+import io.verbena.SocketRules;
 import java.io.IOException;
 import java.util.List;
 import java.util.Locale;

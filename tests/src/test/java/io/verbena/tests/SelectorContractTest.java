@@ -1,5 +1,6 @@
 package io.verbena.tests;
 
+import java.net.StandardSocketOptions;
 import static java.nio.channels.SelectionKey.OP_ACCEPT;
 import static java.nio.channels.SelectionKey.OP_CONNECT;
 import static java.nio.channels.SelectionKey.OP_READ;
@@ -147,6 +148,42 @@ class SelectorContractTest {
         assertThat(key.isValid()).isFalse();
         assertThat(key.channel().isRegistered()).isFalse();
         assertThatThrownBy(selector::selectNow).isInstanceOf(ClosedSelectorException.class);
+    }
+
+    @Test
+    void aWakeupFromAnActionEndsTheNextSelection() throws Exception {
+        SelectionKey key = register(kind.channels(rig).client(), OP_WRITE);
+
+        assertThat(selector.select(ready -> selector.wakeup())).isOne();
+
+        key.interestOps(0);
+        assertThat(Rig.resultOf(Rig.<Integer>inBackground(selector::select))).isZero();
+    }
+
+    @Test
+    void aRegisteredChannelEndsItsStreamOnClosingEvenWithBytesUnread() throws Exception {
+        var pair = kind.channels(rig);
+        pair.client().write(ByteBuffer.allocate(1));
+        assertSelects(register(pair.server(), OP_READ), OP_READ);
+
+        pair.server().close();
+        selector.selectNow();
+
+        assertThat(pair.client().read(ByteBuffer.allocate(1))).isEqualTo(-1);
+    }
+
+    @Test
+    void aRegisteredChannelDoesNotLinger() throws Exception {
+        SocketChannel client = kind.channels(rig).client().setOption(StandardSocketOptions.SO_LINGER, 600);
+        Sockets.fill(client);
+        register(client, OP_READ);
+
+        var closing = Rig.inBackground(() -> {
+            client.close();
+            return selector.selectNow();
+        });
+
+        assertThat(Rig.resultOf(closing)).isZero();
     }
 
     @Test

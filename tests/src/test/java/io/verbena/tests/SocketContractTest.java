@@ -96,6 +96,17 @@ class SocketContractTest {
     }
 
     @Test
+    void anAcceptTimesOutWhileAnotherThreadWaitsForEver() throws Exception {
+        ServerSocket server = kind.server(rig);
+        Sockets.blocked(server::accept);
+        server.setSoTimeout(20);
+
+        var second = Rig.inBackground(server::accept);
+
+        assertThatThrownBy(() -> Rig.resultOf(second)).hasCauseInstanceOf(SocketTimeoutException.class);
+    }
+
+    @Test
     void aHalfClosedSocketStillReads() throws Exception {
         var pair = kind.sockets(rig);
         OutputStream output = pair.client().getOutputStream();
@@ -266,6 +277,7 @@ class SocketContractTest {
     void optionsAreCheckedAndKept() throws Exception {
         ServerSocket server = kind.server(rig);
         server.setReceiveBufferSize(8192);
+assertThat(server.setOption(StandardSocketOptions.IP_TOS, 16).getOption(StandardSocketOptions.IP_TOS)).isEqualTo(16);
         Socket client = rig.own(kind.clients().createSocket());
         client.setTcpNoDelay(true);
         client.setKeepAlive(true);

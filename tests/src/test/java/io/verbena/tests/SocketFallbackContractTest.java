@@ -1,5 +1,6 @@
 package io.verbena.tests;
 
+import java.time.Duration;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.Listener;
@@ -107,17 +108,48 @@ class SocketFallbackContractTest {
     }
 
     @Test
+    void oneSilentPortIsNotHeldAgainstAHostThatHasAnswered() throws Exception {
+        SocketFactory clients = either.connectTimeout(Duration.ofSeconds(2)).socketFactory();
+        ServerSocket healthy = server(either, 0);
+        ServerSocket silent = Sockets.JDK.server(rig);
+        rig.own(Listener.bind((InetSocketAddress) silent.getLocalSocketAddress()));
+        assertThat(way(clients, healthy)).isPresent();
+
+        assertThat(way(clients, silent)).isEmpty();
+
+        assertThat(way(clients, healthy)).isPresent();
+    }
+
+    @Test
+    void aSocketThatIsDroppedIsClosedAndReported() throws Exception {
+        ServerSocket server = server(either, 0);
+        either.socketFactory().createSocket(Rig.HOST, server.getLocalPort());
+        Socket accepted = rig.own(server.accept());
+
+        Rig.eventually(() -> {
+            System.gc();
+            return log.stream().anyMatch(line -> line.contains("dropped without being closed"));
+        });
+
+        assertThat(accepted.getInputStream().read()).isEqualTo(-1);
+    }
+
+    @Test
     void aServerWhoseRdmaPortIsTakenServesTcpAndSaysWhy() throws Exception {
         int port = Sockets.JDK.vacantAddress(rig).getPort();
         rig.own(Listener.bind(port));
 
         Rig.assertRefused(
-                () -> server(RdmaSockets.rdmaOnly().rules(SocketRules.everything()), port),
+                () -> server(RdmaSockets.rdmaOnly().rules(SocketRules.parse("rdma bind * *")), port),
                 BindException.class,
                 "taken");
+        List<String> warnings = new CopyOnWriteArrayList<>();
+        java.util.logging.Logger logger = java.util.logging.Logger.getLogger("io.verbena");
+        logger.setFilter(record -> !warnings.add(record.getMessage()));
+        rig.own(() -> logger.setFilter(null));
         ServerSocket server = server(either, port);
 
-        assertThat(log).singleElement().asString().contains("serves TCP only", "that port is taken");
+        assertThat(warnings).filteredOn(line -> line.contains(":" + port)).singleElement().asString().contains("serves TCP only", "that port is taken");
         assertThat(way(SocketFactory.getDefault(), server)).isEmpty();
     }
 

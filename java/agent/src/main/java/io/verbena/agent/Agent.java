@@ -1,5 +1,6 @@
 package io.verbena.agent;
 
+import io.verbena.Provider;
 import io.verbena.RdmaSockets;
 import io.verbena.RdmaUnavailableException;
 import io.verbena.Verbena;
@@ -40,7 +41,7 @@ public final class Agent {
         internals.enableNativeAccess(RdmaSockets.class.getModule());
         var settings = new AgentSettings(rulesFile);
         try {
-            Verbena.dataPath();
+            Provider.EMBEDDED.checkAvailable();
         } catch (RdmaUnavailableException e) {
             if (!settings.fallsBack) {
                 throw e;

@@ -13,6 +13,7 @@ import org.jspecify.annotations.Nullable;
 /** What the command line asks of the agent. */
 final class AgentSettings {
     private static final String PREFIX = "verbena.sockets.";
+private static final String EVERYTHING = "rdma connect * *\nrdma bind * *";
 
     final boolean fallsBack = flag("fallback", true);
 
@@ -31,7 +32,7 @@ final class AgentSettings {
             return Optional.empty();
         }
         RdmaSockets sockets = (fallsBack ? RdmaSockets.withTcpFallback() : RdmaSockets.rdmaOnly())
-                .rules(file == null ? SocketRules.everything() : read(file));
+                .rules(file == null ? SocketRules.parse(EVERYTHING) : read(file));
         String millis = System.getProperty(PREFIX + "connectTimeout");
         if (millis != null) {
             require(millis.matches("0*[1-9]\\d{0,8}"), "connectTimeout", "a number of milliseconds, from 1");
@@ -42,7 +43,7 @@ final class AgentSettings {
             sockets = sockets.device(Device.open(device));
         }
         // Not a logger, which may itself use sockets, and which the program may yet want to set up.
-        return Optional.of(flag("log", false) ? sockets.log(line -> System.err.println("verbena: " + line)) : sockets);
+        return Optional.of(sockets.log(flag("log", false) ? line -> System.err.println("verbena: " + line) : line -> {}));
     }
 
     private static SocketRules read(String file) throws IOException {
