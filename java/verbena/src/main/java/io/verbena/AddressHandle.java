@@ -12,16 +12,18 @@ public final class AddressHandle implements AutoCloseable {
     private final Route route;
     private final int number;
     private final int queueKey;
+    private final Reclaimer reclaimer;
 
-    AddressHandle(long queuePair, Route route, int number, int queueKey) throws RdmaException {
+    AddressHandle(QueuePair queuePair, Route route, int number, int queueKey) throws RdmaException {
         this.route = route;
         this.number = checkNumber(number);
         this.queueKey = queueKey;
-        this.handle = Native.createAddressHandle(queuePair, route.fields);
+        this.handle = Native.createAddressHandle(queuePair.handle, route.fields);
+ reclaimer = queuePair.tenancy.ofOperand(this, "An address handle", handle);
     }
 
     /** {@code destination} is a route, then a queue pair number and a queue key. */
-    AddressHandle(long queuePair, long[] destination) throws RdmaException {
+    AddressHandle(QueuePair queuePair, long[] destination) throws RdmaException {
         this(queuePair, new Route(destination), (int) destination[Abi.ROUTE_FIELDS], (int)
                 destination[Abi.ROUTE_FIELDS + 1]);
     }
@@ -48,7 +50,7 @@ public final class AddressHandle implements AutoCloseable {
     /** Destroys it ({@code ibv_destroy_ah}). Datagrams that use it and have not completed may fail. */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
     }
 
     @Override

@@ -6,10 +6,10 @@ package io.verbena;
  * <p>Made by {@link CompletionQueue#prepareArm}. It holds nothing that needs closing, and threads may share it.
  */
 public final class ArmQueue {
-    private final long queue;
+    private final CompletionQueue queue;
     private final boolean solicitedOnly;
 
-    ArmQueue(long queue, boolean solicitedOnly) {
+    ArmQueue(CompletionQueue queue, boolean solicitedOnly) {
         this.queue = queue;
         this.solicitedOnly = solicitedOnly;
     }
@@ -21,6 +21,6 @@ public final class ArmQueue {
      * @throws IllegalStateException if the queue is closed, or was made without a {@link CompletionChannel}
      */
     public void execute() {
-        Native.counted(Native.arm(queue, solicitedOnly));
+        Native.counted(Native.arm(queue.handle, solicitedOnly));
     }
 }

@@ -16,9 +16,11 @@ import org.jspecify.annotations.Nullable;
 public final class CompletionChannel implements AutoCloseable {
     final long handle;
     private final Map<Long, CompletionQueue> queues = new ConcurrentHashMap<>();
+    private final Reclaimer reclaimer;
 
     CompletionChannel(long handle) {
         this.handle = handle;
+ reclaimer = new Reclaimer(this, "A completion channel", handle);
     }
 
     /** Takes an event ({@code ibv_get_cq_event}) without blocking, and returns its queue, or null if there is none. */
@@ -40,7 +42,7 @@ public final class CompletionChannel implements AutoCloseable {
     /** Closes this object and ends every wait on it. Its queues can still be polled. */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
     }
 
     void add(CompletionQueue queue) {

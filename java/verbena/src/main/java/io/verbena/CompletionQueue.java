@@ -17,12 +17,14 @@ public final class CompletionQueue implements AutoCloseable {
     final long token;
     private final int capacity;
     private final @Nullable CompletionChannel channel;
+    private final Reclaimer reclaimer;
 
     CompletionQueue(long[] facts, @Nullable CompletionChannel channel) {
         this.handle = facts[Abi.QUEUE_HANDLE];
         this.token = facts[Abi.QUEUE_TOKEN];
         this.capacity = (int) facts[Abi.QUEUE_CAPACITY];
         this.channel = channel;
+ reclaimer = new Reclaimer(this, "A completion queue", handle);
     }
 
     /** Returns how many completions it can hold, which may be more than was asked for. */
@@ -85,13 +87,13 @@ public final class CompletionQueue implements AutoCloseable {
 
     /** Prepares {@link #arm()}, or {@link #armForSolicited()} if {@code solicitedOnly}, as a stateful call. */
     public ArmQueue prepareArm(boolean solicitedOnly) {
-        return new ArmQueue(handle, solicitedOnly);
+        return new ArmQueue(this, solicitedOnly);
     }
 
     /** Closes this object and ends every wait on it. The queue itself goes with the last queue pair that uses it. */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
         if (channel != null) {
             channel.remove(this);
         }

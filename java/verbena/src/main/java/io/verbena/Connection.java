@@ -4,6 +4,10 @@ import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BooleanSupplier;
+import org.jspecify.annotations.Nullable;
 
 /**
  * One side of a connection ({@code rdma_cm_id}). It joins a {@link QueuePair} to the peer's; data goes through that.
@@ -40,6 +44,13 @@ public final class Connection implements AutoCloseable {
     private final Device device;
     private final InetSocketAddress localAddress;
     private final InetSocketAddress remoteAddress;
+    private final Reclaimer reclaimer;
+
+    /** The queue pairs that would lose something if it were reclaimed. */
+    private final Set<Reclaimer> users = ConcurrentHashMap.newKeySet();
+
+    @SuppressWarnings("unused") // A program that only waits for the end still needs its queue pair.
+    private volatile @Nullable QueuePair joined;
 
     private Connection(long handle, Membership membership, long token) throws RdmaException {
         this.handle = handle;
@@ -48,6 +59,17 @@ public final class Connection implements AutoCloseable {
         this.localAddress = Addresses.parse(Native.connectionAddress(handle, false));
         this.remoteAddress = Addresses.parse(Native.connectionAddress(handle, true));
         this.device = new Device(Native.openDeviceOf(handle));
+        reclaimer = new Reclaimer(this, "A connection", handle).keptWhile(serves(handle, users));
+    }
+
+    private static BooleanSupplier serves(long handle, Set<Reclaimer> users) {
+        return () -> users.stream().anyMatch(Reclaimer::isOpen) && !hasEnded(handle);
+    }
+
+    /** Keeps it from being reclaimed while a queue pair is open. */
+    void keepFor(QueuePair queuePair) {
+        users.removeIf(user -> !user.isOpen());
+        users.add(queuePair.reclaimer);
     }
 
     static Connection adopt(long handle, Membership membership, long token) throws RdmaException {
@@ -256,7 +278,7 @@ public final class Connection implements AutoCloseable {
      * @throws RdmaTimeoutException if the time runs out; the connection goes on
      */
     public void awaitDisconnect(Duration timeout) throws RdmaException, InterruptedException {
-        if (Waits.until(handle, timeout, () -> hasEnded() ? this : null) == null) {
+        if (Waits.until(handle, timeout, () -> hasEnded(handle) ? this : null) == null) {
             throw new RdmaTimeoutException("The connection with " + remoteAddress + " did not end in "
                     + Waits.describe(timeout) + ". Check that the peer disconnects, or disconnect here.");
         }
@@ -266,7 +288,7 @@ public final class Connection implements AutoCloseable {
     @Override
     public void close() {
         membership.remove(token);
-        Native.close(handle);
+ reclaimer.close();
     }
 
     @Override
@@ -274,10 +296,7 @@ public final class Connection implements AutoCloseable {
         return "Connection[" + localAddress + " to " + remoteAddress + " on " + device + "]";
     }
 
-    private boolean hasEnded() {
-        State state = state();
-        return state == State.DISCONNECTED || state == State.FAILED;
-    }
+    private static boolean hasEnded(long handle) { int state = Native.connectionState(handle); return state == Abi.CONNECTION_STATE_DISCONNECTED || state == Abi.CONNECTION_STATE_FAILED; }
 
     private void join(boolean accepting, QueuePair queuePair, ConnectionOptions options) throws RdmaException {
         Native.join(
@@ -287,12 +306,14 @@ public final class Connection implements AutoCloseable {
                 options.privateData,
                 options.retries,
                 Waits.nanos(options.timeout));
+ joined = queuePair;
+ keepFor(queuePair);
     }
 
     private Connection awaitRoute() throws RdmaException, InterruptedException {
         try {
             awaitLeaving(State.RESOLVING);
-            if (hasEnded()) {
+            if (hasEnded(handle)) {
                 throw failure().orElseThrow();
             }
             return this;

@@ -25,11 +25,12 @@ import java.util.stream.LongStream;
 public final class EndpointGroup implements AutoCloseable {
     final Keeper keeper;
     final EndpointOptions options;
+ final Reclaimer reclaimer;
 
-    private final long handle;
+ private final long handle;
     private final BufferPool pool;
     private final long maxMessageSize;
-    private final Set<EndpointListener> listeners = ConcurrentHashMap.newKeySet();
+    private final Set<Long> doors = ConcurrentHashMap.newKeySet();
     private volatile EndpointCounters counters = EndpointCounters.NONE;
 
     private EndpointGroup(long[] facts, EndpointOptions options) {
@@ -39,6 +40,16 @@ public final class EndpointGroup implements AutoCloseable {
         keeper = new Keeper(handle, slabs);
         pool = new BufferPool(keeper, slabs, facts[Abi.NEW_GROUP_BUDGET], options.tracesLeaks);
         maxMessageSize = facts[Abi.NEW_GROUP_LONGEST_MESSAGE];
+        // Its endpoints and buffers hold the pool, and so keep the group.
+        reclaimer = new Reclaimer(pool, "An endpoint group", reclaiming(keeper, slabs, options.linger));
+    }
+
+    @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to tell.
+    private static Runnable reclaiming(Keeper keeper, Slabs slabs, Duration linger) {
+        return () -> shutAll(keeper, linger).whenComplete((unused, failure) -> {
+            slabs.close();
+            Native.close(keeper.group);
+        });
     }
 
     /** Opens a group with {@linkplain EndpointOptions#defaults() the default options}. */
@@ -55,7 +66,7 @@ public final class EndpointGroup implements AutoCloseable {
         try {
             group.keeper.thread.start();
         } catch (OutOfMemoryError noThread) {
-            Native.close(group.handle);
+            group.reclaimer.close();
             throw new ResourceLimitException(
                     "Cannot open an endpoint group: its thread did not start. Raise the limit on threads (ulimit -u).");
         }
@@ -72,14 +83,18 @@ public final class EndpointGroup implements AutoCloseable {
      * takes a free one.
      */
     public EndpointListener listen(InetSocketAddress address) throws RdmaException {
-        return openDoor(address, Native.openDoor(handle, Addresses.format(address), false));
+        long[] opened = openDoor(address, false);
+ return new EndpointListener(this, opened[Abi.DOOR_ID], boundTo(address, opened));
+ }
+
+    private long[] openDoor(InetSocketAddress address, boolean isTagged) throws RdmaException {
+        long[] opened = Native.openDoor(handle, Addresses.format(address), isTagged);
+        doors.add(opened[Abi.DOOR_ID]);
+        return opened;
     }
 
-    private EndpointListener openDoor(InetSocketAddress address, long[] opened) {
-        var listener = new EndpointListener(
-                this, opened[Abi.DOOR_ID], new InetSocketAddress(address.getAddress(), (int) opened[Abi.DOOR_PORT]));
-        listeners.add(listener);
-        return listener;
+    private static InetSocketAddress boundTo(InetSocketAddress address, long[] opened) {
+        return new InetSocketAddress(address.getAddress(), (int) opened[Abi.DOOR_PORT]);
     }
 
     /** As {@link #connect(InetSocketAddress)}, with a host's name or IP address. */
@@ -118,7 +133,7 @@ public final class EndpointGroup implements AutoCloseable {
     }
 
     Endpoint adopt(long mailbox) {
-        return new Endpoint(this, new Mailbox(this, mailbox, false));
+        return new Endpoint(this, new Mailbox(this, mailbox, Native.NONE));
     }
 
     /** As {@link #openTagged(InetSocketAddress)}, on every device. */
@@ -128,11 +143,10 @@ public final class EndpointGroup implements AutoCloseable {
 
     /** Opens a connectionless endpoint, which peers reach at this address. Port 0 takes a free one. */
     public TaggedEndpoint openTagged(InetSocketAddress address) throws RdmaException {
-        long[] opened = Native.openDoor(handle, Addresses.format(address), true);
+        long[] opened = openDoor(address, true);
         return new TaggedEndpoint(
                 this,
-                openDoor(address, opened),
-                new Mailbox(this, opened[Abi.DOOR_MAILBOX], true),
+                boundTo(address, opened), new Mailbox(this, opened[Abi.DOOR_MAILBOX], opened[Abi.DOOR_ID]),
                 opened[Abi.DOOR_IDENTITY]);
     }
 
@@ -159,15 +173,16 @@ public final class EndpointGroup implements AutoCloseable {
      */
     @Override
     public void close() throws RdmaException {
-        listeners.forEach(EndpointListener::close);
+        reclaimer.dismiss();
+ doors.forEach(this::closeDoor);
         Mailbox.awaitClose(
                 keeper,
-                shutAll(options.linger).whenComplete((unused, failure) -> dismantle()),
-                () -> shutAll(Duration.ZERO));
+                shutAll(keeper, options.linger).whenComplete((unused, failure) -> dismantle()),
+                () -> shutAll(keeper, Duration.ZERO));
     }
 
-    private CompletableFuture<Void> shutAll(Duration timeout) {
-        return CompletableFuture.allOf(LongStream.of(Native.mailboxes(handle))
+    private static CompletableFuture<Void> shutAll(Keeper keeper, Duration timeout) {
+        return CompletableFuture.allOf(LongStream.of(Native.mailboxes(keeper.group))
                 .mapToObj(id -> Mailbox.shut(keeper, id, timeout))
                 .toArray(CompletableFuture<?>[]::new));
     }
@@ -182,9 +197,10 @@ public final class EndpointGroup implements AutoCloseable {
         Native.close(handle);
     }
 
-    void forget(EndpointListener listener) {
-        listeners.remove(listener);
-    }
+    void closeDoor(long door) {
+ doors.remove(door);
+ Native.closeDoor(handle, door);
+ }
 
     @Override
     public String toString() {

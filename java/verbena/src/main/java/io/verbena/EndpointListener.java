@@ -15,12 +15,14 @@ public final class EndpointListener implements AutoCloseable {
     private final Keeper keeper;
     private final long door;
     private final InetSocketAddress address;
+    private final Reclaimer reclaimer;
 
     EndpointListener(EndpointGroup group, long door, InetSocketAddress address) {
         this.group = group;
         this.keeper = group.keeper;
         this.door = door;
         this.address = address;
+ reclaimer = new Reclaimer(this, "An endpoint listener", () -> group.closeDoor(door)).within(group.reclaimer);
     }
 
     /** Returns the address that it listens on, with the real port. */
@@ -55,9 +57,14 @@ public final class EndpointListener implements AutoCloseable {
         return keeper.start(
                 Operation.Kind.SETUP,
                 door,
-                group::adopt,
+                this::adopt,
                 operation -> Native.acceptMailbox(keeper.group, door, operation.token));
-    }
+ }
+
+ /** A pending accept holds this, and so keeps the listener. */
+ private Endpoint adopt(long mailbox) {
+ return group.adopt(mailbox);
+ }
 
     /** Returns the next endpoint, or null if none is waiting. */
     public @Nullable Endpoint tryAccept() {
@@ -68,8 +75,7 @@ public final class EndpointListener implements AutoCloseable {
     /** Stops listening, ends every wait, and cuts off the peers that nobody accepted. Others are not affected. */
     @Override
     public void close() {
-        group.forget(this);
-        Native.closeDoor(keeper.group, door);
+        reclaimer.close();
     }
 
     @Override

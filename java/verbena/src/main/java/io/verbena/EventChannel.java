@@ -13,10 +13,13 @@ import org.jspecify.annotations.Nullable;
 public final class EventChannel implements AutoCloseable {
     private final long handle;
     private final Membership membership;
+    private final Reclaimer reclaimer;
 
     private EventChannel(long handle) {
         this.handle = handle;
         this.membership = new Membership(handle);
+ // Its listeners and connections hold the membership, and so keep it.
+ reclaimer = new Reclaimer(membership, "An event channel", handle);
     }
 
     /** Opens a channel, which serves every device. */
@@ -86,7 +89,7 @@ public final class EventChannel implements AutoCloseable {
     /** Closes the channel and ends every wait on it. Its listeners and connections go on, with no more events. */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
     }
 
     /** Returns null if the event's subject has been closed, or its request withdrawn. */

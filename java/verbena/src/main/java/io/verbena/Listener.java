@@ -17,12 +17,14 @@ public final class Listener implements AutoCloseable {
     private final Membership membership;
     private final long token;
     private final InetSocketAddress address;
+    private final Reclaimer reclaimer;
 
     private Listener(long handle, Membership membership, long token) {
         this.handle = handle;
         this.membership = membership;
         this.token = token;
         this.address = Addresses.parse(Native.listenerAddress(handle));
+ reclaimer = new Reclaimer(this, "A listener", handle);
     }
 
     /**
@@ -111,7 +113,7 @@ public final class Listener implements AutoCloseable {
     public void close() {
         // First, so that an event loop never picks up a listener that is closed.
         membership.remove(token);
-        Native.close(handle);
+        reclaimer.close();
     }
 
     @Override

@@ -6,6 +6,7 @@ import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -18,8 +19,11 @@ final class Mailbox {
     final BufferPool pool;
     final Keeper keeper;
     final Duration linger;
+ final SharedBuffers shared = new SharedBuffers();
 
-    private final long group;
+ private final long group;
+ private final Reclaimer reclaimer;
+ private final Runnable closeDoor;
     private final Spin sendSpin = new Spin(3);
     private final Spin receiveSpin = new Spin(1);
     private final ReentrantLock peersLock = new ReentrantLock();
@@ -29,13 +33,30 @@ final class Mailbox {
 
     private volatile EndpointCounters counters = EndpointCounters.NONE;
 
-    Mailbox(EndpointGroup owner, long id, boolean isTagged) {
+    /** Only a tagged one has a door. */
+ Mailbox(EndpointGroup owner, long id, long door) {
         this.id = id;
-        this.isTagged = isTagged;
+        isTagged = door != Native.NONE;
         pool = owner.pool();
         keeper = owner.keeper;
         linger = owner.options.linger;
         group = keeper.group;
+        closeDoor = isTagged ? () -> owner.closeDoor(door) : () -> {};
+        reclaimer = new Reclaimer(this, isTagged ? "A tagged endpoint" : "An endpoint", reclaiming(owner, id, closeDoor))
+                .within(owner.reclaimer)
+                .keptWhile(servesPeer(group, id, shared));
+    }
+
+    @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to tell.
+    private static Runnable reclaiming(EndpointGroup owner, long id, Runnable closeDoor) {
+        return () -> {
+            closeDoor.run();
+            shut(owner.keeper, id, owner.options.linger);
+        };
+    }
+
+    private static BooleanSupplier servesPeer(long group, long id, SharedBuffers shared) {
+        return () -> shared.areAnyOpen() && EndpointCounters.NONE.refresh(group, id).connections() > 0;
     }
 
     boolean trySend(long peer, long tag, LeasedBuffer message) throws RdmaException {
@@ -206,8 +227,10 @@ final class Mailbox {
     }
 
     CompletableFuture<Void> closeAsync(Duration timeout) {
-        counters();
-        return shut(keeper, id, timeout);
+        reclaimer.dismiss();
+ closeDoor.run();
+ counters();
+ return shut(keeper, id, timeout).whenComplete((unused, failure) -> shared.clear());
     }
 
     void close(Duration timeout) throws RdmaException {

@@ -7,6 +7,7 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Memory that a device may use ({@code ibv_mr}).
@@ -34,10 +35,16 @@ public final class MemoryRegion implements AutoCloseable {
     private final Kind kind;
     final boolean readOnly;
     final NativeMemory memory;
+
+    /** Both are null in a view of a pool's memory, which has no registration of its own. */
+    private final @Nullable Reclaimer reclaimer;
+
+    @SuppressWarnings("unused") // An open child keeps its parent from being reclaimed.
+    private final @Nullable ProtectionDomain domain;
     /** Only for good messages: the memory stays mapped, and native code checks for itself. */
     private boolean closed;
 
-    MemoryRegion(long[] facts, Kind kind, boolean readOnly) {
+    MemoryRegion(long[] facts, Kind kind, boolean readOnly, @Nullable ProtectionDomain domain, int rights) {
         this.kind = kind;
         this.handle = facts[Abi.REGION_HANDLE];
         this.address = facts[Abi.REGION_ADDRESS];
@@ -47,7 +54,10 @@ public final class MemoryRegion implements AutoCloseable {
         this.readOnly = readOnly;
         this.readableLength = kind == Kind.FOREIGN ? -1 : length;
         this.memory = new NativeMemory(facts[Abi.REGION_MEMORY], Native.NONE);
-    }
+ this.domain = domain;
+ // Its buffers hold the memory, and so keep the registration.
+ reclaimer = domain == null ? null : domain.tenancy.ofRegion(memory, handle, rights);
+ }
 
     /** Returns the address by which a peer names the first byte. */
     public long address() {
@@ -194,7 +204,7 @@ public final class MemoryRegion implements AutoCloseable {
         synchronized (memory) {
             if (!closed) {
                 closed = true;
-                Native.close(handle);
+                if (reclaimer != null) { reclaimer.close(); }
                 if (kind == Kind.MAPPED) {
                     memory.linger();
                 }

@@ -28,12 +28,13 @@ public final class MemoryWindow implements AutoCloseable {
     private final Type type;
     private final int firstKey;
     private final AtomicInteger keys;
+    private final Reclaimer reclaimer;
 
-    MemoryWindow(long[] facts, Type type) {
-        this.handle = facts[Abi.WINDOW_HANDLE];
+    MemoryWindow(long[] facts, Type type, Tenancy tenancy) { this.handle = facts[Abi.WINDOW_HANDLE];
         this.type = type;
         this.firstKey = (int) facts[Abi.WINDOW_KEY];
         this.keys = new AtomicInteger(firstKey);
+ reclaimer = tenancy.ofOperand(this, "A memory window", handle);
     }
 
     /** Returns the type. */
@@ -49,6 +50,6 @@ public final class MemoryWindow implements AutoCloseable {
     /** Destroys the window ({@code ibv_dealloc_mw}), which revokes its key. */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
     }
 }

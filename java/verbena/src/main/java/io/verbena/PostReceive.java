@@ -17,8 +17,8 @@ public final class PostReceive implements AutoCloseable {
     /** Most lists have one request, and the JIT compiler then leaves the array alone. */
     private final Request first;
 
-    PostReceive(long queue, List<ReceiveRequest> prepared) throws RdmaException {
-        var descriptor = new Descriptor(Native.prepareReceive(queue, WorkRequest.encode(prepared)));
+    PostReceive(Object owner, long queue, List<ReceiveRequest> prepared) throws RdmaException {
+        var descriptor = new Descriptor(Native.prepareReceive(queue, WorkRequest.encode(prepared)), owner);
         call = descriptor.call;
         requests = new Request[prepared.size()];
         Arrays.setAll(requests, index -> new Request(descriptor, index, prepared.get(index)));

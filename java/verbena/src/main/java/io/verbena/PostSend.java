@@ -17,8 +17,8 @@ public final class PostSend implements AutoCloseable {
     /** Most lists have one request, and the JIT compiler then leaves the array alone. */
     private final Request first;
 
-    PostSend(long queuePair, List<SendRequest> prepared) throws RdmaException {
-        var descriptor = new Descriptor(Native.prepareSend(queuePair, WorkRequest.encode(prepared)));
+    PostSend(QueuePair queuePair, List<SendRequest> prepared) throws RdmaException {
+        var descriptor = new Descriptor(Native.prepareSend(queuePair.handle, WorkRequest.encode(prepared)), queuePair);
         call = descriptor.call;
         requests = new Request[prepared.size()];
         Arrays.setAll(requests, index -> new Request(descriptor, index, prepared.get(index)));

@@ -11,12 +11,16 @@ import java.util.Objects;
  * <p>The peer of any queue pair in the domain can reach any region in it, given the region's key and rights.
  */
 public final class ProtectionDomain implements AutoCloseable {
-    private final Device device;
+    final Tenancy tenancy;
+ private final Device device;
     private final long handle;
+    private final Reclaimer reclaimer;
 
     ProtectionDomain(Device device, long handle) {
         this.device = device;
         this.handle = handle;
+ reclaimer = new Reclaimer(this, "A protection domain", handle);
+ tenancy = new Tenancy(reclaimer);
     }
 
     /** Returns the device that this domain was made on. */
@@ -31,8 +35,7 @@ public final class ProtectionDomain implements AutoCloseable {
      * @throws ResourceLimitException if the process may not lock, or the machine does not have, that much memory
      */
     public MemoryRegion allocate(long length, Access... rights) throws RdmaException {
-        return new MemoryRegion(
-                Native.allocate(handle, length, Access.flags(rights), false), MemoryRegion.Kind.MAPPED, false);
+        return allocate(length, Access.flags(rights), false);
     }
 
     /**
@@ -42,9 +45,12 @@ public final class ProtectionDomain implements AutoCloseable {
      * @throws ResourceLimitException if too few are reserved ({@code vm.nr_hugepages})
      */
     public MemoryRegion allocateHuge(long length, Access... rights) throws RdmaException {
-        return new MemoryRegion(
-                Native.allocate(handle, length, Access.flags(rights), true), MemoryRegion.Kind.MAPPED, false);
-    }
+        return allocate(length, Access.flags(rights), true);
+ }
+
+ private MemoryRegion allocate(long length, int flags, boolean huge) throws RdmaException {
+ return new MemoryRegion(Native.allocate(handle, length, flags, huge), MemoryRegion.Kind.MAPPED, false, this, flags);
+ }
 
     /** As {@link #map(Path, long, long, Access...)}, for the whole file. */
     public MemoryRegion map(Path file, Access... rights) throws RdmaException {
@@ -67,7 +73,7 @@ public final class ProtectionDomain implements AutoCloseable {
 
     private MemoryRegion map(Path file, boolean whole, long offset, long length, int flags) throws RdmaException {
         long[] facts = Native.map(handle, nameOf(file), whole, offset, length, flags);
-        return new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0);
+        return new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0, this, flags);
     }
 
     static String nameOf(Path file) {
@@ -94,7 +100,7 @@ public final class ProtectionDomain implements AutoCloseable {
         DirectBuffers.requireSelfOwned(range);
         long[] facts =
                 Native.register(handle, range, flagsFor(range.isReadOnly(), rights), DirectBuffers.mapsFile(range));
-        return new MemoryRegion(facts, MemoryRegion.Kind.BUFFER, range.isReadOnly());
+        return new MemoryRegion(facts, MemoryRegion.Kind.BUFFER, range.isReadOnly(), this, Access.flags(rights));
     }
 
     /**
@@ -106,10 +112,7 @@ public final class ProtectionDomain implements AutoCloseable {
      * work, and it cannot be sent inline.
      */
     public MemoryRegion registerUnsafe(long address, long length, Access... rights) throws RdmaException {
-        return new MemoryRegion(
-                Native.registerForeign(handle, address, length, Access.flags(rights)),
-                MemoryRegion.Kind.FOREIGN,
-                false);
+        return foreign(Native.registerForeign(handle, address, length, Access.flags(rights)), rights);
     }
 
     /**
@@ -119,11 +122,12 @@ public final class ProtectionDomain implements AutoCloseable {
     public MemoryRegion registerUnsafe(ByteBuffer buffer, Access... rights) throws RdmaException {
         ByteBuffer range = buffer.slice();
         DirectBuffers.requireDirect(range);
-        return new MemoryRegion(
-                Native.register(handle, range, flagsFor(range.isReadOnly(), rights), true),
-                MemoryRegion.Kind.FOREIGN,
-                false);
-    }
+        return foreign(Native.register(handle, range, flagsFor(range.isReadOnly(), rights), true), rights);
+ }
+
+ private MemoryRegion foreign(long[] facts, Access... rights) {
+ return new MemoryRegion(facts, MemoryRegion.Kind.FOREIGN, false, this, Access.flags(rights));
+ }
 
     static int flagsFor(boolean readOnly, Access... rights) {
         int flags = Access.flags(rights);
@@ -143,16 +147,13 @@ public final class ProtectionDomain implements AutoCloseable {
      */
     public MemoryRegion registerDmaBuf(int descriptor, long offset, long length, Access... rights)
             throws RdmaException {
-        return new MemoryRegion(
-                Native.registerDescriptor(handle, descriptor, offset, length, Access.flags(rights)),
-                MemoryRegion.Kind.FOREIGN,
-                false);
+        return foreign(Native.registerDescriptor(handle, descriptor, offset, length, Access.flags(rights)), rights);
     }
 
     /** Creates a window that is bound to nothing yet ({@code ibv_alloc_mw}). */
     public MemoryWindow createMemoryWindow(MemoryWindow.Type type) throws RdmaException {
         return new MemoryWindow(
-                Native.createWindow(handle, Objects.requireNonNull(type, "type") == MemoryWindow.Type.TYPE_2), type);
+                Native.createWindow(handle, Objects.requireNonNull(type, "type") == MemoryWindow.Type.TYPE_2), type, tenancy);
     }
 
     /**
@@ -168,8 +169,8 @@ public final class ProtectionDomain implements AutoCloseable {
      * @param options only the transport, the receive depth and the receive segment count are used
      */
     public SharedReceiveQueue createSharedReceiveQueue(QueuePairOptions options) throws RdmaException {
-        return new SharedReceiveQueue(Native.createSharedQueue(handle, options.wish));
-    }
+        return new SharedReceiveQueue(Native.createSharedQueue(handle, options.wish), this);
+ }
 
     /**
      * Creates a queue pair with {@linkplain QueuePairOptions#defaults() the default sizes} and one completion queue.
@@ -191,14 +192,14 @@ public final class ProtectionDomain implements AutoCloseable {
      */
     public QueuePair createQueuePair(CompletionQueue sendQueue, CompletionQueue receiveQueue, QueuePairOptions options)
             throws RdmaException {
-        long[] facts = Native.createQueuePair(
-                handle, sendQueue.handle, receiveQueue.handle, options.sharedQueue, options.wish);
-        return new QueuePair(facts, device, Transport.of(options.wish[Abi.WISH_TRANSPORT]));
+        long shared = options.sharedQueue == null ? Native.NONE : options.sharedQueue.handle;
+ long[] facts = Native.createQueuePair(handle, sendQueue.handle, receiveQueue.handle, shared, options.wish);
+ return new QueuePair(facts, this, sendQueue, receiveQueue, options);
     }
 
     /** Closes this object. Its regions and queue pairs keep working, and the domain goes with the last of them. */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
     }
 }

@@ -45,16 +45,21 @@ public final class QueuePair implements AutoCloseable {
 
     final long handle;
     final long token;
+ final Tenancy tenancy;
+ final Reclaimer reclaimer;
     private final Device device;
     private final Transport transport;
     private final long[] facts;
 
-    QueuePair(long[] facts, Device device, Transport transport) {
+    QueuePair(long[] facts, ProtectionDomain domain, CompletionQueue sendQueue, CompletionQueue receiveQueue, QueuePairOptions options) {
         this.handle = facts[Abi.QUEUE_PAIR_HANDLE];
         this.token = facts[Abi.QUEUE_PAIR_TOKEN];
-        this.device = device;
-        this.transport = transport;
+        this.device = domain.device();
+        this.transport = Transport.of(options.wish[Abi.WISH_TRANSPORT]);
         this.facts = facts;
+ tenancy = domain.tenancy;
+ // The options hold its shared receive queue.
+ reclaimer = tenancy.ofQueuePair(this, handle, transport != Transport.UNRELIABLE_DATAGRAM, domain, sendQueue, receiveQueue, options);
     }
 
     /** Returns the transport. */
@@ -183,7 +188,7 @@ public final class QueuePair implements AutoCloseable {
 
     /** As {@link #createAddressHandle(QueuePairAddress)}, from its parts. */
     public AddressHandle createAddressHandle(Route route, int queuePairNumber, int queueKey) throws RdmaException {
-        return new AddressHandle(handle, route, queuePairNumber, queueKey);
+        return new AddressHandle(this, route, queuePairNumber, queueKey);
     }
 
     /**
@@ -195,7 +200,7 @@ public final class QueuePair implements AutoCloseable {
             throw new IllegalArgumentException("Cannot reply to " + datagram
                     + ": it is not a datagram that arrived. Pass the completion of its receive.");
         }
-        return new AddressHandle(handle, Native.replyDestination(handle, datagram.toBytes()));
+        return new AddressHandle(this, Native.replyDestination(handle, datagram.toBytes()));
     }
 
     /**
@@ -203,7 +208,8 @@ public final class QueuePair implements AutoCloseable {
      */
     public AddressHandle createAddressHandle(Connection lookup) throws RdmaException {
         requireDeviceOf(lookup, "create an address handle");
-        return new AddressHandle(handle, Native.destination(lookup.handle));
+        lookup.keepFor(this);
+ return new AddressHandle(this, Native.destination(lookup.handle));
     }
 
     /** Makes a handle for sending to a group. */
@@ -257,7 +263,7 @@ public final class QueuePair implements AutoCloseable {
 
     /** As {@link #prepareSend(SendRequest...)}. */
     public PostSend prepareSend(List<SendRequest> requests) throws RdmaException {
-        return new PostSend(handle, List.copyOf(requests));
+        return new PostSend(this, List.copyOf(requests));
     }
 
     /** Writes receives to native memory once, to be posted many times. It posts nothing yet. */
@@ -267,7 +273,7 @@ public final class QueuePair implements AutoCloseable {
 
     /** As {@link #prepareReceive(ReceiveRequest...)}. */
     public PostReceive prepareReceive(List<ReceiveRequest> requests) throws RdmaException {
-        return new PostReceive(handle, List.copyOf(requests));
+        return new PostReceive(this, handle, List.copyOf(requests));
     }
 
     /**
@@ -298,7 +304,7 @@ public final class QueuePair implements AutoCloseable {
      */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
     }
 
     @Override

@@ -1,5 +1,8 @@
 package io.verbena;
 
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+
 /**
  * What to ask of a new {@link QueuePair} ({@code ibv_qp_init_attr}). A device may grant greater sizes. Options are
  * immutable: each method returns a changed copy.
@@ -11,9 +14,9 @@ public final class QueuePairOptions {
     private static final int DEFAULT_DEPTH = 128;
 
     final long[] wish;
-    final long sharedQueue;
+    final @Nullable SharedReceiveQueue sharedQueue;
 
-    private QueuePairOptions(long[] wish, long sharedQueue) {
+    private QueuePairOptions(long[] wish, @Nullable SharedReceiveQueue sharedQueue) {
         this.wish = wish;
         this.sharedQueue = sharedQueue;
     }
@@ -23,7 +26,7 @@ public final class QueuePairOptions {
      * request and 64 inline bytes or as many as the device has.
      */
     public static QueuePairOptions defaults() {
-        return new QueuePairOptions(new long[Abi.WISH_FIELDS], Native.NONE)
+        return new QueuePairOptions(new long[Abi.WISH_FIELDS], null)
                 .transport(Transport.RELIABLE_CONNECTED)
                 .sendDepth(DEFAULT_DEPTH)
                 .receiveDepth(DEFAULT_DEPTH)
@@ -64,7 +67,7 @@ public final class QueuePairOptions {
 
     /** Has it take its receives from a queue of the same domain and transport. The receive sizes then do not count. */
     public QueuePairOptions sharedReceiveQueue(SharedReceiveQueue queue) {
-        return new QueuePairOptions(wish, queue.handle);
+        return new QueuePairOptions(wish, Objects.requireNonNull(queue, "queue"));
     }
 
     /** Sets the port, counted from 1. A {@link Connection} uses the one that its address leads to instead. */

@@ -15,11 +15,13 @@ public final class SharedReceiveQueue implements AutoCloseable {
     final long handle;
     final long token;
     private final long[] facts;
+    private final Reclaimer reclaimer;
 
-    SharedReceiveQueue(long[] facts) {
+    SharedReceiveQueue(long[] facts, ProtectionDomain domain) {
         this.handle = facts[Abi.QUEUE_PAIR_HANDLE];
         this.token = facts[Abi.QUEUE_PAIR_TOKEN];
         this.facts = facts;
+ reclaimer = domain.tenancy.ofSharedQueue(this, handle, domain);
     }
 
     /** Returns the depth, as the device granted it. */
@@ -39,7 +41,7 @@ public final class SharedReceiveQueue implements AutoCloseable {
 
     /** As {@link QueuePair#prepareReceive(ReceiveRequest...)}. */
     public PostReceive prepareReceive(List<ReceiveRequest> requests) throws RdmaException {
-        return new PostReceive(handle, List.copyOf(requests));
+        return new PostReceive(this, handle, List.copyOf(requests));
     }
 
     /** As {@link QueuePair#postReceive} ({@code ibv_post_srq_recv}). */
@@ -68,6 +70,6 @@ public final class SharedReceiveQueue implements AutoCloseable {
      */
     @Override
     public void close() {
-        Native.close(handle);
+        reclaimer.close();
     }
 }

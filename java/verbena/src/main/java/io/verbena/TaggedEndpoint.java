@@ -27,20 +27,20 @@ public final class TaggedEndpoint implements AutoCloseable {
     public static final long ANY_TAG = 0;
 
     private final EndpointGroup group;
-    private final EndpointListener door;
+    private final InetSocketAddress place;
     private final Mailbox mailbox;
     private final long identity;
 
-    TaggedEndpoint(EndpointGroup group, EndpointListener door, Mailbox mailbox, long identity) {
+    TaggedEndpoint(EndpointGroup group, InetSocketAddress place, Mailbox mailbox, long identity) {
         this.group = group;
-        this.door = door;
+        this.place = place;
         this.mailbox = mailbox;
         this.identity = identity;
     }
 
     /** Returns the port that it listens on. */
     public int port() {
-        return door.port();
+        return place.getPort();
     }
 
     /**
@@ -48,7 +48,7 @@ public final class TaggedEndpoint implements AutoCloseable {
      * an IP address, or else this host's loopback.
      */
     public TaggedAddress address() throws RdmaException {
-        InetAddress host = door.address().getAddress();
+        InetAddress host = place.getAddress();
         return new TaggedAddress(
                 new InetSocketAddress(host.isAnyLocalAddress() ? reachableHost() : host, port()), identity);
     }
@@ -172,18 +172,16 @@ public final class TaggedEndpoint implements AutoCloseable {
      * @throws RdmaException if the time ran out, or a connection failed, before all was delivered; it is closed anyway
      */
     public void close(Duration timeout) throws RdmaException {
-        door.close();
         mailbox.close(timeout);
     }
 
     /** As {@link #close()}, with no wait. */
     public CompletableFuture<Void> closeAsync() {
-        door.close();
         return mailbox.closeAsync(mailbox.linger);
     }
 
     @Override
     public String toString() {
-        return "TaggedEndpoint[" + door.address() + "]";
+        return "TaggedEndpoint[" + place + "]";
     }
 }
