@@ -267,6 +267,16 @@ pub fn is_sealed(file: impl AsFd, length: u64) -> bool {
         && fs::fstat(&file).is_ok_and(|facts| facts.st_size as u64 >= length)
 }
 
+/// An empty vector with room for `count`. Use it where the program chose the size, since an ordinary
+/// allocation that fails ends the process.
+pub fn room_for<T>(count: usize, attempt: &str) -> Result<Vec<T>> {
+    let (mut room, size) = (Vec::new(), Bytes(count.saturating_mul(size_of::<T>()) as u64));
+    room.try_reserve_exact(count)
+        .map_err(|_| rustix::io::Errno::NOMEM)
+        .attempting(format_args!("{attempt}, which takes {size}"))?;
+    Ok(room)
+}
+
 /// Has the C library return the pages that closed objects have left free.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]

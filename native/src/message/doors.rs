@@ -26,8 +26,16 @@ pub struct Door {
     mailbox: Id,
     ready: VecDeque<Id>,
     /// Those that are ready, and those still connecting.
-    pub untaken: usize,
+    untaken: usize,
     pub takers: VecDeque<Token>,
+}
+
+impl Door {
+    /// An endpoint has ended before anyone took it.
+    pub fn forget(&mut self, mailbox: Id) {
+        self.untaken -= 1;
+        self.ready.retain(|other| *other != mailbox);
+    }
 }
 
 impl Group {

@@ -205,7 +205,7 @@ impl State {
         let Some(mailbox) = self.mailboxes.remove(id) else { return };
         self.past_counters = sum(self.past_counters, mailbox.counters);
         if let Some(door) = self.doors.get_mut(mailbox.door) {
-            door.untaken -= 1;
+            door.forget(id);
         }
         if let Some(closing) = mailbox.closing {
             for token in closing.tokens {

@@ -187,6 +187,24 @@ mod tests {
         }
 
         #[test]
+        fn any_bytes_are_a_hello_only_with_our_mark_and_version(
+            mut bytes in prop::collection::vec(any::<u8>(), 0..60), kept in 0..6usize,
+        ) {
+            bytes.iter_mut().zip(Hello::default().to_bytes()).take(kept).for_each(|(byte, ours)| *byte = ours);
+            let is_ours = bytes.len() >= Hello::BYTES && bytes.starts_with(&Hello::default().to_bytes()[..5]);
+            prop_assert_eq!(Hello::parse(&bytes).is_ok(), is_ours);
+        }
+
+        #[test]
+        fn any_offer_that_is_taken_stays_inside_the_address_space(mut bytes: [u8; OFFER], longest: u64, zeros in 0..8usize) {
+            bytes[16 - zeros..16].fill(0);
+            if let Ok(offer) = Offer::parse(bytes, longest) {
+                prop_assert!(offer.length <= longest && offer.address <= u64::MAX - offer.length);
+                prop_assert_eq!(offer.to_bytes(), bytes);
+            }
+        }
+
+        #[test]
         fn a_hello_survives_padding_and_not_truncation(identity: u64, port: u16, length in 0..60usize) {
             let hello = Hello { identity, port, is_tagged: true, ..Hello::default() };
             let mut bytes = hello.to_bytes();

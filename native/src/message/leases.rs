@@ -102,7 +102,9 @@ impl State {
         }
         self.pool.trouble.take().map_or(Ok(()), Err)?;
         if token != 0 && self.pool.wanted.is_none() {
-            self.pool.has_news = false;
+            // The news so far is no use to this caller, but may be to those before it.
+            self.share_out_memory();
+            self.needs_keeper |= !self.runnable.is_empty();
             self.awaiting_memory.push(token);
             self.expect_report();
         }

@@ -144,7 +144,7 @@ impl State {
     }
 
     #[cold]
-    fn share_out_memory(&mut self) {
+    pub fn share_out_memory(&mut self) {
         if !std::mem::take(&mut self.pool.has_news) {
             return;
         }

@@ -127,7 +127,7 @@ impl PollCall {
             backend.direct_poll().map_or(Route::Provider(Arc::as_ptr(backend)), Route::Driver);
         let limit = Self::check_limit(limit)?;
         let (descriptor, [entries, origins]) =
-            Descriptor::of([limit * size_of::<WorkCompletion>(), limit * size_of::<Origin>()]);
+            Descriptor::of([limit * size_of::<WorkCompletion>(), limit * size_of::<Origin>()])?;
         let descriptor = Arc::new(descriptor);
         let call = Self {
             queue,

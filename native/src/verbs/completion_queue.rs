@@ -8,6 +8,7 @@ use crate::abi::layout::{Origin, WorkCompletion};
 use crate::abi::records::QueueFacts;
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Resource, named};
+use crate::memory::room_for;
 use crate::provider::{self, same_device};
 use crate::sync::gate;
 use crate::wait::Signal;
@@ -90,7 +91,8 @@ impl CompletionQueue {
     /// There are no origins unless the queue has had datagrams.
     pub fn poll_once(&self, limit: usize) -> Result<(Vec<WorkCompletion>, Vec<Origin>)> {
         let (limit, guard) = (limit.min(self.backend.capacity() as usize), gate::enter());
-        let (mut completions, mut origins) = (vec![WorkCompletion::default(); limit], Vec::new());
+        let (mut completions, mut origins) = (room_for(limit, "poll")?, Vec::new());
+        completions.resize(limit, WorkCompletion::default());
         let entries = completions.as_mut_ptr();
         // SAFETY: the vector has room for `limit`, which a capacity keeps within an `i32`.
         let poll = || unsafe { self.backend.poll(entries, limit, &guard) };

@@ -2,6 +2,9 @@
 
 use std::cell::UnsafeCell;
 
+use crate::error::Result;
+use crate::memory::room_for;
+
 /// Zeroed memory that Java and Rust both write. It shares no cache line with anything else.
 pub struct Descriptor(Box<[Line]>);
 
@@ -13,16 +16,18 @@ unsafe impl Sync for Descriptor {}
 
 impl Descriptor {
     /// Makes room for arrays of these sizes in bytes, and returns where each starts.
-    pub fn of<const N: usize>(sizes: [usize; N]) -> (Self, [*mut u8; N]) {
+    pub fn of<const N: usize>(sizes: [usize; N]) -> Result<(Self, [*mut u8; N])> {
         let sizes = sizes.map(|size| size.next_multiple_of(size_of::<u64>()));
         let lines = sizes.iter().sum::<usize>().div_ceil(size_of::<Line>());
-        let descriptor = Self((0..lines).map(|_| Line([0; 64].into())).collect());
+        let mut room = room_for(lines, "prepare a call")?;
+        room.resize_with(lines, || Line([0; 64].into()));
+        let descriptor = Self(room.into());
         let mut next = descriptor.0.as_ptr().cast_mut().cast::<u8>();
         let starts = sizes.map(|size| {
             let start = next;
             next = next.wrapping_add(size);
             start
         });
-        (descriptor, starts)
+        Ok((descriptor, starts))
     }
 }

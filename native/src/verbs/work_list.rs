@@ -76,7 +76,7 @@ impl<R: Request> WorkList<R> {
             segment_count * size_of::<Segment>(),
             segment_count * size_of::<Handle>(),
             length * size_of::<u32>(),
-        ]);
+        ])?;
         let list = Self {
             length,
             requests: requests.cast(),

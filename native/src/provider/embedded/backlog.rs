@@ -6,6 +6,8 @@ use super::express::Parcel;
 use super::payload::{Payload, Span};
 use super::request::Request;
 use crate::abi::layout::Segment;
+use crate::error::Result;
+use crate::memory::room_for;
 use crate::provider::Sizes;
 
 /// Has room for a whole send queue from the start, so that it never allocates.
@@ -22,13 +24,15 @@ struct Entry {
 }
 
 impl Backlog {
-    pub fn new(sizes: &Sizes) -> Self {
+    pub fn new(sizes: &Sizes) -> Result<Self> {
+        const ATTEMPT: &str = "create a send queue";
         let depth = sizes.send_depth as usize;
-        Self {
-            entries: VecDeque::with_capacity(depth),
-            segments: VecDeque::with_capacity(depth * sizes.send_segments as usize),
-            inline_bytes: VecDeque::with_capacity(depth * sizes.inline_size.unwrap_or(0) as usize),
-        }
+        Ok(Self {
+            entries: room_for(depth, ATTEMPT)?.into(),
+            segments: room_for(depth * sizes.send_segments as usize, ATTEMPT)?.into(),
+            inline_bytes: room_for(depth * sizes.inline_size.unwrap_or(0) as usize, ATTEMPT)?
+                .into(),
+        })
     }
 
     #[inline(always)]

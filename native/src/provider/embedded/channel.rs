@@ -9,6 +9,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::Device;
 use super::completion_queue::CompletionQueue;
+use super::completions::Completions;
 use crate::error::{Attempt, Result};
 use crate::provider;
 
@@ -38,9 +39,10 @@ impl provider::Channel for Channel {
         capacity: u32,
         token: u64,
     ) -> Result<Arc<dyn provider::CompletionQueue>> {
+        let completions = Completions::new(capacity, (&self.device.events, token))?;
         let bell = self.device.board.take_bell()?;
         self.queues.lock().push_back((bell, token));
-        Ok(Arc::new(CompletionQueue::new(self, bell, capacity, token)))
+        Ok(Arc::new(CompletionQueue::new(self, bell, capacity, completions)))
     }
 
     fn next_event(&self) -> Result<Option<u64>> {

@@ -66,9 +66,14 @@ struct Watched {
 }
 
 impl CompletionQueue {
-    pub fn new(channel: Arc<Channel>, bell_index: u32, capacity: u32, token: u64) -> Self {
+    pub fn new(
+        channel: Arc<Channel>,
+        bell_index: u32,
+        capacity: u32,
+        completions: Completions,
+    ) -> Self {
         let state = State {
-            completions: Completions::new(capacity, (&channel.device.events, token)),
+            completions,
             members: Slab::new(),
             watched: Vec::with_capacity(MOST_WATCHED),
             stalled: VecDeque::with_capacity(MOST_WATCHED),

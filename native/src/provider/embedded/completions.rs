@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Release};
 use crate::abi::codes::device_event;
 use crate::abi::layout::WorkCompletion;
 use crate::error::{Error, Result, fail};
+use crate::memory::room_for;
 use crate::provider::events::Hub;
 
 pub struct Completions {
@@ -30,16 +31,10 @@ struct Waiting {
 }
 
 impl Completions {
-    pub fn new(capacity: u32, events: (&'static Hub, u64)) -> Self {
+    pub fn new(capacity: u32, events: (&'static Hub, u64)) -> Result<Self> {
         let (capacity, out) = (capacity as usize, ptr::null_mut());
-        Self {
-            out,
-            room: 0,
-            waiting: VecDeque::with_capacity(capacity),
-            capacity,
-            overrun: false,
-            events,
-        }
+        let waiting = room_for(capacity, "create a completion queue")?.into();
+        Ok(Self { out, room: 0, waiting, capacity, overrun: false, events })
     }
 
     /// `freed` must last until [`Self::purge`] is called with the completion's queue pair number.

@@ -15,6 +15,8 @@ mod domain;
 mod doorway;
 mod express;
 pub mod faults;
+#[cfg(test)]
+mod fuzz;
 mod groups;
 mod inbox;
 mod life;

@@ -90,9 +90,10 @@ impl QueuePair {
             Shape { depth: sizes.receive_depth, segments: sizes.receive_segments }
         };
         let ((inbox, file), reactor) = (Inbox::create(shape, shelf)?, reactor::get()?);
+        let sends = Sends::new(&sizes)?;
         let created = Arc::new_cyclic(|me| Self {
             memory: LocalMemory { regions: &device.regions, domain: domain.serial },
-            sends: Sends::new(&sizes),
+            sends,
             receives: Receives::new(shape.depth),
             serial: device.next_serial(),
             number: device.switchboard.enrol(me.clone()),

@@ -50,18 +50,18 @@ struct Queue {
 }
 
 impl Sends {
-    pub fn new(sizes: &Sizes) -> Self {
+    pub fn new(sizes: &Sizes) -> Result<Self> {
         let queue = Queue {
             outlet: Outlet::default(),
             express_depth: 0,
-            backlog: Backlog::new(sizes),
+            backlog: Backlog::new(sizes)?,
             patience: Patience::default(),
             finished: 0,
             reported: 0,
             listed_as_stalled: false,
         };
         let (look_due, program_is_trying) = (false.into(), false.into());
-        Self { queue: BiasedLock::new(queue), freed: 0.into(), look_due, program_is_trying }
+        Ok(Self { queue: BiasedLock::new(queue), freed: 0.into(), look_due, program_is_trying })
     }
 }
 

@@ -302,6 +302,8 @@ fn decode(bytes: &[u8]) -> Option<Note<'_>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::abi::codes::limit;
 
@@ -339,6 +341,23 @@ mod tests {
         let Arrival::Note(note, files) = server.receive(&mut room) else { panic!("no note") };
         assert_eq!((note, files.len()), (sent, MOST_FILES));
         assert!(matches!(server.receive(&mut room), Arrival::HungUp));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_bytes_are_garbled_or_a_note_that_reads_back_the_same(
+            kind in 0..12u8,
+            rest in prop::collection::vec(prop_oneof![4 => 0..2u8, 1 => 0..12u8, 1 => any::<u8>()], 0..120),
+        ) {
+            let (bytes, mut room) = ([&[PROTOCOL_VERSION, kind], &rest[..]].concat(), ROOM);
+            if let Some(note) = decode(&bytes) {
+                let again = postcard::to_slice(&(PROTOCOL_VERSION, note), &mut room).unwrap();
+                prop_assert!(again.len() <= bytes.len());
+                prop_assert_eq!(decode(again), Some(note));
+            }
+        }
     }
 
     #[test]

@@ -1,0 +1,306 @@
+//! A peer that writes anything into shared memory, and sends any note, while requests run. It may
+//! ruin its own connection. It must cause no panic, and touch no memory that was not offered to it.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::atomic::Operation;
+use super::board::OwnBoard;
+use super::inbox::{Header, Inbox, Shape};
+use super::queue_pair::QueuePair;
+use super::shelf::{self, Shelf};
+use super::wire::{Card, Note, Service, Space, Wire};
+use crate::abi::codes::connection_state::ESTABLISHED;
+use crate::abi::codes::{access, opcode, send_flag, transport};
+use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
+use crate::abi::records::{QueueWish, RegionFacts, RequestFields};
+use crate::cm::{Choice, Connection, Listener, Sink};
+use crate::handle::{self, Handle, Resource, get};
+use crate::provider::connection::Parameters;
+use crate::provider::own;
+use crate::sync::wait_until;
+use crate::verbs::{self, CompletionQueue, Device, Domain, Region, SharedQueue, post_once};
+
+const DEPTH: u32 = 4;
+const SIZE: usize = 4096;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct End {
+    queue: Handle,
+    queue_pair: Handle,
+    shared: Option<Handle>,
+    open: RegionFacts,
+    /// One region with no rights, and one with all of them in another domain.
+    guarded: [RegionFacts; 2],
+    device_side: Arc<QueuePair>,
+}
+
+impl End {
+    fn new(has_shelf: bool) -> Self {
+        let device = Device::open(super::NAME).unwrap();
+        let [domain, other] = [(); 2].map(|()| Domain::new(&device).unwrap());
+        let queue = CompletionQueue::create(&device, 64, None).unwrap().handle;
+        let wish = QueueWish {
+            transport: transport::RELIABLE.into(),
+            send_depth: DEPTH.into(),
+            receive_depth: DEPTH.into(),
+            send_segments: 1,
+            receive_segments: 1,
+            ..QueueWish::default()
+        };
+        let shared = has_shelf.then(|| SharedQueue::create(&domain, &wish).unwrap().handle);
+        let shelf = shared.map(|shared| get(shared, "test").unwrap());
+        let completions = get::<CompletionQueue>(queue, "test").unwrap();
+        let queue_pair = verbs::QueuePair::create(&domain, [&completions; 2], shelf, &wish);
+        let queue_pair = queue_pair.unwrap().handle;
+        let all = access::LOCAL_WRITE | access::ANY_REMOTE;
+        let [open, guarded @ ..] = [(&domain, all), (&domain, 0), (&other, all)]
+            .map(|(domain, rights)| Region::allocate(domain, SIZE as i64, rights, false).unwrap());
+        let backend = get::<verbs::QueuePair>(queue_pair, "test").unwrap().backend.clone();
+        Self { queue, queue_pair, shared, open, guarded, device_side: own(backend).unwrap() }
+    }
+
+    fn join(&self, connection: &Arc<Connection>, accepts: bool) -> bool {
+        let queue_pair = get(self.queue_pair, "test").unwrap();
+        connection.join(accepts, &queue_pair, &Parameters::default(), PATIENCE).is_ok()
+    }
+
+    fn encode(&self, fields: RequestFields, length: i64) -> Vec<i64> {
+        let fields = Vec::from(RequestFields { segments: 1, ..fields });
+        [&fields[..], &[self.open.handle as i64, 0, length]].concat()
+    }
+
+    /// Calls may fail, since the connection may be ruined.
+    fn take(&self, step: Step, target: &RegionFacts) {
+        let regions = [self.open, self.guarded[0], self.guarded[1]];
+        match step {
+            Step::Send(opcode, length) => {
+                let fields = RequestFields {
+                    opcode: opcode.into(),
+                    flags: send_flag::SIGNALED.into(),
+                    remote_address: target.address,
+                    remote_key: target.remote_key,
+                    ..RequestFields::default()
+                };
+                let _ = post_once::<SendWorkRequest>(self.queue_pair, &self.encode(fields, length));
+            }
+            Step::Receive => {
+                let request = self.encode(RequestFields::default(), SIZE as i64);
+                let _ = post_once::<ReceiveWorkRequest>(
+                    self.shared.unwrap_or(self.queue_pair),
+                    &request,
+                );
+            }
+            Step::Poll => _ = get::<CompletionQueue>(self.queue, "test").unwrap().poll_once(8),
+            Step::Scribble(pick, value) => {
+                let words = self.shared_words();
+                words[pick % words.len()].store(value, SeqCst);
+            }
+            Step::Redirect(number, region) => {
+                let RegionFacts { address, local_key, .. } = regions[region];
+                let segment = crate::abi::layout::Segment {
+                    address,
+                    length: SIZE as u32,
+                    local_key: local_key as u32,
+                };
+                self.device_side.inbox.offers.write_offer(number, 0, segment, false);
+            }
+            Step::Note(kind, region, number) => {
+                let RegionFacts { address, remote_key, .. } = regions[region];
+                let (key, address) = (remote_key as u32, address + u64::from(number % 16));
+                let right = [0, access::LOCAL_WRITE, access::REMOTE_WRITE, access::REMOTE_READ]
+                    [number as usize % 4];
+                let service = [
+                    Service::Map { key },
+                    Service::Mapped { key, file_serial: number.into() },
+                    Service::Copy { key, right, address, length: number },
+                    Service::Atomic { key, address, operation: Operation::Add(1) },
+                    Service::Copied { allowed: number % 2 == 0 },
+                    Service::Land,
+                    Service::Landed,
+                    Service::Fault { event: Some(number) },
+                    Service::Low,
+                    Service::Sweep,
+                ][kind];
+                let wire = self.device_side.remote.lock().as_ref().map(|remote| remote.0.clone());
+                wire.inspect(|wire| self.device_side.serve(service, &[], wire));
+            }
+        }
+    }
+
+    /// The words of the inbox and the shelf that mean something.
+    fn shared_words(&self) -> Vec<&AtomicU32> {
+        fn words<T>(start: &T, bytes: usize) -> &[AtomicU32] {
+            // SAFETY: each caller names a range of one mapping, which holds only atomics.
+            unsafe { std::slice::from_raw_parts(std::ptr::from_ref(start).cast(), bytes / 4) }
+        }
+        let inbox = &self.device_side.inbox;
+        let Header { flags, offered, landed, visitor } = inbox.header();
+        let mut all = vec![&offered.0, &landed.0, &visitor.0];
+        all.extend(words(&flags.0, size_of_val(&flags.0)));
+        (0..DEPTH).for_each(|number| all.extend(words(inbox.message(number).0, 16)));
+        if let Some(shelf) = inbox.shelf() {
+            let whole = words(
+                shelf.header(),
+                size_of::<shelf::Header>() + 8 * shelf.ring_length() as usize,
+            );
+            let (header, ring) = whole.split_at(size_of::<shelf::Header>() / 4);
+            all.extend(header.iter().step_by(32).chain(ring));
+        }
+        all
+    }
+
+    fn finish(self) {
+        // Closing would wait a second for a visitor who is not there.
+        self.device_side.inbox.header().visitor.0.store(0, SeqCst);
+        [self.queue_pair, self.shared.unwrap_or(0), self.queue].into_iter().for_each(handle::close);
+        for region in self.guarded {
+            // SAFETY: the region is open, and its one queue pair is closed.
+            let bytes = unsafe { std::slice::from_raw_parts(region.address as *const u8, SIZE) };
+            assert!(bytes.iter().all(|byte| *byte == 0), "the peer reached a guarded region");
+        }
+        for region in [self.open].into_iter().chain(self.guarded) {
+            [region.handle, region.memory].into_iter().for_each(handle::close);
+        }
+    }
+
+    /// Gives every source bytes that would show in a guarded region.
+    fn fill(&self) {
+        // SAFETY: the region is open, writable, and not in use yet.
+        unsafe { (self.open.address as *mut u8).write_bytes(0xff, SIZE) };
+        self.device_side.inbox.bounce().copy_from(super::payload::Span::over(&mut [0xff; 64]));
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Send(u32, i64),
+    Receive,
+    Poll,
+    Scribble(usize, u32),
+    /// Turns an offer to one of the end's regions.
+    Redirect(u32, usize),
+    Note(usize, usize, u32),
+}
+
+fn number() -> impl Strategy<Value = u32> {
+    prop_oneof![
+        0..10u32,
+        (0..32u32, 0..3u32).prop_map(|(bit, near)| (1 << bit) + near - 1),
+        any::<u32>()
+    ]
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let opcodes =
+        vec![opcode::SEND, opcode::SEND, opcode::WRITE, opcode::WRITE_WITH_IMMEDIATE, opcode::READ];
+    prop_oneof![
+        4 => (select(opcodes), select(vec![8, 240, 241, SIZE as i64])).prop_map(|(opcode, length)| Step::Send(opcode, length)),
+        4 => Just(Step::Receive),
+        4 => Just(Step::Poll),
+        3 => (any::<usize>(), number()).prop_map(|(pick, value)| Step::Scribble(pick, value)),
+        1 => (0..DEPTH, 0..3usize).prop_map(|(number, region)| Step::Redirect(number, region)),
+        2 => (0..10usize, 0..3usize, number()).prop_map(|(kind, region, number)| Step::Note(kind, region, number)),
+    ]
+}
+
+/// The progress thread outlives its panics, so they are counted here.
+fn panics_of_progress_thread() -> usize {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            COUNT.fetch_add((std::thread::current().name() == Some("verbena")).into(), SeqCst);
+            usual(panic);
+        }));
+    });
+    COUNT.load(SeqCst)
+}
+
+fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let (start, mut found) = (Instant::now(), None);
+    wait_until(|| {
+        found = attempt();
+        found.is_some() || start.elapsed() > PATIENCE
+    });
+    found.expect("time ran out")
+}
+
+fn listen() -> Arc<Listener> {
+    Listener::bind(([127, 0, 0, 1], 0).into(), Choice::default(), Sink::default()).unwrap()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_peer_that_spoils_the_rings_harms_only_its_connection(
+        shelves: [bool; 2], steps in prop::collection::vec((0..2usize, step()), 0..80),
+    ) {
+        let (panics, ends, listener) = (panics_of_progress_thread(), shelves.map(End::new), listen());
+        let client = Connection::resolve(listener.address(), Choice::default(), PATIENCE, Sink::default()).unwrap();
+        prop_assert!(ends[0].join(&client, false));
+        let server = eventually(|| listener.take(Sink::default()));
+        prop_assert!(ends[1].join(&server, true));
+        eventually(|| server.inspect(|progress| progress.state == ESTABLISHED).then_some(()));
+        ends.iter().for_each(End::fill);
+
+        steps.into_iter().for_each(|(side, step)| ends[side].take(step, &ends[1 - side].open));
+
+        [client, server].iter().for_each(|connection| connection.close());
+        listener.close();
+        ends.into_iter().for_each(End::finish);
+        prop_assert_eq!(panics_of_progress_thread(), panics);
+    }
+
+    #[test]
+    fn a_caller_with_any_card_is_served_or_hung_up_on(
+        sizes in prop::array::uniform4(prop_oneof![8 => 1..=2u32, 1 => number()]),
+        numbers in prop::array::uniform3(number()),
+        flags: [bool; 3],
+        files_kept in prop_oneof![8 => Just(4), 1 => 0..4usize],
+        steps in prop::collection::vec(step(), 0..20),
+    ) {
+        let (panics, end, listener) = (panics_of_progress_thread(), End::new(false), listen());
+        let (board, real) = (OwnBoard::new().unwrap(), Shape { depth: 2, segments: 2 });
+        let ((inbox, inbox_file), (_shelf, shelf_file)) = (Inbox::create(real, None).unwrap(), Shelf::create(real).unwrap());
+        inbox.header().offered.0.store(numbers[0], SeqCst);
+        let channel = crate::wait::Waker::new().unwrap();
+        let card = Card {
+            process: board.process,
+            heavy_barriers: flags[0],
+            domain: 0,
+            shape: Shape { depth: sizes[0], segments: sizes[1] },
+            bell: numbers[0],
+            member: numbers[1],
+            serial: 0,
+            number: numbers[2],
+            is_reliable: flags[1],
+            sequence: 0,
+            shelf: flags[2].then_some((1, Shape { depth: sizes[2], segments: sizes[3] })),
+        };
+        let files = [board.file.as_fd(), inbox_file.as_fd(), channel.as_fd(), shelf_file.as_fd()];
+        let (to, wire) = (listener.address(), Wire::dial(&Space::Connections.name_of(listener.address().port())).unwrap());
+        let request = Note::Request { card, from: to, to, type_of_service: 0, private_data: &[7; 300] };
+        prop_assert!(wire.send(request, &files[..files_kept.min(3 + usize::from(flags[2]))]));
+
+        let taken = eventually(|| listener.take(Sink::default()).map(Some).or_else(|| wire.peer_has_left().then_some(None)));
+        if let Some(server) = taken {
+            prop_assert!(end.join(&server, true) && wire.send(Note::Ready, &[]));
+            eventually(|| server.inspect(|progress| progress.state == ESTABLISHED).then_some(()));
+            end.fill();
+            steps.into_iter().for_each(|step| end.take(step, &end.guarded[1]));
+            server.close();
+        }
+
+        listener.close();
+        end.finish();
+        prop_assert_eq!(panics_of_progress_thread(), panics);
+    }
+}
