@@ -19,7 +19,7 @@ public final class AddressHandle implements AutoCloseable {
         this.number = checkNumber(number);
         this.queueKey = queueKey;
         this.handle = Native.createAddressHandle(queuePair.handle, route.fields);
- reclaimer = queuePair.tenancy.ofOperand(this, "An address handle", handle);
+        reclaimer = queuePair.tenancy.ofOperand(this, "An address handle", handle);
     }
 
     /** {@code destination} is a route, then a queue pair number and a queue key. */

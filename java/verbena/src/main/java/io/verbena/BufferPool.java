@@ -4,6 +4,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.concurrent.atomic.LongAdder;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -137,22 +138,25 @@ public final class BufferPool {
     private long awaitLease(long length, Duration timeout) throws RdmaException, InterruptedException {
         keeper.refuseOwnThread();
         long deadline = Waits.deadline(timeout);
-        long lease = Native.NONE;
-        while (lease == Native.NONE) {
-            lease = keeper.<Long>start(Operation.Kind.BLOCKED, group, value -> value, operation -> {
-                        long found = tryLease(length, Native.NONE, operation.token);
-                        if (found != Native.NONE) {
-                            operation.succeedAtOnce(found);
+        Supplier<String> late =
+                () -> "Cannot lease " + length + " bytes: the pool had no room in " + Waits.describe(timeout)
+                        + ". Close buffers, check that peers receive what is sent, or raise"
+                        + " EndpointOptions.memoryBudget.";
+        // Not the future's value, since news of room may complete that while the same call goes on to get a lease.
+        long[] lease = {Native.NONE};
+        do {
+            keeper.<Void>start(Operation.Kind.BLOCKED, group, null, operation -> {
+                        lease[0] = tryLease(length, Native.NONE, operation.token);
+                        if (lease[0] != Native.NONE) {
+                            operation.succeedAtOnce(0);
                         }
                     })
-                    .await(
-                            deadline - System.nanoTime(),
-                            () -> "Cannot lease " + length + " bytes: the pool had no room in "
-                                    + Waits.describe(timeout)
-                                    + ". Close buffers, check that peers receive what is sent, or raise"
-                                    + " EndpointOptions.memoryBudget.");
-        }
-        return lease;
+                    .await(deadline - System.nanoTime(), late);
+            if (lease[0] != Native.NONE) {
+                return lease[0];
+            }
+        } while (Waits.remaining(deadline) > 0);
+        throw new RdmaTimeoutException(late.get());
     }
 
     void close(long stillOpen) {

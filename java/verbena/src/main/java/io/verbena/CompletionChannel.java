@@ -20,7 +20,7 @@ public final class CompletionChannel implements AutoCloseable {
 
     CompletionChannel(long handle) {
         this.handle = handle;
- reclaimer = new Reclaimer(this, "A completion channel", handle);
+        reclaimer = new Reclaimer(this, "A completion channel", handle);
     }
 
     /** Takes an event ({@code ibv_get_cq_event}) without blocking, and returns its queue, or null if there is none. */

@@ -24,7 +24,7 @@ public final class CompletionQueue implements AutoCloseable {
         this.token = facts[Abi.QUEUE_TOKEN];
         this.capacity = (int) facts[Abi.QUEUE_CAPACITY];
         this.channel = channel;
- reclaimer = new Reclaimer(this, "A completion queue", handle);
+        reclaimer = new Reclaimer(this, "A completion queue", handle);
     }
 
     /** Returns how many completions it can hold, which may be more than was asked for. */

@@ -288,7 +288,7 @@ public final class Connection implements AutoCloseable {
     @Override
     public void close() {
         membership.remove(token);
- reclaimer.close();
+        reclaimer.close();
     }
 
     @Override
@@ -296,7 +296,10 @@ public final class Connection implements AutoCloseable {
         return "Connection[" + localAddress + " to " + remoteAddress + " on " + device + "]";
     }
 
-    private static boolean hasEnded(long handle) { int state = Native.connectionState(handle); return state == Abi.CONNECTION_STATE_DISCONNECTED || state == Abi.CONNECTION_STATE_FAILED; }
+    private static boolean hasEnded(long handle) {
+        int state = Native.connectionState(handle);
+        return state == Abi.CONNECTION_STATE_DISCONNECTED || state == Abi.CONNECTION_STATE_FAILED;
+    }
 
     private void join(boolean accepting, QueuePair queuePair, ConnectionOptions options) throws RdmaException {
         Native.join(
@@ -306,8 +309,8 @@ public final class Connection implements AutoCloseable {
                 options.privateData,
                 options.retries,
                 Waits.nanos(options.timeout));
- joined = queuePair;
- keepFor(queuePair);
+        joined = queuePair;
+        keepFor(queuePair);
     }
 
     private Connection awaitRoute() throws RdmaException, InterruptedException {

@@ -14,13 +14,13 @@ final class Descriptor {
     @SuppressWarnings("unused") // Being reachable is its job.
     private final NativeMemory memory;
 
- @SuppressWarnings("unused") // Likewise: a queue that a call posts to is not reclaimed.
- private final Object queue;
+    @SuppressWarnings("unused") // Likewise: a queue that a call posts to is not reclaimed.
+    private final Object queue;
 
     private int segmentsMade;
 
     Descriptor(long[] facts, Object queue) {
- this.queue = queue;
+        this.queue = queue;
         this.facts = facts;
         this.call = facts[Abi.CALL_HANDLE];
         this.verdict = facts[Abi.CALL_VERDICT];

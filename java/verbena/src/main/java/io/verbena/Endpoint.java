@@ -137,7 +137,7 @@ public final class Endpoint implements AutoCloseable {
      */
     public RemoteBuffer share(LeasedBuffer buffer) throws RdmaException {
         long[] shared = Native.share(mailbox.keeper.group, mailbox.id, buffer.lease(mailbox.pool, 0, 0));
- mailbox.shared.add(buffer);
+        mailbox.shared.add(buffer);
         return new RemoteBuffer(shared[Abi.SHARE_ADDRESS], buffer.length(), (int) shared[Abi.SHARE_KEY], (int)
                 shared[Abi.SHARE_RIGHTS]);
     }

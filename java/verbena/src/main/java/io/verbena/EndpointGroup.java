@@ -25,9 +25,9 @@ import java.util.stream.LongStream;
 public final class EndpointGroup implements AutoCloseable {
     final Keeper keeper;
     final EndpointOptions options;
- final Reclaimer reclaimer;
+    final Reclaimer reclaimer;
 
- private final long handle;
+    private final long handle;
     private final BufferPool pool;
     private final long maxMessageSize;
     private final Set<Long> doors = ConcurrentHashMap.newKeySet();
@@ -84,8 +84,8 @@ public final class EndpointGroup implements AutoCloseable {
      */
     public EndpointListener listen(InetSocketAddress address) throws RdmaException {
         long[] opened = openDoor(address, false);
- return new EndpointListener(this, opened[Abi.DOOR_ID], boundTo(address, opened));
- }
+        return new EndpointListener(this, opened[Abi.DOOR_ID], boundTo(address, opened));
+    }
 
     private long[] openDoor(InetSocketAddress address, boolean isTagged) throws RdmaException {
         long[] opened = Native.openDoor(handle, Addresses.format(address), isTagged);
@@ -111,24 +111,26 @@ public final class EndpointGroup implements AutoCloseable {
      */
     public Endpoint connect(InetSocketAddress address) throws RdmaException, InterruptedException {
         keeper.refuseOwnThread();
-        return dial(Addresses.formatAll(address, options.connectLimit()))
-                .await(Waits.nanos(Waits.LONGEST), String::new);
+        // The route and the handshake time out by themselves, as long as the group's thread runs.
+        long nanos = Waits.nanos(options.connectLimit().multipliedBy(2)) + Keeper.HELD_UP_NANOS;
+        return adopt(this.<Long>dial(Addresses.formatAll(address, options.connectLimit()), mailbox -> mailbox)
+                .await(nanos, () -> "Cannot connect to " + address + ": no answer came, since " + keeper.heldUp()));
     }
 
     /** As {@link #connect(InetSocketAddress)}, with no wait. The address must be resolved. */
     public CompletableFuture<Endpoint> connectAsync(InetSocketAddress address) {
         try {
-            return dial(Addresses.format(address));
+            return dial(Addresses.format(address), this::adopt);
         } catch (RdmaException e) {
             return CompletableFuture.failedFuture(e);
         }
     }
 
-    private Operation<Endpoint> dial(String addresses) {
+    private <T> Operation<T> dial(String addresses, Operation.Result<T> result) {
         return keeper.start(
                 Operation.Kind.SETUP,
                 Native.NONE,
-                this::adopt,
+                result,
                 operation -> operation.owner = Native.connectMailbox(handle, addresses, operation.token));
     }
 
@@ -146,7 +148,8 @@ public final class EndpointGroup implements AutoCloseable {
         long[] opened = openDoor(address, true);
         return new TaggedEndpoint(
                 this,
-                boundTo(address, opened), new Mailbox(this, opened[Abi.DOOR_MAILBOX], opened[Abi.DOOR_ID]),
+                boundTo(address, opened),
+                new Mailbox(this, opened[Abi.DOOR_MAILBOX], opened[Abi.DOOR_ID]),
                 opened[Abi.DOOR_IDENTITY]);
     }
 
@@ -174,11 +177,17 @@ public final class EndpointGroup implements AutoCloseable {
     @Override
     public void close() throws RdmaException {
         reclaimer.dismiss();
- doors.forEach(this::closeDoor);
-        Mailbox.awaitClose(
-                keeper,
-                shutAll(keeper, options.linger).whenComplete((unused, failure) -> dismantle()),
-                () -> shutAll(keeper, Duration.ZERO));
+        doors.forEach(this::closeDoor);
+        CompletableFuture<Void> closing = shutAll(keeper, options.linger);
+        if (keeper.isCurrent()) {
+            var unusedEnd = closing.whenComplete((unused, failure) -> dismantle());
+            return;
+        }
+        try {
+            keeper.awaitClose(closing, options.linger, () -> shutAll(keeper, Duration.ZERO));
+        } finally {
+            dismantle();
+        }
     }
 
     private static CompletableFuture<Void> shutAll(Keeper keeper, Duration timeout) {
@@ -198,9 +207,9 @@ public final class EndpointGroup implements AutoCloseable {
     }
 
     void closeDoor(long door) {
- doors.remove(door);
- Native.closeDoor(handle, door);
- }
+        doors.remove(door);
+        Native.closeDoor(handle, door);
+    }
 
     @Override
     public String toString() {

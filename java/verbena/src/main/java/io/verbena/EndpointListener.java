@@ -22,7 +22,7 @@ public final class EndpointListener implements AutoCloseable {
         this.keeper = group.keeper;
         this.door = door;
         this.address = address;
- reclaimer = new Reclaimer(this, "An endpoint listener", () -> group.closeDoor(door)).within(group.reclaimer);
+        reclaimer = new Reclaimer(this, "An endpoint listener", () -> group.closeDoor(door)).within(group.reclaimer);
     }
 
     /** Returns the address that it listens on, with the real port. */
@@ -42,29 +42,26 @@ public final class EndpointListener implements AutoCloseable {
      */
     public Endpoint accept(Duration timeout) throws RdmaException, InterruptedException {
         keeper.refuseOwnThread();
-        return start().await(
+        // The endpoint is made here, so that a leak is traced to the caller.
+        return group.adopt(this.<Long>start(mailbox -> mailbox)
+                .await(
                         Waits.nanos(timeout),
                         () -> "Nobody connected to port " + port() + " in " + Waits.describe(timeout)
-                                + ". Check the client's address and port, or allow more time.");
+                                + ". Check the client's address and port, or allow more time."));
     }
 
     /** Returns the future of the next endpoint. Cancelling it loses none. */
     public CompletableFuture<Endpoint> acceptAsync() {
-        return start();
+        return start(group::adopt);
     }
 
-    private Operation<Endpoint> start() {
+    private <T> Operation<T> start(Operation.Result<T> result) {
         return keeper.start(
                 Operation.Kind.SETUP,
                 door,
-                this::adopt,
+                result,
                 operation -> Native.acceptMailbox(keeper.group, door, operation.token));
- }
-
- /** A pending accept holds this, and so keeps the listener. */
- private Endpoint adopt(long mailbox) {
- return group.adopt(mailbox);
- }
+    }
 
     /** Returns the next endpoint, or null if none is waiting. */
     public @Nullable Endpoint tryAccept() {

@@ -18,8 +18,8 @@ public final class EventChannel implements AutoCloseable {
     private EventChannel(long handle) {
         this.handle = handle;
         this.membership = new Membership(handle);
- // Its listeners and connections hold the membership, and so keep it.
- reclaimer = new Reclaimer(membership, "An event channel", handle);
+        // Its listeners and connections hold the membership, and so keep it.
+        reclaimer = new Reclaimer(membership, "An event channel", handle);
     }
 
     /** Opens a channel, which serves every device. */

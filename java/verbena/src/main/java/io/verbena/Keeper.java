@@ -1,10 +1,16 @@
 package io.verbena;
 
+import java.time.Duration;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicIntegerArray;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** An endpoint group's thread. It serves the group when no other thread does, and completes its futures. */
@@ -12,12 +18,18 @@ final class Keeper {
     private static final AtomicInteger GROUPS = new AtomicInteger();
     private static final long EVENT_PERIOD_NANOS = 1_000_000_000;
 
+    /** After this long in the program's stages, it counts as blocked there. */
+    static final long HELD_UP_NANOS = 3_000_000_000L;
+
     final long group;
     final Thread thread = new Thread(null, this::run, "verbena-endpoints-" + GROUPS.incrementAndGet(), 0, false);
 
     private final Map<Long, Operation<?>> pending = new ConcurrentHashMap<>();
     private final AtomicIntegerArray pendingByKind = new AtomicIntegerArray(Operation.Kind.values().length);
     private final AtomicLong tokens = new AtomicLong();
+    /** Odd while it completes futures, and so runs the program's stages. */
+    private final AtomicInteger deliveries = new AtomicInteger();
+
     private final Spin spin = new Spin();
     private final Slabs slabs;
     private long lastEvent = System.nanoTime();
@@ -32,7 +44,7 @@ final class Keeper {
     /** Starts an operation. A failure to start is its outcome too, unless it is the caller's mistake. */
     <T> Operation<T> start(
             Operation.Kind kind, long owner, Operation.@Nullable Result<T> result, Operation.Start start) {
-        var operation = new Operation<>(this, tokens.incrementAndGet(), kind, owner, result);
+        var operation = new Operation<>(this, tokens.incrementAndGet(), kind, owner, result, start);
         count(kind, 1);
         pending.put(operation.token, operation);
         try {
@@ -75,6 +87,39 @@ final class Keeper {
                     "Cannot wait on the endpoint group's own thread, where futures complete: it would wait for"
                             + " itself. Use the Async form of the call, or give the stage an executor.");
         }
+    }
+
+    /** An interrupt runs {@code cutOff}, and stays set. The keeper's own thread does not wait. */
+    void awaitClose(CompletableFuture<?> closing, Duration timeout, Supplier<?> cutOff) throws RdmaException {
+        boolean isInterrupted = false;
+        try {
+            for (long nanos = Waits.nanos(timeout), seen = 0; !isCurrent(); nanos = HELD_UP_NANOS) {
+                try {
+                    closing.get(nanos, TimeUnit.NANOSECONDS);
+                    return;
+                } catch (InterruptedException e) {
+                    isInterrupted = true;
+                    cutOff.get();
+                } catch (TimeoutException e) {
+                    long before = seen;
+                    seen = deliveries.get();
+                    if (seen % 2 != 0 && seen == before) {
+                        throw new RdmaTimeoutException("Cannot wait for the close to finish: " + heldUp());
+                    }
+                }
+            }
+        } catch (ExecutionException e) {
+            throw Operation.rethrown(e.getCause());
+        } finally {
+            if (isInterrupted) {
+                Thread.currentThread().interrupt();
+            }
+        }
+    }
+
+    String heldUp() {
+        return "the thread " + thread.getName() + " is held up, most likely in a stage of one of the group's futures."
+                + " Give a stage that blocks an executor.";
     }
 
     private void run() {
@@ -146,9 +191,11 @@ final class Keeper {
         long[] reports;
         do {
             reports = Native.takeReports(group);
+            deliveries.setOpaque(deliveries.getPlain() + 1);
             for (int at = 0; at < reports.length; at += 2) {
                 dispatch(reports, at);
             }
+            deliveries.setOpaque(deliveries.getPlain() + 1);
         } while (reports.length % 2 == 1);
         return true;
     }

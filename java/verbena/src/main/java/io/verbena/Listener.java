@@ -24,7 +24,7 @@ public final class Listener implements AutoCloseable {
         this.membership = membership;
         this.token = token;
         this.address = Addresses.parse(Native.listenerAddress(handle));
- reclaimer = new Reclaimer(this, "A listener", handle);
+        reclaimer = new Reclaimer(this, "A listener", handle);
     }
 
     /**

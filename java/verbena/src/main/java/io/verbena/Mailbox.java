@@ -4,10 +4,8 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.BooleanSupplier;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** Sending, receiving and closing, which both kinds of endpoint share. A connected one has no peers or tags. */
@@ -19,11 +17,11 @@ final class Mailbox {
     final BufferPool pool;
     final Keeper keeper;
     final Duration linger;
- final SharedBuffers shared = new SharedBuffers();
+    final SharedBuffers shared = new SharedBuffers();
 
- private final long group;
- private final Reclaimer reclaimer;
- private final Runnable closeDoor;
+    private final long group;
+    private final Reclaimer reclaimer;
+    private final Runnable closeDoor;
     private final Spin sendSpin = new Spin(3);
     private final Spin receiveSpin = new Spin(1);
     private final ReentrantLock peersLock = new ReentrantLock();
@@ -34,7 +32,7 @@ final class Mailbox {
     private volatile EndpointCounters counters = EndpointCounters.NONE;
 
     /** Only a tagged one has a door. */
- Mailbox(EndpointGroup owner, long id, long door) {
+    Mailbox(EndpointGroup owner, long id, long door) {
         this.id = id;
         isTagged = door != Native.NONE;
         pool = owner.pool();
@@ -42,7 +40,8 @@ final class Mailbox {
         linger = owner.options.linger;
         group = keeper.group;
         closeDoor = isTagged ? () -> owner.closeDoor(door) : () -> {};
-        reclaimer = new Reclaimer(this, isTagged ? "A tagged endpoint" : "An endpoint", reclaiming(owner, id, closeDoor))
+        reclaimer = new Reclaimer(
+                        this, isTagged ? "A tagged endpoint" : "An endpoint", reclaiming(owner, id, closeDoor))
                 .within(owner.reclaimer)
                 .keptWhile(servesPeer(group, id, shared));
     }
@@ -56,7 +55,8 @@ final class Mailbox {
     }
 
     private static BooleanSupplier servesPeer(long group, long id, SharedBuffers shared) {
-        return () -> shared.areAnyOpen() && EndpointCounters.NONE.refresh(group, id).connections() > 0;
+        return () ->
+                shared.areAnyOpen() && EndpointCounters.NONE.refresh(group, id).connections() > 0;
     }
 
     boolean trySend(long peer, long tag, LeasedBuffer message) throws RdmaException {
@@ -228,13 +228,13 @@ final class Mailbox {
 
     CompletableFuture<Void> closeAsync(Duration timeout) {
         reclaimer.dismiss();
- closeDoor.run();
- counters();
- return shut(keeper, id, timeout).whenComplete((unused, failure) -> shared.clear());
+        closeDoor.run();
+        counters();
+        return shut(keeper, id, timeout).whenComplete((unused, failure) -> shared.clear());
     }
 
     void close(Duration timeout) throws RdmaException {
-        awaitClose(keeper, closeAsync(timeout), () -> shut(keeper, id, Duration.ZERO));
+        keeper.awaitClose(closeAsync(timeout), timeout, () -> shut(keeper, id, Duration.ZERO));
     }
 
     static CompletableFuture<Void> shut(Keeper keeper, long id, Duration timeout) {
@@ -255,23 +255,5 @@ final class Mailbox {
     @SuppressWarnings("NullAway") // That is what a future of Void holds.
     private static CompletableFuture<Void> closed() {
         return CompletableFuture.completedFuture(null);
-    }
-
-    /** An interrupt cuts the wait short, and stays set. The keeper's own thread does not wait. */
-    static void awaitClose(Keeper keeper, CompletableFuture<?> closing, Supplier<?> cutOff) throws RdmaException {
-        try {
-            if (!keeper.isCurrent()) {
-                closing.get();
-            }
-        } catch (ExecutionException e) {
-            throw Operation.rethrown(e.getCause());
-        } catch (InterruptedException e) {
-            cutOff.get();
-            try {
-                awaitClose(keeper, closing, cutOff);
-            } finally {
-                Thread.currentThread().interrupt();
-            }
-        }
     }
 }

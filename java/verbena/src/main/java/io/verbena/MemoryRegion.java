@@ -54,10 +54,10 @@ public final class MemoryRegion implements AutoCloseable {
         this.readOnly = readOnly;
         this.readableLength = kind == Kind.FOREIGN ? -1 : length;
         this.memory = new NativeMemory(facts[Abi.REGION_MEMORY], Native.NONE);
- this.domain = domain;
- // Its buffers hold the memory, and so keep the registration.
- reclaimer = domain == null ? null : domain.tenancy.ofRegion(memory, handle, rights);
- }
+        this.domain = domain;
+        // Its buffers hold the memory, and so keep the registration.
+        reclaimer = domain == null ? null : domain.tenancy.ofRegion(memory, handle, rights);
+    }
 
     /** Returns the address by which a peer names the first byte. */
     public long address() {
@@ -204,7 +204,9 @@ public final class MemoryRegion implements AutoCloseable {
         synchronized (memory) {
             if (!closed) {
                 closed = true;
-                if (reclaimer != null) { reclaimer.close(); }
+                if (reclaimer != null) {
+                    reclaimer.close();
+                }
                 if (kind == Kind.MAPPED) {
                     memory.linger();
                 }

@@ -71,7 +71,7 @@ public final class MulticastGroup implements AutoCloseable {
         queuePair.requireDeviceOf(join, "attach to " + this);
         queuePair.attach(gid(), route.lid());
         attached.add(queuePair);
- join.keepFor(queuePair);
+        join.keepFor(queuePair);
     }
 
     /** Detaches its queue pairs, and leaves the group. */

@@ -7,6 +7,7 @@ import java.nio.channels.spi.AbstractSelector;
 import java.util.Queue;
 import java.util.Set;
 import java.util.concurrent.ArrayBlockingQueue;
+import java.util.concurrent.locks.LockSupport;
 
 /**
  * Puts a platform thread to sleep in native code. It is a selector only because that is the JDK's one public way to be
@@ -15,6 +16,8 @@ import java.util.concurrent.ArrayBlockingQueue;
 final class NativeSleeper extends AbstractSelector {
     /** Each holds an eventfd, so they are lent for one sleep and not kept by threads. */
     private static final Queue<NativeSleeper> IDLE = new ArrayBlockingQueue<>(32);
+
+    private static final long NAP_NANOS = 1_000_000;
 
     private final long waker;
 
@@ -27,7 +30,14 @@ final class NativeSleeper extends AbstractSelector {
 
     static void sleep(long object, long stamp, long nanos) throws RdmaException {
         NativeSleeper idle = IDLE.poll();
-        NativeSleeper sleeper = idle != null ? idle : new NativeSleeper();
+        NativeSleeper sleeper;
+        try {
+            sleeper = idle != null ? idle : new NativeSleeper();
+        } catch (ResourceLimitException noDescriptor) {
+            // What is connected goes on working, and an endpoint group's thread has nobody to tell.
+            LockSupport.parkNanos(Math.min(nanos, NAP_NANOS));
+            return;
+        }
         try {
             sleeper.begin();
             Native.sleep(object, stamp, sleeper.waker, nanos);

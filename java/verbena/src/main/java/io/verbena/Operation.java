@@ -41,11 +41,15 @@ final class Operation<T> extends CompletableFuture<T> {
     private final Keeper keeper;
     private final @Nullable Result<T> result;
 
+    @SuppressWarnings("unused") // It holds the endpoint or the listener, which is then not reclaimed.
+    private final Start start;
+
     /** The mailbox or door that holds it. */
     volatile long owner;
 
     /** Without a {@code result} it completes with null. */
-    Operation(Keeper keeper, long token, Kind kind, long owner, @Nullable Result<T> result) {
+    Operation(Keeper keeper, long token, Kind kind, long owner, @Nullable Result<T> result, Start start) {
+        this.start = start;
         this.keeper = keeper;
         this.token = token;
         this.kind = kind;

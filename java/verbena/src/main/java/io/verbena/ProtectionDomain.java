@@ -12,15 +12,15 @@ import java.util.Objects;
  */
 public final class ProtectionDomain implements AutoCloseable {
     final Tenancy tenancy;
- private final Device device;
+    private final Device device;
     private final long handle;
     private final Reclaimer reclaimer;
 
     ProtectionDomain(Device device, long handle) {
         this.device = device;
         this.handle = handle;
- reclaimer = new Reclaimer(this, "A protection domain", handle);
- tenancy = new Tenancy(reclaimer);
+        reclaimer = new Reclaimer(this, "A protection domain", handle);
+        tenancy = new Tenancy(reclaimer);
     }
 
     /** Returns the device that this domain was made on. */
@@ -46,11 +46,12 @@ public final class ProtectionDomain implements AutoCloseable {
      */
     public MemoryRegion allocateHuge(long length, Access... rights) throws RdmaException {
         return allocate(length, Access.flags(rights), true);
- }
+    }
 
- private MemoryRegion allocate(long length, int flags, boolean huge) throws RdmaException {
- return new MemoryRegion(Native.allocate(handle, length, flags, huge), MemoryRegion.Kind.MAPPED, false, this, flags);
- }
+    private MemoryRegion allocate(long length, int flags, boolean huge) throws RdmaException {
+        return new MemoryRegion(
+                Native.allocate(handle, length, flags, huge), MemoryRegion.Kind.MAPPED, false, this, flags);
+    }
 
     /** As {@link #map(Path, long, long, Access...)}, for the whole file. */
     public MemoryRegion map(Path file, Access... rights) throws RdmaException {
@@ -123,11 +124,11 @@ public final class ProtectionDomain implements AutoCloseable {
         ByteBuffer range = buffer.slice();
         DirectBuffers.requireDirect(range);
         return foreign(Native.register(handle, range, flagsFor(range.isReadOnly(), rights), true), rights);
- }
+    }
 
- private MemoryRegion foreign(long[] facts, Access... rights) {
- return new MemoryRegion(facts, MemoryRegion.Kind.FOREIGN, false, this, Access.flags(rights));
- }
+    private MemoryRegion foreign(long[] facts, Access... rights) {
+        return new MemoryRegion(facts, MemoryRegion.Kind.FOREIGN, false, this, Access.flags(rights));
+    }
 
     static int flagsFor(boolean readOnly, Access... rights) {
         int flags = Access.flags(rights);
@@ -153,7 +154,9 @@ public final class ProtectionDomain implements AutoCloseable {
     /** Creates a window that is bound to nothing yet ({@code ibv_alloc_mw}). */
     public MemoryWindow createMemoryWindow(MemoryWindow.Type type) throws RdmaException {
         return new MemoryWindow(
-                Native.createWindow(handle, Objects.requireNonNull(type, "type") == MemoryWindow.Type.TYPE_2), type, tenancy);
+                Native.createWindow(handle, Objects.requireNonNull(type, "type") == MemoryWindow.Type.TYPE_2),
+                type,
+                tenancy);
     }
 
     /**
@@ -170,7 +173,7 @@ public final class ProtectionDomain implements AutoCloseable {
      */
     public SharedReceiveQueue createSharedReceiveQueue(QueuePairOptions options) throws RdmaException {
         return new SharedReceiveQueue(Native.createSharedQueue(handle, options.wish), this);
- }
+    }
 
     /**
      * Creates a queue pair with {@linkplain QueuePairOptions#defaults() the default sizes} and one completion queue.
@@ -193,8 +196,8 @@ public final class ProtectionDomain implements AutoCloseable {
     public QueuePair createQueuePair(CompletionQueue sendQueue, CompletionQueue receiveQueue, QueuePairOptions options)
             throws RdmaException {
         long shared = options.sharedQueue == null ? Native.NONE : options.sharedQueue.handle;
- long[] facts = Native.createQueuePair(handle, sendQueue.handle, receiveQueue.handle, shared, options.wish);
- return new QueuePair(facts, this, sendQueue, receiveQueue, options);
+        long[] facts = Native.createQueuePair(handle, sendQueue.handle, receiveQueue.handle, shared, options.wish);
+        return new QueuePair(facts, this, sendQueue, receiveQueue, options);
     }
 
     /** Closes this object. Its regions and queue pairs keep working, and the domain goes with the last of them. */

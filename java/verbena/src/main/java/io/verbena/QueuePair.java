@@ -45,21 +45,27 @@ public final class QueuePair implements AutoCloseable {
 
     final long handle;
     final long token;
- final Tenancy tenancy;
- final Reclaimer reclaimer;
+    final Tenancy tenancy;
+    final Reclaimer reclaimer;
     private final Device device;
     private final Transport transport;
     private final long[] facts;
 
-    QueuePair(long[] facts, ProtectionDomain domain, CompletionQueue sendQueue, CompletionQueue receiveQueue, QueuePairOptions options) {
+    QueuePair(
+            long[] facts,
+            ProtectionDomain domain,
+            CompletionQueue sendQueue,
+            CompletionQueue receiveQueue,
+            QueuePairOptions options) {
         this.handle = facts[Abi.QUEUE_PAIR_HANDLE];
         this.token = facts[Abi.QUEUE_PAIR_TOKEN];
         this.device = domain.device();
         this.transport = Transport.of(options.wish[Abi.WISH_TRANSPORT]);
         this.facts = facts;
- tenancy = domain.tenancy;
- // The options hold its shared receive queue.
- reclaimer = tenancy.ofQueuePair(this, handle, transport != Transport.UNRELIABLE_DATAGRAM, domain, sendQueue, receiveQueue, options);
+        tenancy = domain.tenancy;
+        // The options hold its shared receive queue.
+        reclaimer = tenancy.ofQueuePair(
+                this, handle, transport != Transport.UNRELIABLE_DATAGRAM, domain, sendQueue, receiveQueue, options);
     }
 
     /** Returns the transport. */
@@ -209,7 +215,7 @@ public final class QueuePair implements AutoCloseable {
     public AddressHandle createAddressHandle(Connection lookup) throws RdmaException {
         requireDeviceOf(lookup, "create an address handle");
         lookup.keepFor(this);
- return new AddressHandle(this, Native.destination(lookup.handle));
+        return new AddressHandle(this, Native.destination(lookup.handle));
     }
 
     /** Makes a handle for sending to a group. */

@@ -21,7 +21,7 @@ public final class SharedReceiveQueue implements AutoCloseable {
         this.handle = facts[Abi.QUEUE_PAIR_HANDLE];
         this.token = facts[Abi.QUEUE_PAIR_TOKEN];
         this.facts = facts;
- reclaimer = domain.tenancy.ofSharedQueue(this, handle, domain);
+        reclaimer = domain.tenancy.ofSharedQueue(this, handle, domain);
     }
 
     /** Returns the depth, as the device granted it. */

@@ -82,7 +82,8 @@ final class Slabs {
             Slab slab = find(id);
             if (slab == null) {
                 long[] facts = Native.viewSlab(group, id);
-                slab = new Slab(id, new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, facts[Abi.REGION_FIELDS] != 0, null, 0));
+                slab = new Slab(
+                        id, new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, facts[Abi.REGION_FIELDS] != 0, null, 0));
                 known = Arrays.copyOf(known, Math.max(known.length, (int) id + 1));
                 replace((int) id, slab);
                 if (isClosed) {

@@ -15,14 +15,14 @@ final class Transfers {
     }
 
     private final long group;
-    private final long mailbox;
+    private final Mailbox mailbox;
     private final BufferPool pool;
     private final Keeper keeper;
     private final Spin spin = new Spin();
 
     Transfers(Mailbox owner) {
         group = owner.keeper.group;
-        mailbox = owner.id;
+        mailbox = owner;
         pool = owner.pool;
         keeper = owner.keeper;
     }
@@ -66,7 +66,7 @@ final class Transfers {
             boolean isLast = i == count - 1;
             ticket = Native.checked(Native.orderTransfer(
                     group,
-                    mailbox,
+                    mailbox.id,
                     Abi.OPCODE_READ,
                     read.lease(pool),
                     read.offset,
@@ -120,7 +120,7 @@ final class Transfers {
             throws RdmaException {
         return Native.checked(Native.orderTransfer(
                 group,
-                mailbox,
+                mailbox.id,
                 opcode,
                 local.lease(pool, 0, length),
                 0,
@@ -139,7 +139,7 @@ final class Transfers {
             throw new IllegalArgumentException(
                     "Cannot wait for the ticket " + ticket + ": no transfer was started. Try it again first.");
         }
-        return Native.checked(Native.hasFinished(group, mailbox, ticket, token)) != 0;
+        return Native.checked(Native.hasFinished(group, mailbox.id, ticket, token)) != 0;
     }
 
     CompletableFuture<Void> async(Order order) {
