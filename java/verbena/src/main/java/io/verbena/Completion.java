@@ -159,8 +159,11 @@ public abstract sealed class Completion {
         return Long.reverseBytes(originAt(Abi.ORIGIN_SOURCE + half * Long.BYTES));
     }
 
+    /** The flags tell what arrived. Soft-RoCE also marks the sender's own completion, which has no data to go with it. */
     private boolean has(int flag) {
-        return succeeded() && (intAt(Abi.COMPLETION_FLAGS) & flag) != 0;
+        return succeeded()
+                && (intAt(Abi.COMPLETION_FLAGS) & flag) != 0
+                && (intAt(Abi.COMPLETION_OPCODE) & Abi.COMPLETED_RECEIVE) != 0;
     }
 
     /** The completion and then its origin, as native code has them. */
