@@ -5,6 +5,7 @@ import org.gradle.api.tasks.testing.logging.TestExceptionFormat
 //   *LabTest        in the lab
 //   *ProgramTest    once, since it starts JVMs of its own
 //   NewJdkTest      on the new JDK
+//   *LabSoak        in the lab, and only when a script in tests/soak asks for it
 //   the others      on the embedded device, on each JDK and data path
 
 plugins { `java-library` }
@@ -36,12 +37,20 @@ val buildStubDriver by tasks.registering(Exec::class) {
 
 val defaultDataPath = if (Runtime.version().feature() >= 22) "FFM" else "JNI"
 
+// -Psoak=SIZE asks the tests that have a long form for it, and -Pseed=NUMBER changes their seed.
+val soakProperties = buildMap {
+    findProperty("seed")?.let { put("verbena.test.seed", it) }
+    findProperty("soak")?.let { putAll(mapOf("verbena.test.soak" to it, "junit.jupiter.execution.timeout.default" to "3h")) }
+}
+
 tasks.withType<Test>().configureEach {
     useJUnitPlatform()
     testClassesDirs = sourceSets.test.get().output.classesDirs
     classpath = sourceSets.test.get().runtimeClasspath
     outputs.upToDateWhen { false }
-    exclude("**/*LabTest*")
+    exclude("**/*LabTest*", "**/*LabSoak*")
+    systemProperties(soakProperties)
+    testLogging.showStandardStreams = project.hasProperty("soak")
     systemProperty("verbena.test.root", rootDir)
     jvmArgs("--enable-native-access=ALL-UNNAMED")
     testLogging.exceptionFormat = TestExceptionFormat.FULL
@@ -92,6 +101,7 @@ val testInLab by tasks.registering(Exec::class) {
         val command = listOf(
             "${System.getProperty("java.home")}/bin/java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
             "--enable-native-access=ALL-UNNAMED", "-Dverbena.test.lab=true", "-Dverbena.test.root=$rootDir",
+            *soakProperties.map { "-D${it.key}=${it.value}" }.toTypedArray(),
             "-Dverbena.test.dataPath=$defaultDataPath", "-cp", classpath.asPath,
             "org.junit.platform.console.ConsoleLauncher", "execute", "--select-package=io.verbena.tests",
             "--include-classname=${findProperty("only") ?: ".*(Contract|Lab)Test"}", "--include-engine=junit-jupiter",
@@ -102,3 +112,10 @@ val testInLab by tasks.registering(Exec::class) {
 }
 
 tasks.check { dependsOn(testWithoutMembarrier, newJdkTests, testInLab) }
+
+tasks.register("printClasspath") {
+    description = "For a script that starts one of the tests' programs itself."
+    val classpath = sourceSets.test.get().runtimeClasspath
+    dependsOn(classpath)
+    doLast { println(classpath.asPath) }
+}

@@ -67,7 +67,7 @@ impl Progress {
             (_, Notice::Ended) => fail!(
                 REJECTED,
                 "Cannot connect to {remote}: the listener closed the request without accepting it. \
-                 Check that the server is still running."
+                 Check that the server is still running, and has file descriptors left."
             ),
         };
         self.failure = Some(failure);

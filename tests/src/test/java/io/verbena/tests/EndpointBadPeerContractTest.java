@@ -10,6 +10,7 @@ import static io.verbena.tests.Rig.PATIENCE;
 import static io.verbena.tests.Rig.assertRefused;
 import static io.verbena.tests.Rig.eventually;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowable;
 import static org.assertj.core.api.Assertions.catchThrowableOfType;
 
 import io.verbena.ConnectionLostException;
@@ -18,9 +19,12 @@ import io.verbena.Endpoint;
 import io.verbena.EndpointGroup;
 import io.verbena.EndpointListener;
 import io.verbena.Listener;
+import io.verbena.PeerClosedException;
 import java.nio.ByteBuffer;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.Random;
 import java.util.concurrent.Future;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
@@ -57,6 +61,41 @@ class EndpointBadPeerContractTest {
             assertRefused(() -> peer.endpoint.receive(PATIENCE), ConnectionLostException.class, bad.getValue());
             bystanders.assertWorks();
         }
+    }
+
+    /** Most bytes are 0 or small, so that a frame often gets past the first checks. */
+    @Test
+    void randomFramesEndAtMostTheirConnection() throws Exception {
+        EndpointGroup group =
+                Endpoints.group(rig, Endpoints.options().maxMessageSize(1 << 20).releaseIdleAfter(Duration.ZERO));
+        var random = new Random(Soak.SEED);
+        EndpointListener listener = Endpoints.listen(group);
+        int refused = 0;
+        for (long round = Soak.sizeOr(Rig.IN_LAB ? 2 : 40); round > 0; round--) {
+            var own = new Rig();
+            var peer = new RawPeer(own, listener);
+            for (int count = 0; count < 3; count++) {
+                ByteBuffer frame =
+                        frame(random.nextInt(1, 4), List.of(0, 4, 24, 24, 28).get(random.nextInt(5)));
+                for (int changes = random.nextInt(4); changes > 0; changes--) {
+                    frame.put(random.nextInt(frame.capacity()), (byte) random.nextInt(random.nextBoolean() ? 4 : 256));
+                }
+                peer.send(frame);
+            }
+            own.closeAll();
+            Throwable end = catchThrowable(() -> {
+                for (int count = 0; count < 4; count++) {
+                    peer.endpoint.receive(PATIENCE).close();
+                }
+            });
+            assertThat(end).isInstanceOfAny(ConnectionLostException.class, PeerClosedException.class);
+            refused += end.getMessage().contains("the peer sent") ? 1 : 0;
+            peer.endpoint.close();
+        }
+        assertThat(refused).isPositive();
+        eventually(() -> group.pool().registeredBytes() == 0);
+        Endpoints.join(group, group).assertWorks();
+        Soak.report("%d peers sent random frames, and %d were refused", Soak.sizeOr(0), refused);
     }
 
     @Test

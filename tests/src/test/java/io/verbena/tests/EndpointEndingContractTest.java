@@ -168,7 +168,8 @@ class EndpointEndingContractTest {
         EndpointGroup group = Endpoints.group(rig, Endpoints.options().releaseIdleAfter(Duration.ZERO));
         EndpointListener gone = Endpoints.listen(group);
         gone.close();
-        int tagged = group.openTagged(new InetSocketAddress(Rig.HOST, 0)).port();
+        int tagged =
+                Rig.keep(group.openTagged(new InetSocketAddress(Rig.HOST, 0))).port();
 
         assertRefused(
                 () -> group.connect(Rig.HOST, gone.port()), NobodyListeningException.class, "nobody is listening");

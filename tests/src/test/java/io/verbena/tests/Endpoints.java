@@ -35,7 +35,7 @@ record Endpoints(Endpoint client, Endpoint server) {
     }
 
     static EndpointListener listen(EndpointGroup group) throws IOException {
-        return group.listen(new InetSocketAddress(Rig.HOST, 0));
+        return Rig.keep(group.listen(new InetSocketAddress(Rig.HOST, 0)));
     }
 
     static Endpoints open(Rig rig) throws Exception {
@@ -50,7 +50,7 @@ record Endpoints(Endpoint client, Endpoint server) {
         try (EndpointListener listener = listen(servers)) {
             var pair = new Endpoints(clients.connect(Rig.HOST, listener.port()), listener.accept(PATIENCE));
             assertThat(pair.client.deviceName()).isEqualTo(Rig.DEVICE);
-            return pair;
+            return Rig.keep(pair);
         }
     }
 

@@ -22,8 +22,11 @@ class LinkDownLabTest {
         Rig.Events events = rig.events();
         Side side = rig.side();
         QueuePairAddress peer = rig.side().queuePair.address();
+        var load = new Load(rig);
         try {
             Program.run(0, "ip link set rdma0 down");
+
+            load.assertEnds();
 
             assertThat(events.await(DeviceEvent.Type.PORT_DOWN).port()).hasValue(1);
             for (ThrowingCallable call : List.<ThrowingCallable>of(

@@ -1,5 +1,6 @@
 package io.verbena.tests;
 
+import static java.util.stream.Collectors.joining;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.io.IOException;
@@ -9,13 +10,14 @@ import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 
 /** A child process whose output a test reads. Closing it kills it. */
 final class Program implements AutoCloseable {
     static final Path ROOT = Path.of(System.getProperty("verbena.test.root"));
     static final Path DIST = ROOT.resolve("build/dist");
 
-    private static final Duration PATIENCE = Duration.ofMinutes(3);
+    private static final Duration PATIENCE = Duration.ofMinutes(Soak.IS_ON ? 180 : 3);
 
     private final Process process;
     private final Path output;
@@ -38,6 +40,21 @@ final class Program implements AutoCloseable {
             builder.environment().put("JAVA_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
         }
         return new Program(builder);
+    }
+
+    /** Returns the command that runs one of the tests' own classes, with this JVM's settings for Verbena. */
+    static String java(String options, Class<?> main, Object... arguments) {
+        Stream<String> settings = System.getProperties().stringPropertyNames().stream()
+                .filter(name -> name.startsWith("verbena."))
+                .map(name -> "'-D" + name + "=" + System.getProperty(name) + "'");
+        return "java -XX:+UseSerialGC -XX:-UsePerfData --enable-native-access=ALL-UNNAMED %s %s %s -cp '%s' %s %s"
+                .formatted(
+                        Rig.IN_LAB ? "-XX:TieredStopAtLevel=1" : "",
+                        options,
+                        settings.collect(joining(" ")),
+                        System.getProperty("java.class.path"),
+                        main.getName(),
+                        Stream.of(arguments).map(Object::toString).collect(joining(" ")));
     }
 
     /** Runs a command that must end with this status, and returns its output. */

@@ -23,7 +23,7 @@ final class RawPeer {
         }
         rig.resolve(Rig.HOST, listener.port())
                 .connect(side.queuePair, Rig.options().privateData(hello(1)));
-        endpoint = listener.accept(Rig.PATIENCE);
+        endpoint = Rig.keep(listener.accept(Rig.PATIENCE));
     }
 
     static byte[] hello(int version) {

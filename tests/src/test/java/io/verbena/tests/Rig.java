@@ -18,9 +18,11 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Objects;
+import java.util.Queue;
 import java.util.Random;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -49,6 +51,8 @@ final class Rig implements AfterEachCallback {
         Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC
     };
 
+    private static final Queue<Object> KEPT = new ConcurrentLinkedQueue<>();
+
     private final Deque<AutoCloseable> opened = new ArrayDeque<>();
 
     record Pair(Side client, Side server) {}
@@ -59,6 +63,12 @@ final class Rig implements AfterEachCallback {
 
     synchronized <T extends AutoCloseable> T own(T object) {
         opened.push(object);
+        return object;
+    }
+
+    /** Saves from the garbage collector what a test leaves for its group to close. */
+    static <T> T keep(T object) {
+        KEPT.add(object);
         return object;
     }
 
@@ -195,5 +205,6 @@ final class Rig implements AfterEachCallback {
     @Override
     public void afterEach(ExtensionContext context) throws Exception {
         closeAll();
+        KEPT.clear();
     }
 }

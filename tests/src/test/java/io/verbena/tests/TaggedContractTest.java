@@ -41,7 +41,7 @@ class TaggedContractTest {
     }
 
     private TaggedEndpoint open(EndpointOptions options, int port) throws IOException {
-        return Endpoints.group(rig, options).openTagged(new InetSocketAddress(Rig.HOST, port));
+        return Rig.keep(Endpoints.group(rig, options).openTagged(new InetSocketAddress(Rig.HOST, port)));
     }
 
     private static int numberOf(LeasedBuffer message) {

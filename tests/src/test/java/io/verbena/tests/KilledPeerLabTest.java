@@ -1,0 +1,24 @@
+package io.verbena.tests;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.nio.file.Path;
+import java.time.Duration;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.api.io.TempDir;
+
+class KilledPeerLabTest {
+    @RegisterExtension
+    final Rig rig = new Rig();
+
+    @Test
+    void everyWaitEndsWithAnErrorAndNothingIsLeft(@TempDir Path folder) throws Exception {
+        for (long round = Soak.sizeOr(1); round > 0; round--) {
+            Duration taken = new Survivor(rig).outlive(folder, round % 2 == 0, 0);
+            assertThat(taken).isLessThan(Rig.PATIENCE);
+            Soak.report("a peer was killed; the slowest wait ended after %d ms", taken.toMillis());
+            rig.closeAll();
+        }
+    }
+}

@@ -1,0 +1,15 @@
+package io.verbena.tests;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import org.junit.jupiter.api.Test;
+
+class RandomCallsLabTest {
+    @Test
+    void noSequenceOfCallsCrashesOrHangs() throws Exception {
+        String summary = RandomCalls.run(Soak.SEED, Soak.sizeOr(1000));
+
+        assertThat(summary).startsWith("Made ");
+        Soak.report("%s", summary);
+    }
+}

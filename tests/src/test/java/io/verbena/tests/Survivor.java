@@ -1,0 +1,164 @@
+package io.verbena.tests;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowable;
+
+import io.verbena.Connection;
+import io.verbena.Endpoint;
+import io.verbena.EndpointGroup;
+import io.verbena.EndpointListener;
+import io.verbena.LeasedBuffer;
+import io.verbena.Listener;
+import io.verbena.MemoryRegion;
+import io.verbena.Peer;
+import io.verbena.PeerClosedException;
+import io.verbena.RdmaException;
+import io.verbena.RdmaTimeoutException;
+import io.verbena.TaggedEndpoint;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicLong;
+import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
+
+/** Waits on a {@link Victim} during connect, idle, a transfer and close, at each layer, and then kills it. */
+final class Survivor {
+    private static final Duration HOUR = Victim.HOUR;
+
+    private record Ending(Throwable cause, long time) {}
+
+    private final Rig rig;
+    private final EndpointGroup group;
+    private final Map<String, Future<Ending>> waits = new LinkedHashMap<>();
+    private final AtomicLong writes = new AtomicLong();
+    private final AtomicLong echoes = new AtomicLong();
+    private Side idle;
+    private Connection unanswered;
+    private Endpoint beingClosed;
+
+    Survivor(Rig rig) throws IOException {
+        this.rig = rig;
+        group = Endpoints.group(rig, Victim.options());
+    }
+
+    /** Returns how long after the kill the last wait ended. {@code folder} must be empty. */
+    Duration outlive(Path folder, boolean stopsFirst, int delayMillis) throws Exception {
+        Listener verbs = rig.listener();
+        EndpointListener endpoints = Endpoints.listen(group);
+        TaggedEndpoint tagged = Rig.keep(group.openTagged(new InetSocketAddress(Rig.HOST, 0)));
+        String java = Program.java(
+                "-Djava.io.tmpdir=" + folder, Victim.class, verbs.port(), endpoints.port(), tagged.address());
+        try (Program victim = Program.start("cd %s; %s", folder, java)) {
+            meet(verbs);
+            meet(endpoints, tagged);
+            int deafPort = Integer.parseInt(victim.awaitPort());
+            begin(
+                    "verbs connect",
+                    () -> rig.resolve(Rig.HOST, deafPort)
+                            .connect(rig.side().queuePair, Rig.options().timeout(HOUR)));
+            begin("endpoint connect", () -> group.connect(Rig.HOST, deafPort));
+            Rig.eventually(() -> writes.get() > 0 && echoes.get() > 0
+                    || waits.values().stream().anyMatch(Future::isDone));
+            Thread.sleep(delayMillis);
+            for (var wait : waits.entrySet()) {
+                assertThat(wait.getValue().isDone() ? wait.getValue().get() : null)
+                        .as(wait.getKey())
+                        .isNull();
+            }
+            if (stopsFirst) {
+                Program.run(0, "kill -STOP %d", victim.id());
+                assertOthersWork();
+            }
+
+            long killed = System.nanoTime();
+            victim.kill();
+
+            Duration slowest = Duration.ofNanos(awaitEndings() - killed);
+            victim.finish(137);
+            assertThat(folder).isEmptyDirectory();
+            assertThat(Files.readString(Path.of("/proc/net/unix")))
+                    .doesNotContainPattern("@verbena/\\d+/" + deafPort + "\n");
+            assertOthersWork();
+            return slowest;
+        }
+    }
+
+    private void meet(Listener listener) throws Exception {
+        idle = rig.side();
+        idle.receive(0, 0, 8);
+        idle.connection = rig.own(listener.awaitRequest(Rig.PATIENCE));
+        idle.connection.accept(idle.queuePair, Rig.options());
+        begin("verbs idle", () -> idle.receives.await(HOUR).check());
+
+        Side busy = rig.side();
+        MemoryRegion region = busy.allocate(Victim.LENGTH, Rig.ALL_RIGHTS);
+        busy.connection = rig.own(listener.awaitRequest(Rig.PATIENCE));
+        busy.connection.accept(busy.queuePair, Victim.offering(region));
+        begin("verbs transfer", () -> Victim.stream(busy, region, writes));
+        unanswered = rig.own(listener.awaitRequest(Rig.PATIENCE));
+    }
+
+    private void meet(EndpointListener listener, TaggedEndpoint tagged) throws Exception {
+        Endpoint quiet = listener.accept(Rig.PATIENCE);
+        begin("endpoint idle", () -> Rig.keep(quiet).receive(HOUR));
+        Endpoint busy = Rig.keep(listener.accept(Rig.PATIENCE));
+        begin("endpoint transfer", () -> {
+            for (busy.send(new byte[Victim.LENGTH], HOUR); ; echoes.incrementAndGet()) {
+                try (LeasedBuffer echo = busy.receive(HOUR)) {
+                    busy.send(echo, HOUR);
+                }
+            }
+        });
+        Endpoint stuffed = listener.accept(Rig.PATIENCE);
+        for (int count = 0; count < 20; count++) {
+            stuffed.sendAsync(new byte[8]);
+        }
+        begin("endpoint close", () -> stuffed.close(HOUR));
+        beingClosed = Rig.keep(listener.accept(Rig.PATIENCE));
+        try (LeasedBuffer hello = tagged.receive(Peer.ANY, 0, TaggedEndpoint.ANY_TAG, Rig.PATIENCE)) {
+            Peer peer = hello.source();
+            begin("tagged idle", () -> tagged.receive(peer, 0, TaggedEndpoint.ANY_TAG, HOUR));
+        }
+    }
+
+    private void begin(String name, ThrowingCallable wait) {
+        waits.put(name, Rig.inBackground(() -> new Ending(catchThrowable(wait), System.nanoTime())));
+    }
+
+    /** Returns the time of the last. */
+    private long awaitEndings() throws Exception {
+        idle.connection.awaitDisconnect(Rig.PATIENCE);
+        begin(
+                "verbs accept",
+                () -> unanswered.accept(rig.side().queuePair, Rig.options().timeout(HOUR)));
+        Rig.eventually(() -> beingClosed.counters().connections() == 0);
+        begin("the peer's close", () -> {
+            for (int count = 0; count < 20; count++) {
+                beingClosed.receive(HOUR).close();
+            }
+        });
+        long last = System.nanoTime();
+        for (var wait : waits.entrySet()) {
+            assertThat(wait.getValue()).as(wait.getKey()).succeedsWithin(Rig.PATIENCE);
+            Ending ending = wait.getValue().get();
+            assertThat(ending.cause)
+                    .as(wait.getKey())
+                    .isInstanceOf(RdmaException.class)
+                    .isNotInstanceOfAny(RdmaTimeoutException.class, PeerClosedException.class);
+            last = Math.max(last, ending.time);
+        }
+        return last;
+    }
+
+    /** New connections, in the very group that the victim is connected to. */
+    private void assertOthersWork() throws Exception {
+        Endpoints.join(group, group).assertWorks();
+        Rig.Pair pair = rig.pair();
+        pair.client().perform(pair.client().write(pair.server().region, 0, 8));
+    }
+}
