@@ -129,8 +129,11 @@ final class Scene {
 
     /** Starts a long wait on a thread of its own. The end of the scene must end it. */
     synchronized void await(Callable<?> wait) {
+        if (hasEnded) {
+            return;
+        }
         sleepers.removeIf(sleeper -> !sleeper.isAlive());
-        if (!hasEnded && sleepers.size() < MOST_SLEEPERS) {
+        if ( sleepers.size() < MOST_SLEEPERS) {
             Runnable task = () -> verdicts.attempt(() -> keep(wait.call()));
             if (Runtime.version().feature() >= 21 && random.nextBoolean()) {
                 sleepers.add(NewJdk.startVirtualThread(task));
