@@ -159,7 +159,7 @@ public abstract sealed class Completion {
         return Long.reverseBytes(originAt(Abi.ORIGIN_SOURCE + half * Long.BYTES));
     }
 
-    /** The flags tell what arrived. Soft-RoCE also marks the sender's own completion, which has no data to go with it. */
+    /** The flags tell what arrived. Soft-RoCE also marks the sender's own completion, with no data. */
     private boolean has(int flag) {
         return succeeded()
                 && (intAt(Abi.COMPLETION_FLAGS) & flag) != 0

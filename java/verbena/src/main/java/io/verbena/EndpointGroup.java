@@ -175,12 +175,13 @@ public final class EndpointGroup implements AutoCloseable {
      * that are still open lose their contents, and are reported.
      */
     @Override
+    @SuppressWarnings("FutureReturnValueIgnored") // Cutting off ends the first future too.
     public void close() throws RdmaException {
         reclaimer.dismiss();
         doors.forEach(this::closeDoor);
         CompletableFuture<Void> closing = shutAll(keeper, options.linger);
         if (keeper.isCurrent()) {
-            var unusedEnd = closing.whenComplete((unused, failure) -> dismantle());
+            closing.whenComplete((unused, failure) -> dismantle());
             return;
         }
         try {

@@ -10,7 +10,6 @@ import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicIntegerArray;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** An endpoint group's thread. It serves the group when no other thread does, and completes its futures. */
@@ -50,10 +49,10 @@ final class Keeper {
         try {
             start.run(operation);
         } catch (RdmaException e) {
-            var unused = forget(operation.token);
+            forget(operation.token);
             operation.fail(e);
         } catch (RuntimeException e) {
-            var unused = forget(operation.token);
+            forget(operation.token);
             throw e;
         }
         if (hasEnded) {
@@ -62,8 +61,12 @@ final class Keeper {
         return operation;
     }
 
-    @Nullable
-    Operation<?> forget(long token) {
+    @SuppressWarnings("FutureReturnValueIgnored") // The caller has it already.
+    void forget(long token) {
+        take(token);
+    }
+
+    private @Nullable Operation<?> take(long token) {
         Operation<?> operation = pending.remove(token);
         if (operation != null) {
             count(operation.kind, -1);
@@ -90,7 +93,7 @@ final class Keeper {
     }
 
     /** An interrupt runs {@code cutOff}, and stays set. The keeper's own thread does not wait. */
-    void awaitClose(CompletableFuture<?> closing, Duration timeout, Supplier<?> cutOff) throws RdmaException {
+    void awaitClose(CompletableFuture<?> closing, Duration timeout, Runnable cutOff) throws RdmaException {
         boolean isInterrupted = false;
         try {
             for (long nanos = Waits.nanos(timeout), seen = 0; !isCurrent(); nanos = HELD_UP_NANOS) {
@@ -99,7 +102,7 @@ final class Keeper {
                     return;
                 } catch (InterruptedException e) {
                     isInterrupted = true;
-                    cutOff.get();
+                    cutOff.run();
                 } catch (TimeoutException e) {
                     long before = seen;
                     seen = deliveries.get();
@@ -202,7 +205,7 @@ final class Keeper {
 
     /** A report is a token and a value. A last token alone has failed. */
     private void dispatch(long[] reports, int at) {
-        Operation<?> operation = forget(reports[at]);
+        Operation<?> operation = take(reports[at]);
         try {
             if (at + 1 == reports.length) {
                 Native.throwReport(group);
@@ -220,7 +223,7 @@ final class Keeper {
 
     private void failAll(@Nullable Throwable cause) {
         for (long token : pending.keySet()) {
-            Operation<?> operation = forget(token);
+            Operation<?> operation = take(token);
             if (operation != null) {
                 String why = cause == null ? "is closed. Keep it open while it is in use." : "has failed: " + cause;
                 operation.fail(new IllegalStateException("Cannot wait: the endpoint group " + why, cause));

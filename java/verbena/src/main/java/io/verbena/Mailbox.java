@@ -233,6 +233,7 @@ final class Mailbox {
         return shut(keeper, id, timeout).whenComplete((unused, failure) -> shared.clear());
     }
 
+    @SuppressWarnings("FutureReturnValueIgnored") // Cutting off ends the first future too.
     void close(Duration timeout) throws RdmaException {
         keeper.awaitClose(closeAsync(timeout), timeout, () -> shut(keeper, id, Duration.ZERO));
     }

@@ -16,6 +16,8 @@
  *       keeps working. The closed object itself, and a call prepared on it, throw {@link
  *       java.lang.IllegalStateException}.
  *   <li>A prepared call belongs to one thread at a time, and so does any class that says so. Everything else may be shared.
+ *   <li>An object that is dropped while it is open is reported to the logger {@code io.verbena}, with where it was
+ *       made, at a later garbage collection. It is closed once no open child, posted request or peer can be using it.
  *   <li>Every wait takes a timeout, throws {@link java.lang.InterruptedException} when interrupted, and throws {@link
  *       java.lang.IllegalStateException} when the object it waits on is closed. When the time is up, the methods of
  *       endpoints and those named {@code await} throw {@link io.verbena.RdmaTimeoutException}, and the others return nothing.
