@@ -72,6 +72,9 @@ pub fn path_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn Pat
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => remote.set_ip(Ipv6Addr::LOCALHOST.into()),
         _ => {}
     }
+    if !remote.ip().is_loopback() {
+        ibverbs::check_room_to_search(format_args!("{attempt} {remote}"))?;
+    }
     let source = choice.source.filter(|source| !source.ip().is_unspecified());
     // A group is on no host, so it is this end that decides the device.
     let deciding = if joins { source.map(|source| source.ip()) } else { Some(remote.ip()) };
@@ -116,6 +119,9 @@ pub fn listen(
     reception: Weak<dyn Reception>,
 ) -> Result<Vec<Box<dyn Binding>>> {
     let ip = address.ip();
+    if !ip.is_loopback() {
+        ibverbs::check_room_to_search(format_args!("listen on {address}"))?;
+    }
     if ip.is_unspecified() {
         return listen_everywhere(address, choice, &reception);
     }

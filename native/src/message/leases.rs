@@ -100,7 +100,7 @@ impl State {
         if let Some(part) = self.pool.take(length, Claim::Program) {
             return Ok(self.leases.open(part, 0, 0));
         }
-        self.pool.trouble.take().map_or(Ok(()), Err)?;
+        self.pool.report_trouble(length)?;
         if token != 0 && self.pool.wanted.is_none() {
             // The news so far is no use to this caller, but may be to those before it.
             self.share_out_memory();

@@ -147,11 +147,11 @@ impl State {
                 _ if is_behind => {}
                 Body::Here(_) => return Ok(Some(at)),
                 Body::Coming(_) => {}
-                Body::Offered(_) => {
+                Body::Offered(offer) => {
                     if !self.fetch(id, at, if is_first { Claim::Needed } else { Claim::Ahead })
                         && is_first
                     {
-                        self.pool.trouble.clone().map_or(Ok(()), Err)?;
+                        self.pool.report_trouble(offer.length)?;
                     }
                 }
             }

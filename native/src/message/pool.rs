@@ -87,6 +87,8 @@ pub struct Pool {
     pub wanted: Option<usize>,
     /// Why the last slab could not be made. No other is tried while this stands.
     pub trouble: Option<Error>,
+    /// Whether that try was made for a call of the program's.
+    is_trouble_asked_for: bool,
     /// Slabs that are off the books, and still to be unmade.
     pub retired: Vec<(Id, u64)>,
     /// Whether a block has come free since this was cleared.
@@ -156,6 +158,7 @@ impl Pool {
             classes: vec![Class::default(); CLASSES],
             wanted: None,
             trouble: None,
+            is_trouble_asked_for: false,
             retired: Vec::new(),
             has_news: false,
         }
@@ -220,6 +223,19 @@ impl Pool {
         }
     }
 
+    /// Fails with why a block of this length cannot be had. Trouble that the program did not ask about
+    /// may be over by now, so that is tried again first.
+    #[cold]
+    pub fn report_trouble(&mut self, length: u64) -> Result<(), Error> {
+        let Some(trouble) = self.trouble.take() else { return Ok(()) };
+        if std::mem::take(&mut self.is_trouble_asked_for) {
+            return Err(trouble);
+        }
+        self.want(class_of(length));
+        self.is_trouble_asked_for = self.wanted.is_some();
+        Ok(())
+    }
+
     /// Retires empty slabs until one of this length would fit the budget, if that is enough.
     pub fn make_room(&mut self, length: u64) -> bool {
         let leaving: u64 = self.retired.iter().map(|(_, length)| length).sum();
@@ -243,6 +259,7 @@ impl Pool {
         let class = slab.class;
         slab.rank = class.map_or(0, |class| self.classes[class].slabs.len());
         self.registered += slab.length;
+        self.is_trouble_asked_for = false;
         self.has_news = true;
         let id = self.slabs.insert(slab);
         class.inspect(|class| self.classes[*class].slabs.push(id));

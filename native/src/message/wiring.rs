@@ -298,10 +298,10 @@ impl State {
             return Ok(true);
         }
         bay.promised -= promised;
-        match (self.pool.wanted, self.pool.trouble.take()) {
-            (Some(_), _) => Ok(false),
-            (None, Some(trouble)) => Err(trouble),
-            (None, None) => Err(fail!(
+        self.pool.report_trouble(0)?;
+        match self.pool.wanted {
+            Some(_) => Ok(false),
+            None => Err(fail!(
                 LIMIT,
                 "Cannot connect with {}: the pool's budget of {} has no room for another connection's buffers. \
                  Close endpoints or received messages, or raise EndpointOptions.memoryBudget.",

@@ -31,6 +31,7 @@ impl Device {
         if name == embedded::NAME {
             return embedded::device().map(Self);
         }
+        ibverbs::check_room_to_search(format_args!("open the device \"{name}\""))?;
         if let Some(why) = ibverbs::why_unusable(name) {
             return Err(fail!(UNAVAILABLE, "Cannot open the device \"{name}\". {}", why.message()));
         }
@@ -45,6 +46,7 @@ impl Device {
 
     /// The first RDMA device with an active port, or else the embedded one.
     pub fn open_default() -> Result<Self> {
+        ibverbs::check_room_to_search("open a device")?;
         let mut hardware = ibverbs::devices().unwrap_or_default().into_iter().map(Self);
         hardware
             .find(|device| device.active_port().is_some())

@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
 
 use super::library;
-use crate::error::{Error, fail};
+use crate::error::{Attempt, Error, Result, fail};
 
 const DEVICES: &str = "/sys/class/infiniband";
 
@@ -17,6 +18,13 @@ fn names_in(folder: impl AsRef<Path>) -> impl Iterator<Item = String> {
         .flatten()
         .flatten()
         .map(|entry| entry.file_name().to_string_lossy().into_owned())
+}
+
+/// A search for devices or addresses that has no descriptors finds none, and does not say why. So
+/// call this before one whose outcome decides anything.
+pub fn check_room_to_search(attempt: impl std::fmt::Display) -> Result<()> {
+    let spare = [(); 3].map(|()| eventfd(0, EventfdFlags::CLOEXEC));
+    spare.into_iter().try_for_each(|file| file.map(drop)).attempting(attempt)
 }
 
 pub fn no_devices() -> Error {

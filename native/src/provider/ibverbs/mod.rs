@@ -22,7 +22,7 @@ use std::mem::offset_of;
 use rdma_sys::{ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_wc};
 
 pub use self::device::devices;
-pub use self::diagnosis::why_unusable;
+pub use self::diagnosis::{check_room_to_search, why_unusable};
 pub use self::listener::listen;
 pub use self::path::{device_at, path_between};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
