@@ -17,8 +17,9 @@ class DeviceRemovalLabSoak {
         var load = new Load(rig);
         Listener listener = rig.listener();
 
-        // The kernel holds this command until the device's contexts are closed, and librdmacm keeps its own.
+        // Soft-RoCE works on until every context is closed, and librdmacm keeps its own. So its interface goes too.
         rig.own(Program.start("rdma link delete rxe0"));
+        rig.own(Program.start("ip link delete rdma0"));
 
         load.assertEnds();
         listener.close();

@@ -133,7 +133,7 @@ final class Scene {
             return;
         }
         sleepers.removeIf(sleeper -> !sleeper.isAlive());
-        if ( sleepers.size() < MOST_SLEEPERS) {
+        if (sleepers.size() < MOST_SLEEPERS) {
             Runnable task = () -> verdicts.attempt(() -> keep(wait.call()));
             if (Runtime.version().feature() >= 21 && random.nextBoolean()) {
                 sleepers.add(NewJdk.startVirtualThread(task));

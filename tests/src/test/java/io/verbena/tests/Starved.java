@@ -4,13 +4,15 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.Access;
 import io.verbena.Connection;
+import io.verbena.ConnectionLostException;
 import io.verbena.ConnectionOptions;
+import io.verbena.ConnectionRejectedException;
 import io.verbena.Endpoint;
 import io.verbena.EndpointGroup;
 import io.verbena.EndpointListener;
 import io.verbena.Listener;
 import io.verbena.MemoryRegion;
-import io.verbena.RdmaException;
+import io.verbena.RdmaTimeoutException;
 import io.verbena.ResourceLimitException;
 import java.io.FileInputStream;
 import java.io.FileNotFoundException;
@@ -97,7 +99,13 @@ final class Starved {
         }
         failures.forEach(System.out::println);
         // The side that calls a starved listener can see only a refusal or a silence.
-        assertThat(failures).allSatisfy(failure -> assertThat(failure).isInstanceOf(RdmaException.class));
+        assertThat(failures)
+                .allSatisfy(failure -> assertThat(failure)
+                        .isInstanceOfAny(
+                                ResourceLimitException.class,
+                                ConnectionRejectedException.class,
+                                RdmaTimeoutException.class,
+                                ConnectionLostException.class));
         assertThat(failures)
                 .filteredOn(ResourceLimitException.class::isInstance)
                 .isNotEmpty()
