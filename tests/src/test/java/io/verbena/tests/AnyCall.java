@@ -25,10 +25,11 @@ import java.util.stream.Stream;
 /** Calls any public method of one of Verbena's objects, with any arguments. New methods are covered as they come. */
 final class AnyCall {
     /**
-     * Those that trust a raw address or descriptor, take the whole device down, bind a port of the caller's choice, or
-     * wait for seconds. Host names and socket addresses are never made up, so no call leaves the test's own listeners.
+     * Those that trust a raw address or descriptor, take the device or the huge pages from other tests, bind a port of
+     * the caller's choice, or wait for seconds. Host names and socket addresses are never made up, so no call leaves
+     * the test's own listeners.
      */
-    private static final Pattern LEFT_OUT = Pattern.compile(".*\\.(registerUnsafe|registerDmaBuf|takePortDown)\\(.*"
+    private static final Pattern LEFT_OUT = Pattern.compile(".*\\.(registerUnsafe|registerDmaBuf|takePortDown|allocateHuge)\\(.*"
             + "|.*\\.(listen|openTagged)\\(int\\).*|.*Connection\\.(connect|accept)\\([^,]*\\).*");
 
     private static final Set<String> ENDINGS = Set.of("close", "closeAsync", "disconnect", "reset", "remove");

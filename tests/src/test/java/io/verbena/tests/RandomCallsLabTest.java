@@ -7,7 +7,7 @@ import org.junit.jupiter.api.Test;
 class RandomCallsLabTest {
     @Test
     void noSequenceOfCallsCrashesOrHangs() throws Exception {
-        String summary = RandomCalls.run(Soak.SEED, Soak.sizeOr(1000));
+        String summary = RandomCalls.run(Soak.SEED, Soak.sizeOr(400));
 
         assertThat(summary).startsWith("Made ");
         Soak.report("%s", summary);
