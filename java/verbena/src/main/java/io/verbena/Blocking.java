@@ -1,11 +1,11 @@
 package io.verbena;
 
-import java.util.concurrent.locks.ReentrantLock;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.net.SocketTimeoutException;
 import java.nio.channels.ClosedByInterruptException;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.ReentrantLock;
 
 /** How a socket's blocking calls sleep, and what ends them. */
 enum Blocking {
@@ -68,7 +68,7 @@ enum Blocking {
     /** As {@link Waits#sleep}. {@code attempt} starts the message of a timeout. */
     void sleep(long object, long stamp, long deadline, String attempt) throws IOException {
         checkInterrupt();
-long left = timeLeft(deadline, attempt);
+        long left = timeLeft(deadline, attempt);
         boolean wasInterrupted = this == AS_SOCKET && !VirtualThreads.isCurrent() && Thread.interrupted();
         try {
             Waits.sleep(object, stamp, left);

@@ -126,7 +126,7 @@ final class Dialer extends Selectable {
         }
         long[] wishes = settings.forStream();
         rdmaLimitNanos = sockets.connectLimitNanos(timeoutMillis);
-wishes[Abi.STREAM_CONNECT_LIMIT] = rdmaLimitNanos;
+        wishes[Abi.STREAM_CONNECT_LIMIT] = rdmaLimitNanos;
         String source = Addresses.format(Objects.requireNonNullElseGet(local, () -> new InetSocketAddress(0)));
         try {
             if (target.getPort() == 0) {
@@ -177,8 +177,10 @@ wishes[Abi.STREAM_CONNECT_LIMIT] = rdmaLimitNanos;
             isConnected = true;
             applyKeepalive();
             watchHasChanged();
-            if (made instanceof StreamCarrier && remote != null) { sockets.noteAnswer(remote); }
-sockets.report(local + " connected to " + remote, made, whyTcp);
+            if (made instanceof StreamCarrier && remote != null) {
+                sockets.noteAnswer(remote);
+            }
+            sockets.report(local + " connected to " + remote, made, whyTcp);
         }
         return isConnected;
     }

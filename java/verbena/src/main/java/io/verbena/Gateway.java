@@ -171,8 +171,9 @@ final class Gateway extends Selectable implements Closeable {
         } catch (RdmaException e) {
             // Servers take a failed accept for fatal, and this client may well come back on TCP.
             if (!hasWarned) {
- hasWarned = true;
- warn(address + " turned an RDMA client away, and will not say so again. " + e.getMessage()); }
+                hasWarned = true;
+                warn(address + " turned an RDMA client away, and will not say so again. " + e.getMessage());
+            }
             return null;
         }
         if (facts.length == 0) {

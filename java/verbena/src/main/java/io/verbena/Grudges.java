@@ -1,10 +1,10 @@
 package io.verbena;
 
-import java.util.concurrent.ConcurrentHashMap;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 
 /** Remembers briefly where RDMA got no answer, so that each connection does not wait for that again. */

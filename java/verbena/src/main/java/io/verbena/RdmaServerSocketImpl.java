@@ -1,12 +1,12 @@
 package io.verbena;
 
-import java.net.StandardSocketOptions;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.SocketException;
 import java.net.SocketImpl;
 import java.net.SocketOption;
+import java.net.StandardSocketOptions;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
@@ -68,12 +68,18 @@ final class RdmaServerSocketImpl extends BaseSocketImpl {
 
     @Override
     protected <T> void setOption(SocketOption<T> name, T value) throws IOException {
-        if (name.equals(StandardSocketOptions.IP_TOS)) { typeOfService = Settings.within((Integer) value, 0, 255, "type of service"); } else { gateway().setOption(name, value); }
+        if (name.equals(StandardSocketOptions.IP_TOS)) {
+            typeOfService = Settings.within((Integer) value, 0, 255, "type of service");
+        } else {
+            gateway().setOption(name, value);
+        }
     }
 
     @Override
     protected <T> T getOption(SocketOption<T> name) throws IOException {
-        return name.equals(StandardSocketOptions.IP_TOS) ? name.type().cast(typeOfService) : gateway().getOption(name);
+        return name.equals(StandardSocketOptions.IP_TOS)
+                ? name.type().cast(typeOfService)
+                : gateway().getOption(name);
     }
 
     @Override

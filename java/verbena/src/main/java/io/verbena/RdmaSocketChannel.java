@@ -1,6 +1,5 @@
 package io.verbena;
 
-import java.util.concurrent.atomic.AtomicReference;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.Inet4Address;
@@ -16,6 +15,7 @@ import java.nio.channels.UnsupportedAddressTypeException;
 import java.nio.channels.spi.SelectorProvider;
 import java.util.Objects;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
 /** A {@code SocketChannel} over a {@link Conduit}. */
@@ -110,7 +110,9 @@ final class RdmaSocketChannel extends SocketChannel {
     @Override
     public long write(ByteBuffer[] sources, int offset, int length) throws IOException {
         Objects.checkFromIndexSize(offset, length, sources.length);
-for (int i = offset; i < offset + length; i++) { Objects.requireNonNull(sources[i]); }
+        for (int i = offset; i < offset + length; i++) {
+            Objects.requireNonNull(sources[i]);
+        }
         try {
             return conduit.write(sources, offset, length);
         } catch (ClosedByInterruptException e) {

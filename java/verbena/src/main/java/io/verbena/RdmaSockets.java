@@ -1,7 +1,6 @@
 package io.verbena;
 
 import java.io.IOException;
-import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.SocketImplFactory;
@@ -9,10 +8,8 @@ import java.net.SocketOption;
 import java.nio.channels.SocketChannel;
 import java.nio.channels.spi.SelectorProvider;
 import java.time.Duration;
-import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import javax.net.ServerSocketFactory;
@@ -43,8 +40,6 @@ public final class RdmaSockets {
             return String.class;
         }
     };
-
-    
 
     private final boolean fallsBack;
     private final @Nullable SocketRules rules;
@@ -224,7 +219,8 @@ public final class RdmaSockets {
         }
     }
 
-    @Nullable Consumer<String> log() {
- return log;
- }
+    @Nullable
+    Consumer<String> log() {
+        return log;
+    }
 }

@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.BooleanSupplier;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -25,6 +26,7 @@ final class Reclaimer {
     private final Cleaner.Cleanable registration;
     private volatile BooleanSupplier isInUse = () -> false;
     private volatile @Nullable Reclaimer container;
+    private volatile @Nullable Consumer<String> reporter;
 
     /** {@code close} must not wait for long. The {@code parents} are not collected while the owner is open. */
     Reclaimer(Object owner, String noun, Runnable close, Object... parents) {
@@ -46,6 +48,12 @@ final class Reclaimer {
     /** For an object that counts as closed once another is. */
     Reclaimer within(Reclaimer outer) {
         container = outer;
+        return this;
+    }
+
+    /** Sends the report there, unless that is null, in place of the logger. */
+    Reclaimer reportingTo(@Nullable Consumer<String> lines) {
+        reporter = lines;
         return this;
     }
 
@@ -81,11 +89,13 @@ final class Reclaimer {
             sweepLater();
         }
         String fate = isKept ? "It is still in use, and will be closed once it is not." : "It has been closed.";
-        System.getLogger("io.verbena")
-                .log(
-                        System.Logger.Level.WARNING,
-                        last.noun + " was dropped without being closed. " + fate + " Close it when it is done with.",
-                        last.origin);
+        String report = last.noun + " was dropped without being closed. " + fate + " Close it when it is done with.";
+        Consumer<String> lines = reporter;
+        if (lines != null) {
+            lines.accept(report);
+        } else {
+            System.getLogger("io.verbena").log(System.Logger.Level.WARNING, report, last.origin);
+        }
     }
 
     private boolean closeIfUnused() {

@@ -29,8 +29,10 @@ final class StreamCarrier implements Carrier {
         long mapping = facts[Abi.NEW_STREAM_MEMORY];
         handle = stream;
         reclaimer = new Reclaimer(this, "A socket", () -> {
-            Native.close(stream);
-            Native.close(mapping); }).reportingTo(sockets.log());
+                    Native.close(stream);
+                    Native.close(mapping);
+                })
+                .reportingTo(sockets.log());
         memory = Native.viewStream(facts[Abi.NEW_STREAM_ADDRESS], (int) facts[Abi.NEW_STREAM_LENGTH]);
         List<String> lines = Native.describeStream(stream).lines().toList();
         device = lines.get(0);

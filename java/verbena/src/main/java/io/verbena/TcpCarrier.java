@@ -1,9 +1,9 @@
 package io.verbena;
 
-import java.net.StandardSocketOptions;
 import java.io.IOException;
 import java.lang.ref.Cleaner;
 import java.net.InetSocketAddress;
+import java.net.StandardSocketOptions;
 import java.nio.channels.Channel;
 import java.nio.channels.SocketChannel;
 import java.util.stream.Stream;

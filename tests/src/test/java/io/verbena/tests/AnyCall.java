@@ -29,8 +29,9 @@ final class AnyCall {
      * the caller's choice, or wait for seconds. Host names and socket addresses are never made up, so no call leaves
      * the test's own listeners.
      */
-    private static final Pattern LEFT_OUT = Pattern.compile(".*\\.(registerUnsafe|registerDmaBuf|takePortDown|allocateHuge)\\(.*"
-            + "|.*\\.(listen|openTagged)\\(int\\).*|.*Connection\\.(connect|accept)\\([^,]*\\).*");
+    private static final Pattern LEFT_OUT =
+            Pattern.compile(".*\\.(registerUnsafe|registerDmaBuf|takePortDown|allocateHuge)\\(.*"
+                    + "|.*\\.(listen|openTagged)\\(int\\).*|.*Connection\\.(connect|accept)\\([^,]*\\).*");
 
     private static final Set<String> ENDINGS = Set.of("close", "closeAsync", "disconnect", "reset", "remove");
     private static final long[] EDGES = {0, 0, 1, 1, 2, 7, 8, 8, 16, 64, 240, 241, 2048, 2049, 8191, 8192, 70_000, -1};

@@ -7,6 +7,9 @@ import io.verbena.EndpointOptions;
 import io.verbena.Peer;
 import io.verbena.TaggedEndpoint;
 import java.net.InetSocketAddress;
+import java.nio.ByteBuffer;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
 import java.util.concurrent.Callable;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
@@ -50,6 +53,20 @@ class CyclesTest {
                 new Endpoints(client, server).assertWorks();
             }
             return null;
+        });
+    }
+
+    @Test
+    void sockets() throws Exception {
+        Selector selector = rig.own(Sockets.RDMA.provider().openSelector());
+        assertFlat("sockets", () -> {
+            var own = new Rig();
+            var pair = Sockets.RDMA.channels(own);
+            pair.server().configureBlocking(false).register(selector, SelectionKey.OP_READ);
+            pair.client().write(ByteBuffer.allocate(1));
+            selector.select();
+            own.closeAll();
+            return selector.selectNow();
         });
     }
 

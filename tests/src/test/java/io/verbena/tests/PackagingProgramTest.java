@@ -104,7 +104,8 @@ class PackagingProgramTest {
     @Test
     void theJarCarriesTheLicencesOfWhatIsLinkedIn() throws Exception {
         try (var jar = new ZipFile(publishedJar().toFile())) {
-            assertThat(jar.getInputStream(jar.getEntry("META-INF/THIRD-PARTY"))).asString(UTF_8)
+            assertThat(jar.getInputStream(jar.getEntry("META-INF/THIRD-PARTY")))
+                    .asString(UTF_8)
                     .contains("== parking_lot ", "Permission is hereby granted")
                     .doesNotContain("== proptest ");
         }

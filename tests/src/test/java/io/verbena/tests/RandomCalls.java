@@ -21,8 +21,9 @@ import java.util.stream.Stream;
  */
 final class RandomCalls {
     /** To cover another layer, add its plays here. */
-    private static final List<Play> PLAYS =
-            Stream.of(VerbsPlays.ALL, EndpointPlays.ALL).flatMap(List::stream).toList();
+    private static final List<Play> PLAYS = Stream.of(VerbsPlays.ALL, EndpointPlays.ALL, SocketPlays.ALL)
+            .flatMap(List::stream)
+            .toList();
 
     private static final int THREADS = 4;
     private static final int SCENES = 3;

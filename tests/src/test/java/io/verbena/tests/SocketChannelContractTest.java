@@ -68,7 +68,8 @@ class SocketChannelContractTest {
         assertThat(targets[0].get(0)).isEqualTo(bytes[0]);
         assertThat(targets[2].flip()).isEqualTo(ByteBuffer.wrap(bytes, 1, 2999));
         assertThat(pair.server().read(ByteBuffer.allocate(0))).isZero();
-        assertThatThrownBy(() -> pair.client().write(new ByteBuffer[] {sources[0], null})).isInstanceOf(NullPointerException.class);
+        assertThatThrownBy(() -> pair.client().write(new ByteBuffer[] {sources[0], null}))
+                .isInstanceOf(NullPointerException.class);
         assertThat(sources[0].position()).isZero();
         assertThatThrownBy(() -> pair.server().read(sources[1].clear())).isInstanceOf(IllegalArgumentException.class);
     }

@@ -277,7 +277,8 @@ class SocketContractTest {
     void optionsAreCheckedAndKept() throws Exception {
         ServerSocket server = kind.server(rig);
         server.setReceiveBufferSize(8192);
-assertThat(server.setOption(StandardSocketOptions.IP_TOS, 16).getOption(StandardSocketOptions.IP_TOS)).isEqualTo(16);
+        assertThat(server.setOption(StandardSocketOptions.IP_TOS, 16).getOption(StandardSocketOptions.IP_TOS))
+                .isEqualTo(16);
         Socket client = rig.own(kind.clients().createSocket());
         client.setTcpNoDelay(true);
         client.setKeepAlive(true);

@@ -1,6 +1,5 @@
 package io.verbena.tests;
 
-import java.time.Duration;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.Listener;
@@ -17,6 +16,7 @@ import java.net.SocketException;
 import java.nio.channels.SelectionKey;
 import java.nio.channels.Selector;
 import java.nio.channels.SocketChannel;
+import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -149,7 +149,11 @@ class SocketFallbackContractTest {
         rig.own(() -> logger.setFilter(null));
         ServerSocket server = server(either, port);
 
-        assertThat(warnings).filteredOn(line -> line.contains(":" + port)).singleElement().asString().contains("serves TCP only", "that port is taken");
+        assertThat(warnings)
+                .filteredOn(line -> line.contains(":" + port))
+                .singleElement()
+                .asString()
+                .contains("serves TCP only", "that port is taken");
         assertThat(way(SocketFactory.getDefault(), server)).isEmpty();
     }
 

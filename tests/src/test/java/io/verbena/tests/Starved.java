@@ -12,11 +12,16 @@ import io.verbena.EndpointGroup;
 import io.verbena.EndpointListener;
 import io.verbena.Listener;
 import io.verbena.MemoryRegion;
+import io.verbena.RdmaException;
+import io.verbena.RdmaSockets;
 import io.verbena.RdmaTimeoutException;
 import io.verbena.ResourceLimitException;
 import java.io.FileInputStream;
 import java.io.FileNotFoundException;
 import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.SocketException;
+import java.net.SocketTimeoutException;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -44,6 +49,7 @@ final class Starved {
             case "descriptors" -> {
                 program.lackDescriptors(Starved::useVerbs);
                 program.lackDescriptors(program::useEndpoints);
+                program.lackDescriptors(Starved::useSockets);
             }
             case "memory" -> program.lackMemory();
             default -> program.lackLockedMemory();
@@ -72,6 +78,21 @@ final class Starved {
         Endpoint server = rig.own(listener.accept(timeout));
         client.send(Rig.randomBytes(9000), timeout);
         assertThat(Endpoints.take(server.receive(timeout))).isEqualTo(Rig.randomBytes(9000));
+    }
+
+    /** Throws Verbena's own failure, which a socket's has as its cause. */
+    private static void useSockets(Rig rig, Duration timeout) throws Exception {
+        RdmaSockets sockets = RdmaSockets.rdmaOnly().connectTimeout(timeout);
+        try {
+            ServerSocket server = rig.own(sockets.serverSocketFactory().createServerSocket(0));
+            server.setSoTimeout((int) timeout.toMillis());
+            rig.own(sockets.socketFactory().createSocket(Rig.HOST, server.getLocalPort()))
+                    .getOutputStream()
+                    .write(7);
+            assertThat(rig.own(server.accept()).getInputStream().read()).isEqualTo(7);
+        } catch (SocketException e) {
+            throw e.getCause() instanceof RdmaException cause ? cause : e;
+        }
     }
 
     /** Leaves one more descriptor each time, so that each step of the task in turn is the one that finds none. */
@@ -103,7 +124,7 @@ final class Starved {
                 .allSatisfy(failure -> assertThat(failure)
                         .isInstanceOfAny(
                                 ResourceLimitException.class,
-                                ConnectionRejectedException.class,
+                                ConnectionRejectedException.class,SocketTimeoutException.class,
                                 RdmaTimeoutException.class,
                                 ConnectionLostException.class));
         assertThat(failures)

@@ -3,7 +3,6 @@ package io.verbena.agent;
 import io.verbena.Provider;
 import io.verbena.RdmaSockets;
 import io.verbena.RdmaUnavailableException;
-import io.verbena.Verbena;
 import java.io.IOException;
 import java.lang.instrument.Instrumentation;
 import java.net.ServerSocket;

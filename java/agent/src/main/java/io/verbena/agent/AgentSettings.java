@@ -13,7 +13,7 @@ import org.jspecify.annotations.Nullable;
 /** What the command line asks of the agent. */
 final class AgentSettings {
     private static final String PREFIX = "verbena.sockets.";
-private static final String EVERYTHING = "rdma connect * *\nrdma bind * *";
+    private static final String EVERYTHING = "rdma connect * *\nrdma bind * *";
 
     final boolean fallsBack = flag("fallback", true);
 
@@ -43,7 +43,8 @@ private static final String EVERYTHING = "rdma connect * *\nrdma bind * *";
             sockets = sockets.device(Device.open(device));
         }
         // Not a logger, which may itself use sockets, and which the program may yet want to set up.
-        return Optional.of(sockets.log(flag("log", false) ? line -> System.err.println("verbena: " + line) : line -> {}));
+        return Optional.of(
+                sockets.log(flag("log", false) ? line -> System.err.println("verbena: " + line) : line -> {}));
     }
 
     private static SocketRules read(String file) throws IOException {
