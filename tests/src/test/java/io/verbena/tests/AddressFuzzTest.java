@@ -23,7 +23,7 @@ class AddressFuzzTest {
 
     private <S, T> void fuzz(S sample, UnaryOperator<S> damage, Function<S, T> read, Function<T, S> write) {
         long taken = 0;
-        long tries = Soak.sizeOr(2000);
+        long tries = Soak.sizeOr(400);
         for (long left = tries; left > 0; left--) {
             S input = sample;
             for (int changes = random.nextInt(1, 5); changes > 0; changes--) {

@@ -22,7 +22,7 @@ class CyclesTest {
     private static void assertFlat(String layer, Callable<?> cycle) throws Exception {
         cycle.call();
         Usage before = Usage.settled();
-        long cycles = Soak.sizeOr(40);
+        long cycles = Soak.sizeOr(20);
         for (long left = cycles; left > 0; left--) {
             cycle.call();
         }

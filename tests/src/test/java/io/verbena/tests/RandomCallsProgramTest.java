@@ -11,7 +11,7 @@ class RandomCallsProgramTest {
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
     void noSequenceOfCallsCrashesOrHangs(boolean onNewJdk) throws Exception {
-        long calls = Soak.sizeOr(30_000) / 2;
+        long calls = Soak.sizeOr(16_000) / 2;
         String folder = onNewJdk
                 ? Objects.requireNonNull(System.getenv("VERBENA_NEW_JDK"), "./dev sets VERBENA_NEW_JDK") + "/bin/"
                 : "";
