@@ -8,7 +8,8 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.api.io.TempDir;
 
-class KilledPeerLabTest {
+/** Only the soak runs it, since a second JVM costs the lab over ten seconds. */
+class KilledPeerLabSoak {
     @RegisterExtension
     final Rig rig = new Rig();
 
