@@ -147,7 +147,7 @@ impl Poller {
 /// Why a connection failed with this status. It continues "The connection ended because ".
 pub fn cause_of(failure: u32) -> String {
     match failure {
-        status::FLUSHED => "the peer left, or refused a request".into(),
+        status::FLUSHED => "the peer left or refused a request, or the link went down".into(),
         status::RETRY_EXCEEDED => {
             "the peer did not answer: it has died, or the link is down".into()
         }
