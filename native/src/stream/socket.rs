@@ -27,9 +27,10 @@ use crate::verbs::raw::{Poller, Poster};
 use crate::verbs::{self, Channel, CompletionQueue, Device, Domain, QueuePair, Region};
 use crate::wait::Signal;
 
-/// Half of the ring, and the send buffer. The embedded device locks no memory, so it gets more.
+/// Half of the ring, and the send buffer.
 const USUAL_BUFFER: u64 = 128 << 10;
-const EMBEDDED_HALF: u64 = 256 << 10;
+/// A ring is filled fastest once the reader's cache has let go of it, and this one is not locked.
+const EMBEDDED_HALF: u64 = 512 << 10;
 const LEAST_BUFFER: u64 = 4 << 10;
 const LARGEST_BUFFER: u64 = 64 << 20;
 
@@ -139,7 +140,9 @@ impl Stream {
         let memory = Region::allocate(
             &domain,
             length as i64,
-            access::LOCAL_WRITE | access::REMOTE_WRITE,
+            access::LOCAL_WRITE
+                | access::REMOTE_WRITE
+                | if is_embedded { access::ON_DEMAND } else { 0 },
             false,
         )?;
         handle::close(memory.memory);

@@ -115,7 +115,8 @@ class DocsProgramTest {
                     ? layers.get(depth)
                     : modules.stream().filter(name -> !above.contains(name)).collect(Collectors.toSet());
             try (Stream<Path> files = Files.walk(root)) {
-                for (Path file : files.filter(file -> Files.isRegularFile(file) && !file.endsWith("fuzz.rs")).toList()) {
+                for (Path file : files.filter(file -> Files.isRegularFile(file) && !file.endsWith("fuzz.rs"))
+                        .toList()) {
                     if (layer.contains(
                             root.relativize(file).getName(0).toString().replace(".rs", ""))) {
                         String code = Files.readString(file).split("#\\[cfg\\(test\\)]\nmod tests")[0];

@@ -124,7 +124,8 @@ final class Starved {
                 .allSatisfy(failure -> assertThat(failure)
                         .isInstanceOfAny(
                                 ResourceLimitException.class,
-                                ConnectionRejectedException.class,SocketTimeoutException.class,
+                                ConnectionRejectedException.class,
+                                SocketTimeoutException.class,
                                 RdmaTimeoutException.class,
                                 ConnectionLostException.class));
         assertThat(failures)

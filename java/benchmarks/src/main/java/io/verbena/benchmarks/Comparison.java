@@ -18,7 +18,7 @@ public final class Comparison {
     private static final int BULK = 65_536;
     private static final String USAGE = """
         Usage: java -jar verbena-benchmarks.jar peer [PORT]                 on one host
-               java -jar verbena-benchmarks.jar HOST [DEVICE|any] [PORT]    on the other; about 4 minutes
+               java -jar verbena-benchmarks.jar HOST [DEVICE|any] [PORT]    on the other; about 7 minutes
                java -jar verbena-benchmarks.jar jmh OPTIONS                 JMH itself
         HOST is the peer's address on the RDMA interface.
         """;
@@ -39,7 +39,7 @@ public final class Comparison {
                 .map(String::valueOf)
                 .collect(Collectors.joining(","));
         for (String run : List.of(
-                "roundTrip -f 3 -p size=" + SMALL, "stream -p size=" + BULK, "roundTrip -p size=" + otherSizes)) {
+                "roundTrip -f 3 -p size=" + SMALL, "stream -f 3 -p size=" + BULK, "roundTrip -p size=" + otherSizes)) {
             scores.putAll(Jmh.run(Jvm.JNI, "ComparisonBenchmark." + run + common, Map.of())
                     .scores());
         }
