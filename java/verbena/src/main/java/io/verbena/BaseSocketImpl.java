@@ -37,7 +37,7 @@ abstract class BaseSocketImpl extends SocketImpl {
             timeoutMillis = Settings.atLeast((Integer) value, 0, "timeout");
         } else {
             // A linger time that is off is given as false.
-            set(numbered(number), number == SO_LINGER && value instanceof Boolean ? (Object) (-1) : value);
+            set(numbered(number), number == SO_LINGER && value instanceof Boolean ? Integer.valueOf(-1) : value);
         }
     }
 

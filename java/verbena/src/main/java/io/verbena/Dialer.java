@@ -19,8 +19,8 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A socket's way to its peer: its options and addresses, the choice of carrier, and the fall from RDMA to TCP. No method
- * blocks, and its monitor guards it.
+ * A socket's way to its peer: its options and addresses, the choice of carrier, and the fall from RDMA to TCP. No
+ * method blocks, and its monitor guards it.
  */
 final class Dialer extends Selectable {
     private final RdmaSockets sockets;

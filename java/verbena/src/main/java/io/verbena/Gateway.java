@@ -15,7 +15,10 @@ import java.util.Optional;
 import java.util.concurrent.locks.ReentrantLock;
 import org.jspecify.annotations.Nullable;
 
-/** A server socket: a TCP listener, an RDMA one, or both on one port number. It fails as a {@code ServerSocketChannel} does. */
+/**
+ * A server socket: a TCP listener, an RDMA one, or both on one port number. It fails as a {@code ServerSocketChannel}
+ * does.
+ */
 final class Gateway extends Selectable implements Closeable {
     private static final int USUAL_BACKLOG = 50;
 

@@ -69,8 +69,8 @@ public final class RdmaSockets {
     }
 
     /**
-     * Returns sockets that use RDMA where they can. A client tries it for 500 ms and then uses TCP; a host that RDMA did
-     * not reach is not tried again for 10 seconds. A server accepts both kinds on one port number.
+     * Returns sockets that use RDMA where they can. A client tries it for 500 ms and then uses TCP; a host that RDMA
+     * did not reach is not tried again for 10 seconds. A server accepts both kinds on one port number.
      */
     public static RdmaSockets withTcpFallback() {
         return new RdmaSockets(true, null, Duration.ofMillis(500), null, null);
@@ -81,7 +81,9 @@ public final class RdmaSockets {
         return new RdmaSockets(fallsBack, Objects.requireNonNull(value, "rules"), connectTimeout, device, log);
     }
 
-    /** Sets how long a client tries RDMA. With fallback, that is at most half of the timeout given to {@code connect}. */
+    /**
+     * Sets how long a client tries RDMA. With fallback, that is at most half of the timeout given to {@code connect}.
+     */
     public RdmaSockets connectTimeout(Duration timeout) {
         if (timeout.isNegative() || timeout.isZero()) {
             throw new IllegalArgumentException(
@@ -96,8 +98,8 @@ public final class RdmaSockets {
     }
 
     /**
-     * Gives {@code lines} one line for each connection, which says which way it went and why. It must not block. It also
-     * hears of sockets that are dropped unclosed, which otherwise are warnings to the logger {@code io.verbena}.
+     * Gives {@code lines} one line for each connection, which says which way it went and why. It must not block. It
+     * also hears of sockets that are dropped unclosed, which otherwise are warnings to the logger {@code io.verbena}.
      */
     public RdmaSockets log(Consumer<String> lines) {
         return new RdmaSockets(fallsBack, rules, connectTimeout, device, Objects.requireNonNull(lines, "lines"));
@@ -114,8 +116,8 @@ public final class RdmaSockets {
     }
 
     /**
-     * Returns a provider of channels and selectors. Its stream channels need one of its selectors, which takes the JDK's
-     * channels too. It leaves Unix-domain, datagram and pipe channels to the JDK.
+     * Returns a provider of channels and selectors. Its stream channels need one of its selectors, which takes the
+     * JDK's channels too. It leaves Unix-domain, datagram and pipe channels to the JDK.
      *
      * @throws RdmaUnavailableException if the native library cannot be loaded
      */

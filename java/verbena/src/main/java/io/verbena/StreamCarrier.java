@@ -9,8 +9,8 @@ import java.util.List;
 import java.util.concurrent.TimeUnit;
 
 /**
- * A socket's bytes on RDMA. Native code hands out <i>windows</i> of the stream's memory, each an offset in the high half
- * of a {@code long} and a length in the low, and this copies into and out of them.
+ * A socket's bytes on RDMA. Native code hands out <i>windows</i> of the stream's memory, each an offset in the high
+ * half of a {@code long} and a length in the low, and this copies into and out of them.
  */
 final class StreamCarrier implements Carrier {
     final String device;

@@ -89,7 +89,10 @@ public final class Agent {
         }
     }
 
-    /** The JDK asks the one factory for accepted sockets, for {@code Proxy.NO_PROXY} and for the rest, and does not say which. */
+    /**
+     * The JDK asks the one factory for accepted sockets, for {@code Proxy.NO_PROXY} and for the rest, and does not say
+     * which.
+     */
     private static boolean heedsProxies() {
         return StackWalker.getInstance()
                 .walk(frames -> frames.dropWhile(frame -> frame.getClassName().startsWith(Agent.class.getName()))

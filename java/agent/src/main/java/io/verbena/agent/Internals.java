@@ -12,7 +12,9 @@ import java.util.Map;
 import java.util.Set;
 import java.util.function.UnaryOperator;
 
-/** The agent's two uses of the JDK's private parts. It opens them to a class loader of its own, and not to the program. */
+/**
+ * The agent's two uses of the JDK's private parts. It opens them to a class loader of its own, and not to the program.
+ */
 final class Internals {
     private static final int FIRST_WITH_NATIVE_ACCESS = 22;
 
@@ -57,7 +59,9 @@ final class Internals {
         }
     }
 
-    /** Returns a way to put the JDK's own use of the {@code ProxySelector} around a socket, as it does with no factory. */
+    /**
+     * Returns a way to put the JDK's own use of the {@code ProxySelector} around a socket, as it does with no factory.
+     */
     UnaryOperator<SocketImpl> socksWrapper() throws ReflectiveOperationException {
         Class<?> socks = Class.forName("java.net.SocksSocketImpl");
         MethodHandle constructor = MethodHandles.privateLookupIn(socks, lookup)

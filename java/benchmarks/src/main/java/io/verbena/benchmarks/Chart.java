@@ -9,7 +9,10 @@ import java.util.stream.Collectors;
 import java.util.stream.DoubleStream;
 import java.util.stream.IntStream;
 
-/** Round trips in nanoseconds by message size, on logarithmic axes. The first series is drawn boldest. A floor of NaN is none. */
+/**
+ * Round trips in nanoseconds by message size, on logarithmic axes. The first series is drawn boldest. A floor of NaN is
+ * none.
+ */
 record Chart(String statistic, List<Integer> sizes, Map<String, double[]> series, double floor) {
     private static final int WIDTH = 780;
     private static final int HEIGHT = 430;

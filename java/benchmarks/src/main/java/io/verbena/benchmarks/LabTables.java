@@ -76,7 +76,8 @@ final class LabTables {
         return """
             { before=%4$s; taskset -c 1 %1$s peer %5$s >/tmp/%2$s.log 2>&1 & peer=$!
               for second in $(seq 120); do grep -q Listening /tmp/%2$s.log && break; sleep 1; done
-              taskset -c 0 %1$s %3$s -p port=%5$s -rff $VM_OUT/%2$s.csv && kill $peer && [ $((%4$s - before)) %6$s 10000 ]; }\
+              taskset -c 0 %1$s %3$s -p port=%5$s -rff $VM_OUT/%2$s.csv &&
+                kill $peer && [ $((%4$s - before)) %6$s 10000 ]; }\
             """.formatted(
                         jar,
                         row.name(),

@@ -20,7 +20,9 @@ import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 import org.openjdk.jmh.annotations.Warmup;
 
-/** A blocking {@code Socket} and nothing else, so that the same code runs on TCP, rsockets, JSOR and Verbena's agent. */
+/**
+ * A blocking {@code Socket} and nothing else, so that the same code runs on TCP, rsockets, JSOR and Verbena's agent.
+ */
 @State(Scope.Thread)
 @BenchmarkMode(Mode.AverageTime)
 @OutputTimeUnit(TimeUnit.NANOSECONDS)

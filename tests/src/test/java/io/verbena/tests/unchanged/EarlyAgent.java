@@ -7,6 +7,7 @@ import java.nio.channels.Selector;
 public final class EarlyAgent {
     private EarlyAgent() {}
 
+    /** Opening a selector fixes the JVM's provider. */
     public static void premain(String options) throws IOException {
         Selector.open().close();
     }

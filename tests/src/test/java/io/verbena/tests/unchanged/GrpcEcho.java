@@ -17,7 +17,9 @@ import java.io.UncheckedIOException;
 import java.util.Arrays;
 import java.util.concurrent.TimeUnit;
 
-/** A gRPC call that echoes, and a stream that sends the result back in pieces. Without Netty's epoll jar, gRPC uses NIO. */
+/**
+ * A gRPC call that echoes, and a stream that sends the result back in pieces. Without Netty's epoll jar, gRPC uses NIO.
+ */
 final class GrpcEcho implements MethodDescriptor.Marshaller<byte[]> {
     private static final int PIECE = 1000;
 

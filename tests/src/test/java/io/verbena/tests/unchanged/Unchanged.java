@@ -11,8 +11,8 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.FutureTask;
 
 /**
- * Programs that know nothing of Verbena, to run under the agent. Each named one moves {@link #SIZE} bytes there and back.
- * This class alone then asks the agent's counters which way they went.
+ * Programs that know nothing of Verbena, to run under the agent. Each named one moves {@link #SIZE} bytes there and
+ * back. This class alone then asks the agent's counters which way they went.
  */
 public final class Unchanged {
     public static final int SIZE = 300_000;
