@@ -7,6 +7,7 @@ import java.nio.file.Path;
 final class MemoryFile {
     private MemoryFile() {}
 
+    @SuppressWarnings("DoNotCallSuggester") // The version for JDK 22 returns.
     static Path create() throws IOException {
         throw new IOException("loading with no folder needs JDK 22 or later, and a multi-release jar");
     }
