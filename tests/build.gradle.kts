@@ -91,27 +91,31 @@ val newJdkTests = listOf("FFM", "JNI").map { dataPath ->
     }
 }
 
-val testInLab by tasks.registering(Exec::class) {
+fun labCommand() = listOf(
+    "${System.getProperty("java.home")}/bin/java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
+    "--enable-native-access=ALL-UNNAMED", "-Dverbena.test.lab=true", "-Dverbena.test.root=$rootDir",
+    *soakProperties.map { "-D${it.key}=${it.value}" }.toTypedArray(),
+    "-Dverbena.test.dataPath=$defaultDataPath", "-cp", sourceSets.test.get().runtimeClasspath.asPath,
+    "org.junit.platform.console.ConsoleLauncher", "execute", "--select-package=io.verbena.tests",
+    "--include-classname=${findProperty("only") ?: ".*(Contract|Lab)Test"}", "--include-engine=junit-jupiter",
+    "--fail-if-no-tests", "--disable-banner", "--disable-ansi-colors", "--details=summary",
+).joinToString(" ") { "'" + it.replace("'", "'\\''") + "'" }
+
+tasks.register<Exec>("testInLab") {
     description = "Runs the contract suite and the lab tests on Soft-RoCE. -Ponly=REGEX picks classes."
-    val classpath = sourceSets.test.get().runtimeClasspath
-    dependsOn(":dist", classpath)
+    dependsOn(":dist", sourceSets.test.get().runtimeClasspath)
     workingDir = rootDir
     executable = "tests/lab/run"
-    argumentProviders.add(CommandLineArgumentProvider {
-        val command = listOf(
-            "${System.getProperty("java.home")}/bin/java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
-            "--enable-native-access=ALL-UNNAMED", "-Dverbena.test.lab=true", "-Dverbena.test.root=$rootDir",
-            *soakProperties.map { "-D${it.key}=${it.value}" }.toTypedArray(),
-            "-Dverbena.test.dataPath=$defaultDataPath", "-cp", classpath.asPath,
-            "org.junit.platform.console.ConsoleLauncher", "execute", "--select-package=io.verbena.tests",
-            "--include-classname=${findProperty("only") ?: ".*(Contract|Lab)Test"}", "--include-engine=junit-jupiter",
-            "--fail-if-no-tests", "--disable-banner", "--disable-ansi-colors", "--details=summary",
-        )
-        listOf(command.joinToString(" ") { "'" + it.replace("'", "'\\''") + "'" })
-    })
+    argumentProviders.add(CommandLineArgumentProvider { listOf(labCommand()) })
 }
 
-tasks.check { dependsOn(testWithoutMembarrier, newJdkTests, testInLab) }
+tasks.register("writeLabCommand") {
+    description = "For ./dev test, which runs the lab beside the other tests."
+    dependsOn(":dist", sourceSets.test.get().runtimeClasspath)
+    doLast { layout.buildDirectory.file("lab-command").get().asFile.writeText(labCommand()) }
+}
+
+tasks.check { dependsOn(testWithoutMembarrier, newJdkTests) }
 
 tasks.register("printClasspath") {
     description = "For a script that starts one of the tests' programs itself."

@@ -20,9 +20,6 @@ import org.jspecify.annotations.Nullable;
  * carrier's memory when that goes.
  */
 final class Conduit implements Closeable {
-    /** A spin is over far sooner than the shortest timeout. */
-    private static final long ANY_TIME = Long.MAX_VALUE;
-
     final Dialer dialer;
 
     private final Blocking style;
@@ -181,7 +178,7 @@ final class Conduit implements Closeable {
     /** Takes one step of a wait, and returns the state of its spin. */
     private long idle(Carrier carrier, Direction direction, long spin, long deadline) throws IOException {
         if (spin != Spin.OVER && carrier instanceof StreamCarrier && !dialer.isClosed()) {
-            return direction.spin.next(spin, ANY_TIME);
+            return direction.spin.nextOrNone(spin);
         }
         sleep(carrier, direction.operation, direction, deadline, direction.attempt);
         return Spin.OVER;

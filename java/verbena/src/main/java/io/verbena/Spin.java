@@ -17,6 +17,8 @@ final class Spin {
     /** Long enough for a sleeping peer to wake and answer. */
     private static final long LONGEST_NANOS = 100_000;
 
+    private static final long SHORTEST_NANOS = 100;
+
     /** After spinning has stopped paying, every so many waits try a full spin again. */
     private static final int WAITS_PER_PROBE = 64;
 
@@ -34,6 +36,15 @@ final class Spin {
 
     long next(long state, long mostNanos) {
         return (state & POLLS) < POLLS - 1 ? state + 1 : afterBurst(state & ~POLLS, mostNanos);
+    }
+
+    /** As {@link #next}, but with no polls at all once spins have long stopped paying. */
+    long nextOrNone(long state) {
+        if (state == START && length() < SHORTEST_NANOS) {
+            failed();
+            return OVER;
+        }
+        return next(state, LONGEST_NANOS);
     }
 
     private long afterBurst(long deadline, long mostNanos) {

@@ -12,7 +12,7 @@ final class LabTables {
     private static final List<Integer> SIZES = List.of(64, 65_536);
 
     /** In the guest's own JVM, since JMH talks to a forked one over a socket that rsockets would take over. */
-    private static final String JMH_OPTIONS = " -f 0 -wi 5 -w 2 -i 5 -r 2 -foe true -rf csv -p host=$RDMA_ADDR -p size="
+    private static final String JMH_OPTIONS = " -f 0 -wi 8 -w 2 -i 4 -r 2 -foe true -rf csv -p host=$RDMA_ADDR -p size="
             + SIZES.stream().map(String::valueOf).collect(Collectors.joining(","));
 
     private static final String PACKETS = "$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts)";
