@@ -116,10 +116,3 @@ tasks.register("writeLabCommand") {
 }
 
 tasks.check { dependsOn(testWithoutMembarrier, newJdkTests) }
-
-tasks.register("printClasspath") {
-    description = "For a script that starts one of the tests' programs itself."
-    val classpath = sourceSets.test.get().runtimeClasspath
-    dependsOn(classpath)
-    doLast { println(classpath.asPath) }
-}
