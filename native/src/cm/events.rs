@@ -46,17 +46,13 @@ pub enum Sink {
     #[default]
     Nowhere,
     Channel(Weak<EventChannel>, u64),
+    /// The progress thread runs it after each report.
     Task(Weak<dyn Task>),
 }
 
 impl Sink {
     pub fn new(channel: &Arc<EventChannel>, token: u64) -> Self {
         Self::Channel(Arc::downgrade(channel), token)
-    }
-
-    /// Has the progress thread run `task` after each report.
-    pub fn running(task: Weak<dyn Task>) -> Self {
-        Self::Task(task)
     }
 
     pub(super) fn report(&self, state: u32) {

@@ -178,13 +178,7 @@ impl Group {
         {
             return Ok((at, domain.clone()));
         }
-        if device.0.facts().capabilities & u64::from(capability::MANUAL_CONNECTION) == 0 {
-            return Err(fail!(
-                UNAVAILABLE,
-                "Cannot use {} for endpoints: they do not run on iWARP. Use the verbs layer there.",
-                device.0.name()
-            ));
-        }
+        device.refuse_iwarp("endpoints", "the verbs layer")?;
         let (domain, lane) = (
             Domain::new(device)?,
             store.lanes.iter().position(Option::is_none).unwrap_or(store.lanes.len()),

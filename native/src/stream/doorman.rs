@@ -29,7 +29,7 @@ pub struct Doorman {
     listener: Arc<Listener>,
     /// Pairs of networks: ours that a request may be for, and the peer's that it may come from.
     welcome: Vec<u8>,
-    backlog: usize,
+
     /// `None` once closed.
     hall: Mutex<Option<Hall>>,
     has_guests: AtomicBool,
@@ -45,6 +45,12 @@ struct Hall {
     guests: VecDeque<Arc<Stream>>,
     /// Why this side last had to turn a request away.
     trouble: Option<Error>,
+}
+
+impl Hall {
+    fn is_full(&self) -> bool {
+        (self.entering.len() + self.guests.len()) as u64 >= self.settings.backlog
+    }
 }
 
 named!(Doorman, Doorman, "server socket");
@@ -76,14 +82,14 @@ impl Doorman {
         let doorman = Arc::new_cyclic(|me| Self {
             listener,
             welcome,
-            backlog: settings.backlog as usize,
+
             hall: Some(Hall { settings, ..Hall::default() }).into(),
             has_guests: false.into(),
             bell: Bell::default(),
             reactor,
             me: me.clone(),
         });
-        doorman.listener.report_to(Sink::running(doorman.me.clone()));
+        doorman.listener.report_to(Sink::Task(doorman.me.clone()));
         doorman.notice(0);
         Ok(doorman)
     }
@@ -101,7 +107,7 @@ impl Doorman {
     /// The oldest connection that is made. With none, it fails once for requests that we could not take.
     pub fn accept(&self) -> Result<Option<Arc<Stream>>> {
         let Some(hall) = &mut *self.hall.lock() else { return Ok(None) };
-        if hall.entering.len() + hall.guests.len() >= self.backlog {
+        if hall.is_full() {
             self.notice(0);
         }
         let guest = hall.guests.pop_front();
@@ -163,7 +169,7 @@ impl Task for Doorman {
         let Some(hall) = &mut *self.hall.lock() else { return };
         self.usher(hall);
         // One at a time, since each takes a while and other connections need this thread too.
-        if hall.entering.len() + hall.guests.len() < self.backlog {
+        if !hall.is_full() {
             if let Some(request) = self.listener.take(Sink::default()) {
                 self.admit(request, hall);
                 self.notice(0);

@@ -1,7 +1,7 @@
 //! A stream: its verbs objects, its lock, and the ways in.
 
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
@@ -14,10 +14,10 @@ use super::roll::Entry;
 use super::source::{Bell, Source};
 use super::staging::SEND_DEPTH;
 use super::tending::{Rigging, Tending};
-use crate::abi::codes::{access, capability, provider};
+use crate::abi::codes::{access, provider};
 use crate::abi::records::{QueueWish, StreamFacts, StreamSettings};
 use crate::cm::{Choice, Connection, Sink};
-use crate::error::{Error, Result, fail};
+use crate::error::{Error, Result};
 use crate::handle::{self, Handle, Resource, named};
 use crate::owned::Owned;
 use crate::reactor::{self, Reactor, Task};
@@ -45,7 +45,7 @@ pub struct Stream {
     pub(super) connection: Arc<Connection>,
     pub(super) reactor: &'static Reactor,
     pub(super) me: Weak<Self>,
-    events: Arc<Events>,
+    events: Channel,
     bell: Bell,
 }
 
@@ -56,14 +56,6 @@ struct State {
     awaited: u32,
     /// Whether the queue is armed, or its event is yet to be taken.
     is_armed: bool,
-}
-
-struct Events(Channel);
-
-impl AsFd for Events {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.descriptor()
-    }
 }
 
 named!(Stream, Stream, "socket");
@@ -107,7 +99,7 @@ impl Stream {
     ) -> Result<Arc<Self>> {
         let stream = Self::build(&connection, settings, deadline)
             .inspect_err(|_| connection.disconnect())?;
-        connection.report_to(Sink::running(stream.me.clone()));
+        connection.report_to(Sink::Task(stream.me.clone()));
         stream.clone().run();
         Ok(stream)
     }
@@ -118,19 +110,12 @@ impl Stream {
         deadline: Instant,
     ) -> Result<Arc<Self>> {
         let (device, reactor) = (Device(connection.path.device()), reactor::get()?);
-        let facts = device.0.facts();
-        if facts.capabilities & u64::from(capability::MANUAL_CONNECTION) == 0 {
-            return Err(fail!(
-                UNAVAILABLE,
-                "Cannot use {} for sockets: they do not run on iWARP. Use TCP or the verbs layer there.",
-                device.0.name()
-            ));
-        }
+        device.refuse_iwarp("sockets", "TCP or the verbs layer")?;
         let size = |asked: u64, usual| match asked {
             0 => usual,
             _ => asked.clamp(LEAST_BUFFER, LARGEST_BUFFER).next_multiple_of(LEAST_BUFFER),
         };
-        let is_embedded = facts.provider == u64::from(provider::EMBEDDED);
+        let is_embedded = device.0.facts().provider == u64::from(provider::EMBEDDED);
         let half =
             size(settings.receive_buffer, if is_embedded { EMBEDDED_HALF } else { USUAL_BUFFER });
         let length = u64::from(RING_AT) + 2 * half + size(settings.send_buffer, USUAL_BUFFER);
@@ -147,10 +132,10 @@ impl Stream {
         )?;
         handle::close(memory.memory);
         let region = Owned::<Region>::adopt(memory.handle)?;
-        let events = Arc::new(Events(Channel::new(&device)?));
+        let events = Channel::new(&device)?;
         let capacity = (SEND_DEPTH + RECEIVE_DEPTH).into();
         let queue = Owned::<CompletionQueue>::adopt(
-            CompletionQueue::create(&device, capacity, Some(&events.0))?.handle,
+            CompletionQueue::create(&device, capacity, Some(&events))?.handle,
         )?;
         let wish = QueueWish {
             send_depth: SEND_DEPTH.into(),
@@ -190,7 +175,7 @@ impl Stream {
                 connection: connection.clone(),
                 reactor,
                 me: me.clone(),
-                bell: Bell::beside(events.clone()),
+                bell: Bell::beside(events.readable.clone()),
                 events,
             }
         }))
@@ -278,7 +263,7 @@ impl Stream {
             circuit.pump(guard);
             if arm && circuit.readiness() & interest == 0 {
                 // An event is taken only here, so the queue is always armed again for other sleepers.
-                if !state.is_armed || !matches!(self.events.0.next_event(), Ok(None)) {
+                if !state.is_armed || !matches!(self.events.next_event(), Ok(None)) {
                     state.is_armed = true;
                     circuit.arm(guard);
                     circuit.pump(guard);

@@ -104,7 +104,7 @@ fn until_tick(now: Instant) -> Duration {
 
 impl Stream {
     /// Probes the peer every `period`, or never if that is zero.
-    pub fn keep_alive(self: Arc<Self>, period: Duration) {
+    pub fn keep_alive(&self, period: Duration) {
         self.tending.lock().keepalive =
             (!period.is_zero()).then(|| (period, Instant::now() + period));
         self.reactor.after(Duration::ZERO, self.me.clone());
@@ -112,9 +112,8 @@ impl Stream {
 
     fn follow_connection(&self, tending: &mut Tending) {
         let has_ended = matches!(tending.connection_state, DISCONNECTED | FAILED);
-        let (state, was_established, failure) = self.connection.inspect(|progress| {
-            (progress.state, progress.was_established, progress.failure.clone())
-        });
+        let (state, was_established) =
+            self.connection.inspect(|progress| (progress.state, progress.was_established));
         if has_ended || (state == tending.connection_state && !self.is_flushed.load(Relaxed)) {
             return;
         }
@@ -128,6 +127,7 @@ impl Stream {
             (Err(cause), _) => Some(cause),
             (_, DISCONNECTED) if was_established => None,
             (_, DISCONNECTED | FAILED) => {
+                let failure = self.connection.inspect(|progress| progress.failure.clone());
                 Some(failure.unwrap_or_else(|| lost("it was closed before it was made")))
             }
             // This thread would have heard first of a disconnect that flushed the queue pair.

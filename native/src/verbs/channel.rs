@@ -7,12 +7,14 @@ use super::Device;
 use crate::error::Result;
 use crate::handle::{Resource, named};
 use crate::provider;
-use crate::wait::Signal;
+use crate::wait::{Readable, Signal};
 
 pub struct Channel {
     pub(super) device: Arc<dyn provider::Device>,
     pub(super) backend: Arc<dyn provider::Channel>,
     pub(super) signal: Signal,
+    /// Readable while the channel may have an event.
+    pub readable: Readable,
 }
 
 named!(Channel, Channel, "completion channel");
@@ -23,7 +25,6 @@ impl Resource for Channel {
     }
 }
 
-/// Readable while the channel may have an event.
 struct Events(Arc<dyn provider::Channel>);
 
 impl AsFd for Events {
@@ -35,8 +36,13 @@ impl AsFd for Events {
 impl Channel {
     pub fn new(device: &Device) -> Result<Self> {
         let backend = device.0.clone().create_channel()?;
-        let signal = Signal::beside(Arc::new(Events(backend.clone())));
-        Ok(Self { device: device.0.clone(), backend, signal })
+        let readable: Readable = Arc::new(Events(backend.clone()));
+        Ok(Self {
+            device: device.0.clone(),
+            backend,
+            signal: Signal::beside(readable.clone()),
+            readable,
+        })
     }
 
     /// The token of a queue that has raised an event.

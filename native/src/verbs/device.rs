@@ -53,6 +53,18 @@ impl Device {
             .map_or_else(|| embedded::device().map(Self), Ok)
     }
 
+    /// iWARP is the one kind of device whose queue pairs cannot be connected by hand.
+    pub fn refuse_iwarp(&self, layer: &str, instead: &str) -> Result<()> {
+        if self.0.facts().capabilities & u64::from(capability::MANUAL_CONNECTION) != 0 {
+            return Ok(());
+        }
+        let name = self.0.name();
+        Err(fail!(
+            UNAVAILABLE,
+            "Cannot use {name} for {layer}: they do not run on iWARP. Use {instead} there."
+        ))
+    }
+
     pub fn active_port(&self) -> Option<u64> {
         (1..=self.0.facts().ports).find(|number| self.usable_port(*number, "").is_ok())
     }

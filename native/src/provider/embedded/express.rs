@@ -86,11 +86,12 @@ impl Link {
         let (parcel, message) = (request.parcel(), self.inbox.message(self.delivered).0);
         prefetch::for_writing(message);
         self.write(request, memory, guard)?;
-        let message = self.inbox.message(self.delivered).0;
-        message.length.store(parcel.segment?.length, Relaxed);
-        message.immediate.store(parcel.immediate, Relaxed);
-        self.announce(self.delivered, IMMEDIATE | WRITE, parcel.flags & send_flag::SOLICITED != 0);
-        self.delivered = self.delivered.wrapping_add(1);
+        self.deliver(
+            parcel.immediate,
+            parcel.flags,
+            parcel.segment?.length as usize,
+            IMMEDIATE | WRITE,
+        );
         // Such writes usually fill a ring, so the next follows this one.
         let next = self.inbox.message(self.delivered).0;
         self.next_target = [self.next_target[1] + 1, std::ptr::from_ref(next).addr()];

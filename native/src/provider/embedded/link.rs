@@ -168,7 +168,12 @@ impl Link {
             opcode::SEND_WITH_IMMEDIATE => IMMEDIATE,
             _ => self.invalidate(request.immediate)?,
         };
-        self.deliver(request, local.length(), if is_carried { extra | CARRIED } else { extra });
+        self.deliver(
+            request.immediate,
+            request.flags,
+            local.length(),
+            if is_carried { extra | CARRIED } else { extra },
+        );
         if is_carried {
             self.must_land = Some(self.delivered);
         }
@@ -226,7 +231,9 @@ impl Link {
         }
         let target = Segment { address, length: local.length() as u32, local_key };
         match (self.transfer(target, action, 0, local, guard)?, notifies) {
-            (true, true) => self.deliver(request, local.length(), IMMEDIATE | WRITE),
+            (true, true) => {
+                self.deliver(request.immediate, request.flags, local.length(), IMMEDIATE | WRITE)
+            }
             (true, false) => {}
             (false, true) if self.card.is_reliable => {
                 return Err(self.spoil_receive(status::LOCAL_ACCESS, status::REMOTE_ACCESS));
@@ -310,11 +317,11 @@ impl Link {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, request: &Request, length: usize, outcome: u32) {
+    pub fn deliver(&mut self, immediate: u32, flags: u32, length: usize, outcome: u32) {
         let message = self.inbox.message(self.delivered).0;
         message.length.store(length as u32, Relaxed);
-        message.immediate.store(request.immediate, Relaxed);
-        self.publish(outcome, request.flags & send_flag::SOLICITED != 0);
+        message.immediate.store(immediate, Relaxed);
+        self.publish(outcome, flags & send_flag::SOLICITED != 0);
     }
 
     #[inline(always)]
