@@ -47,6 +47,10 @@ if (newJdk == null) {
         options.forkOptions.executable = "$newJdk/bin/javac"
     }
     tasks.jar { into("META-INF/versions/22") { from(java22.output) } }
+    tasks.javadoc {
+        executable = "$newJdk/bin/javadoc"
+        source(java22.java.matching { include("**/MemorySegments.java") })
+    }
 }
 
 // A release names the folder that gradle/build-portable.sh has filled. Any other jar holds this machine's build.
