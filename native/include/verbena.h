@@ -25,14 +25,14 @@ typedef struct verbena_segment {
 
 // What a bind does. The address handle above, and the window and the region here, are Verbena's
 // handles in a descriptor that Java can write, and the driver's objects in a private copy.
-typedef struct WindowBinding {
+typedef struct verbena_window_binding {
   uint64_t window;
   uint32_t key;
   uint64_t region;
   uint64_t address;
   uint64_t length;
   uint32_t access;
-} WindowBinding;
+} verbena_window_binding;
 
 // A request for the send queue; the layout of `struct ibv_send_wr`.
 typedef struct verbena_send_request {
@@ -54,7 +54,7 @@ typedef struct verbena_send_request {
   uint64_t swap;
   uint32_t atomic_key;
   uint32_t reserved[3];
-  struct WindowBinding binding;
+  struct verbena_window_binding binding;
 } verbena_send_request;
 
 // A receive; the layout of `struct ibv_recv_wr`.

@@ -61,7 +61,8 @@ impl Progress {
                 fail!(
                     REJECTED,
                     "Cannot connect to {remote}: the listener rejected the request, or is bound to \
-                     another address of that host. The rejection's private data may say more."
+                     another address of that host. Check that the same kind of program listens there; \
+                     with verbs, the rejection's private data may say more."
                 )
             }
             (_, Notice::Ended) => fail!(

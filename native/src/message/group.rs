@@ -13,7 +13,7 @@ use super::store::Store;
 use super::wiring::Wiring;
 use crate::abi::records::{GroupFacts, GroupSettings};
 use crate::cm::EventChannel;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Attempt, Error, Result, fail};
 use crate::handle::{self, Handle, Resource, named};
 use crate::sync::biased_lock::{BiasedLock, PROTOCOL};
 use crate::sync::gate::{self, Guard};
@@ -76,7 +76,17 @@ impl Group {
         if settings.budget == 0 {
             settings.budget = crate::memory::installed() >> 21 << 20;
         }
-        settings.longest_message = settings.longest_message.min(settings.budget / 8);
+        let most = settings.budget / 8;
+        if settings.longest_message == 0 {
+            settings.longest_message = most;
+        } else if settings.longest_message > most {
+            return Err(fail!(
+                ARGUMENT,
+                "Cannot take messages of {} bytes: a budget of {} allows an eighth, {most}. Raise memoryBudget, or lower maxMessageSize.",
+                settings.longest_message,
+                settings.budget
+            ));
+        }
         let epoll = Arc::new(
             epoll::create(epoll::CreateFlags::CLOEXEC).attempting("open an endpoint group")?,
         );

@@ -151,7 +151,7 @@ impl Group {
                 None => super::link::lost(
                     remote,
                     "the peer left without closing its endpoint",
-                    "It may have died; connect again",
+                    "It may have died, or used a shared buffer that was closed here; connect again",
                 ),
             }),
         };

@@ -152,6 +152,10 @@ impl Selector {
             old.bell().remove(self);
             old.bell().descriptor.as_ref().map(|events| epoll::delete(&*self.epoll, events));
             members.sources -= 1;
+            // Only sources may count as hot, or a cold one could be overlooked.
+            if std::mem::take(&mut member.is_hot) {
+                members.hot.retain(|hot| *hot != token);
+            }
         }
         if let Some(source) = source {
             if let Some(events) = &source.bell().descriptor {

@@ -37,7 +37,13 @@ pub fn check_shape<R: Request>(
         }
         (length, segments) = (index + 1, segments + count as usize);
     }
-    if length == 0 || length > depth as usize {
+    if length == 0 {
+        return Err(fail!(
+            ARGUMENT,
+            "Cannot {attempt}: the list has 0 requests. Give it at least one."
+        ));
+    }
+    if length > depth as usize {
         return Err(fail!(
             ARGUMENT,
             "Cannot {attempt}: the list has {length} requests, and this queue takes 1 to {depth}. \

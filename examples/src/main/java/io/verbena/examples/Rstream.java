@@ -47,7 +47,7 @@ public final class Rstream {
         options = flags.all('T').stream().map(option -> option.substring(0, 1)).collect(Collectors.joining());
         provider = options.contains("s")
                 ? SelectorProvider.provider()
-                : RdmaSockets.rdmaOnly().selectorProvider();
+                : RdmaSockets.withoutTcpFallback().selectorProvider();
     }
 
     public static void main(String[] args) throws IOException {

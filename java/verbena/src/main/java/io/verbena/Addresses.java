@@ -40,7 +40,8 @@ final class Addresses {
                     .map(found -> new InetSocketAddress(found, address.getPort()))
                     .toList();
         } catch (ExecutionException e) {
-            var unknown = unknownHost(address);
+            var unknown = new NoRdmaRouteException("Cannot use \"" + host
+                    + "\": that host name has no address. Check its spelling, or use an IP address.");
             unknown.initCause(e.getCause());
             throw unknown;
         } catch (TimeoutException e) {
@@ -52,7 +53,9 @@ final class Addresses {
     static String format(InetSocketAddress address) throws NoRdmaRouteException {
         InetAddress host = address.getAddress();
         if (host == null) {
-            throw unknownHost(address);
+            throw new NoRdmaRouteException(
+                    "Cannot use \"" + address.getHostString() + "\": that name has no address, or has"
+                            + " not been looked up. Check its spelling, and use new InetSocketAddress(host, port).");
         }
         if (host instanceof Inet6Address six) {
             String scope = six.isLinkLocalAddress() ? "%" + six.getScopeId() : "";
@@ -78,11 +81,6 @@ final class Addresses {
         } catch (UnknownHostException e) {
             throw new IllegalStateException("Native code gave " + text + " as an IP address.", e);
         }
-    }
-
-    private static NoRdmaRouteException unknownHost(InetSocketAddress address) {
-        return new NoRdmaRouteException("Cannot use \"" + address.getHostString()
-                + "\": that host name has no address. Check its spelling, or use an IP address.");
     }
 
     /** Writes an IPv6 address as RFC 5952 has it. */

@@ -56,7 +56,7 @@ public final class BufferPool {
      *
      * @return false if the budget has no room now
      */
-    public boolean tryAcquire(LeasedBuffer holder, long length) throws RdmaException {
+    public boolean tryAcquire(long length, LeasedBuffer holder) throws RdmaException {
         checkLength(length);
         return holder.fill(this, tryLease(length, holder.vacate(this), 0), null);
     }
@@ -163,11 +163,8 @@ public final class BufferPool {
         isClosed = true;
         slabs.close();
         if (stillOpen > 0) {
-            System.getLogger("io.verbena")
-                    .log(
-                            System.Logger.Level.WARNING,
-                            "An endpoint group was closed while " + stillOpen
-                                    + " of its buffers were open. Close each buffer and received message.");
+            Warnings.log("An endpoint group was closed while " + stillOpen
+                    + " of its buffers were open. Close each buffer and received message.");
             leaks.add(stillOpen);
         }
     }
@@ -179,11 +176,7 @@ public final class BufferPool {
         long length = slabs.fact(lease, Abi.LEASE_LENGTH);
         Native.release(group, lease);
         String where = origin == null ? " EndpointOptions.traceLeaks shows where it came from." : "";
-        System.getLogger("io.verbena")
-                .log(
-                        System.Logger.Level.WARNING,
-                        "A buffer of " + length + " bytes was dropped without being closed or sent." + where,
-                        origin);
+        Warnings.log("A buffer of " + length + " bytes was dropped without being closed or sent." + where, origin);
         if (FlightEvents.areWanted()) {
             FlightEvents.Leak.record(length);
         }

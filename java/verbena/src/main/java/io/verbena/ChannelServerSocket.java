@@ -22,7 +22,7 @@ final class ChannelServerSocket extends ServerSocket {
     private volatile int timeoutMillis;
 
     ChannelServerSocket(RdmaServerSocketChannel channel) {
-        super(new RdmaServerSocketImpl(RdmaSockets.rdmaOnly()));
+        super(new RdmaServerSocketImpl(RdmaSockets.UNUSED));
         this.channel = channel;
     }
 

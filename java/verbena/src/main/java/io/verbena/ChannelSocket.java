@@ -24,7 +24,7 @@ final class ChannelSocket extends Socket implements SocketStreams {
     private volatile int timeoutMillis;
 
     ChannelSocket(RdmaSocketChannel channel) throws SocketException {
-        super(new RdmaSocketImpl(RdmaSockets.rdmaOnly()));
+        super(new RdmaSocketImpl(RdmaSockets.UNUSED));
         this.channel = channel;
         conduit = channel.conduit;
     }

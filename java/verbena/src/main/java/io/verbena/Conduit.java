@@ -35,15 +35,26 @@ final class Conduit implements Closeable {
         final String attempt;
         volatile boolean isShut;
 
+        /** That of the call that holds the lock, once it has had to wait. */
+        long deadline;
+
         Direction(int operation, String attempt) {
             this.operation = operation;
             this.attempt = attempt;
         }
 
+        Bytes enter() throws IOException {
+            return enter(0);
+        }
+
         Bytes enter(int timeoutMillis) throws IOException {
+            // The clock is read only by a call that waits, and the time then runs from its first wait.
+            long queued = Blocking.NO_DEADLINE;
             if (!lock.tryLock()) {
-                style.lock(lock, Blocking.deadline(timeoutMillis), attempt);
+                queued = Blocking.deadline(timeoutMillis);
+                style.lock(lock, queued, attempt);
             }
+            deadline = queued;
             return bytes;
         }
 
@@ -105,19 +116,18 @@ final class Conduit implements Closeable {
     }
 
     int read(ByteBuffer target) throws IOException {
-        return (int) read(reading.enter(0).of(target), 0);
+        return (int) read(reading.enter().of(target), 0);
     }
 
     long read(ByteBuffer[] targets, int offset, int length) throws IOException {
-        return read(reading.enter(0).of(targets, offset, length), 0);
+        return read(reading.enter().of(targets, offset, length), 0);
     }
 
     private long read(Bytes target, int timeoutMillis) throws IOException {
         try {
             boolean blocks = begin();
             Carrier carrier = dialer.connectedCarrier();
-            long deadline = Blocking.NO_DEADLINE;
-            for (long spin = Spin.START; !reading.isShut; spin = idle(carrier, reading, spin, deadline)) {
+            for (long spin = Spin.START; !reading.isShut; spin = idle(carrier, reading, spin)) {
                 if (!target.hasRemaining()) {
                     return 0;
                 }
@@ -126,7 +136,9 @@ final class Conduit implements Closeable {
                     finishIdling(reading, spin);
                     return count;
                 }
-                deadline = deadline == Blocking.NO_DEADLINE ? Blocking.deadline(timeoutMillis) : deadline;
+                if (reading.deadline == Blocking.NO_DEADLINE) {
+                    reading.deadline = Blocking.deadline(timeoutMillis);
+                }
             }
             return -1;
         } finally {
@@ -137,15 +149,15 @@ final class Conduit implements Closeable {
 
     void write(byte[] source, int offset, int length) throws IOException {
         Objects.checkFromIndexSize(offset, length, source.length);
-        write(writing.enter(0).of(source, offset, length));
+        write(writing.enter().of(source, offset, length));
     }
 
     int write(ByteBuffer source) throws IOException {
-        return (int) write(writing.enter(0).of(source));
+        return (int) write(writing.enter().of(source));
     }
 
     long write(ByteBuffer[] sources, int offset, int length) throws IOException {
-        return write(writing.enter(0).of(sources, offset, length));
+        return write(writing.enter().of(sources, offset, length));
     }
 
     private long write(Bytes source) throws IOException {
@@ -163,7 +175,7 @@ final class Conduit implements Closeable {
                     finishIdling(writing, spin);
                     spin = Spin.START;
                 } else if (blocks) {
-                    spin = idle(carrier, writing, spin, Blocking.NO_DEADLINE);
+                    spin = idle(carrier, writing, spin);
                 } else {
                     break;
                 }
@@ -176,11 +188,11 @@ final class Conduit implements Closeable {
     }
 
     /** Takes one step of a wait, and returns the state of its spin. */
-    private long idle(Carrier carrier, Direction direction, long spin, long deadline) throws IOException {
+    private long idle(Carrier carrier, Direction direction, long spin) throws IOException {
         if (spin != Spin.OVER && carrier instanceof StreamCarrier && !dialer.isClosed()) {
             return direction.spin.nextOrNone(spin);
         }
-        sleep(carrier, direction.operation, direction, deadline, direction.attempt);
+        sleep(carrier, direction.operation, direction, direction.deadline, direction.attempt);
         return Spin.OVER;
     }
 

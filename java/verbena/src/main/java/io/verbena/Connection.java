@@ -17,7 +17,8 @@ import org.jspecify.annotations.Nullable;
  * Listener}, does the same and {@linkplain #accept accepts}. {@link EventChannel} offers these steps without blocking.
  *
  * <p>When either side disconnects, closes or dies, both queue pairs enter {@link QueuePair.State#ERROR} and their
- * posted requests complete as {@link CompletionStatus#FLUSHED}, with no call needed. Threads may share a connection.
+ * posted requests complete as {@link CompletionStatus#FLUSHED}, with no call needed. A request that fails
+ * does not end the connection: disconnect, so that the peer hears of it. Threads may share a connection.
  */
 public final class Connection implements AutoCloseable {
     /** Where a connection is in its life. It only moves down this list. */

@@ -5,6 +5,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
 
 /**
  * An RDMA adapter, or the embedded device ({@code ibv_context}).
@@ -206,6 +207,17 @@ public final class Device implements AutoCloseable {
     }
 
     /** Returns the name. */
+    /** Returns whether the other stands for the same device, so that a device can be a key. */
+    @Override
+    public boolean equals(@Nullable Object other) {
+        return other instanceof Device device && device.shared == shared;
+    }
+
+    @Override
+    public int hashCode() {
+        return Long.hashCode(shared);
+    }
+
     @Override
     public String toString() {
         return name;

@@ -46,13 +46,14 @@ final class Dialer extends Selectable {
     /** For a connection that a server has accepted. */
     synchronized void adopt(Carrier accepted, InetSocketAddress peer) throws IOException {
         if (accepted instanceof TcpCarrier) {
+            // This hands the accepted channel to its owner.
             settings.channel();
         }
         carrier = accepted;
         remote = peer;
         local = accepted.localAddress();
         isConnected = true;
-        sockets.report(local + " accepted " + peer, accepted, "");
+        sockets.report(() -> local + " accepted " + peer, accepted, "");
     }
 
     boolean isConnected() {
@@ -180,7 +181,7 @@ final class Dialer extends Selectable {
             if (made instanceof StreamCarrier && remote != null) {
                 sockets.noteAnswer(remote);
             }
-            sockets.report(local + " connected to " + remote, made, whyTcp);
+            sockets.report(() -> local + " connected to " + remote, made, whyTcp);
         }
         return isConnected;
     }

@@ -11,13 +11,16 @@ import java.util.concurrent.CompletableFuture;
  * threads may share one.
  *
  * <p>Each operation comes in three styles. The plain one blocks, the {@code Async} one returns a future, and the {@code
- * try} one neither waits nor allocates. A receiver that falls behind makes its sender wait; nothing is lost.
+ * try} or {@code start} one neither waits nor allocates. A receiver that falls behind makes its sender wait; nothing is
+ * lost.
  *
  * <p><b>Sending a {@link LeasedBuffer} hands it over</b>, with no copy: it goes back to the pool once the peer has the
  * bytes. If a call throws or returns false, the buffer is still yours. Arrays and {@code ByteBuffer}s are copied.
+ * A {@code LeasedBuffer} is little-endian, which a new {@code ByteBuffer} is not.
  *
  * <p>Once the connection has ended and every message has been received, calls fail with {@link PeerClosedException} or
- * {@link ConnectionLostException}, and so does every pending future.
+ * {@link ConnectionLostException}, and so does every pending future. An {@code Async} call throws at once for a mistake
+ * in the program, and fails its future for any {@link RdmaException}.
  */
 public final class Endpoint implements AutoCloseable {
     private static final long NO_TAG = 0;
@@ -116,8 +119,9 @@ public final class Endpoint implements AutoCloseable {
     }
 
     /**
-     * Returns the future of the next message that no earlier receive is waiting for. Cancelling it, or timing it out,
-     * loses no message: if one has just come, the future completes with that instead.
+     * Returns the future of the next message that no earlier receive is waiting for. Calling {@code cancel} or {@code
+     * orTimeout} on this very future loses no message: if one has just come, it completes with that instead. A timed
+     * {@code get}, or the end of a stage made from it, leaves it waiting for the next message.
      */
     public CompletableFuture<LeasedBuffer> receiveAsync() {
         return mailbox.receiveAsync(Mailbox.ANY_PEER, NO_TAG, 0);
@@ -164,7 +168,7 @@ public final class Endpoint implements AutoCloseable {
      * Starts {@link #read(RemoteBuffer, long, LeasedBuffer, Duration)}, and returns a ticket for {@link #isDone}; or 0
      * if too many are unfinished.
      */
-    public long tryRead(RemoteBuffer source, long offset, LeasedBuffer target) throws RdmaException {
+    public long startRead(RemoteBuffer source, long offset, LeasedBuffer target) throws RdmaException {
         return transfers.read(source, offset, target, 0);
     }
 
@@ -184,7 +188,7 @@ public final class Endpoint implements AutoCloseable {
      * Starts {@link #read(ReadBatch, Duration)}, and returns a ticket for {@link #isDone}; or 0 if too many are
      * unfinished.
      */
-    public long tryRead(ReadBatch batch) throws RdmaException {
+    public long startRead(ReadBatch batch) throws RdmaException {
         return transfers.read(batch, 0);
     }
 
@@ -206,7 +210,7 @@ public final class Endpoint implements AutoCloseable {
      * Starts {@link #write(RemoteBuffer, long, LeasedBuffer, Duration)}, and returns a ticket for {@link #isDone}; or 0
      * if too many are unfinished.
      */
-    public long tryWrite(RemoteBuffer target, long offset, LeasedBuffer source) throws RdmaException {
+    public long startWrite(RemoteBuffer target, long offset, LeasedBuffer source) throws RdmaException {
         return transfers.write(target, offset, source, 0);
     }
 
@@ -222,10 +226,11 @@ public final class Endpoint implements AutoCloseable {
     }
 
     /**
-     * Starts {@link #fetchAndAdd}, as {@link #tryWrite} does a write. The old value goes to the start of {@code
+     * Starts {@link #fetchAndAdd}, as {@link #startWrite} does a write. The old value goes to the start of {@code
      * result}.
      */
-    public long tryFetchAndAdd(RemoteBuffer target, long offset, long delta, LeasedBuffer result) throws RdmaException {
+    public long startFetchAndAdd(RemoteBuffer target, long offset, long delta, LeasedBuffer result)
+            throws RdmaException {
         return transfers.atomic(Abi.OPCODE_FETCH_AND_ADD, target, offset, delta, 0, result, 0);
     }
 
@@ -243,10 +248,10 @@ public final class Endpoint implements AutoCloseable {
     }
 
     /**
-     * Starts {@link #compareAndSwap}, as {@link #tryWrite} does a write. The old value goes to the start of {@code
+     * Starts {@link #compareAndSwap}, as {@link #startWrite} does a write. The old value goes to the start of {@code
      * result}.
      */
-    public long tryCompareAndSwap(RemoteBuffer target, long offset, long expected, long value, LeasedBuffer result)
+    public long startCompareAndSwap(RemoteBuffer target, long offset, long expected, long value, LeasedBuffer result)
             throws RdmaException {
         return transfers.atomic(Abi.OPCODE_COMPARE_AND_SWAP, target, offset, expected, value, result, 0);
     }

@@ -24,7 +24,6 @@ public final class EndpointOptions {
     /** Returns the defaults that each method names. */
     public static EndpointOptions defaults() {
         return new EndpointOptions(new long[Abi.GROUP_FIELDS], null, Duration.ofSeconds(10), false)
-                .maxMessageSize(Long.MAX_VALUE)
                 .receiveBacklog(4 << 20)
                 .keepalive(Duration.ofSeconds(30))
                 .connectTimeout(ConnectionOptions.DEFAULT_TIMEOUT)
@@ -41,8 +40,8 @@ public final class EndpointOptions {
     }
 
     /**
-     * Sets the longest message that the group takes, from 2,048 bytes. It is never over an eighth of the budget, which
-     * is the default. Peers learn it when they connect, and refuse to send more.
+     * Sets the longest message that the group takes, from 2,048 bytes. The default is an eighth of the budget, and
+     * {@link EndpointGroup#open} refuses more. Peers learn it when they connect, and send no longer ones.
      */
     public EndpointOptions maxMessageSize(long bytes) {
         return with(Abi.GROUP_LONGEST_MESSAGE, atLeast(bytes, LONGEST_SMALL_MESSAGE, "longest message"));

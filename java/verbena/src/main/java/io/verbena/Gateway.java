@@ -81,7 +81,7 @@ final class Gateway extends Selectable implements Closeable {
             } catch (RdmaException e) {
                 boolean triesAgain = e instanceof AddressInUseException && triesLeft > 0;
                 if (!triesAgain && sockets.fallsBack()) {
-                    warn(bound + " serves TCP only. " + e.getMessage());
+                    Warnings.log(bound + " serves TCP only. " + e.getMessage());
                     address = bound;
                     break;
                 }
@@ -175,7 +175,7 @@ final class Gateway extends Selectable implements Closeable {
             // Servers take a failed accept for fatal, and this client may well come back on TCP.
             if (!hasWarned) {
                 hasWarned = true;
-                warn(address + " turned an RDMA client away, and will not say so again. " + e.getMessage());
+                Warnings.log(address + " turned an RDMA client away, and will not say so again. " + e.getMessage());
             }
             return null;
         }
@@ -186,10 +186,6 @@ final class Gateway extends Selectable implements Closeable {
         Conduit conduit = sockets.newConduit(style);
         conduit.dialer.adopt(stream, stream.remoteAddress);
         return conduit;
-    }
-
-    private static void warn(String line) {
-        System.getLogger("io.verbena").log(System.Logger.Level.WARNING, line);
     }
 
     @Override

@@ -2,14 +2,17 @@ package io.verbena;
 
 import java.time.Duration;
 import java.util.Map;
+import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicIntegerArray;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.locks.ReentrantLock;
 import org.jspecify.annotations.Nullable;
 
 /** An endpoint group's thread. It serves the group when no other thread does, and completes its futures. */
@@ -26,6 +29,13 @@ final class Keeper {
     private final Map<Long, Operation<?>> pending = new ConcurrentHashMap<>();
     private final AtomicIntegerArray pendingByKind = new AtomicIntegerArray(Operation.Kind.values().length);
     private final AtomicLong tokens = new AtomicLong();
+
+    /** Guards the taking of reports. No stage runs under it. */
+    private final ReentrantLock collecting = new ReentrantLock();
+
+    /** Those whose outcomes have come, and whose stages have yet to run. */
+    private final Queue<Operation<?>> decided = new ConcurrentLinkedQueue<>();
+
     /** Odd while it completes futures, and so runs the program's stages. */
     private final AtomicInteger deliveries = new AtomicInteger();
 
@@ -88,7 +98,7 @@ final class Keeper {
         if (isCurrent()) {
             throw new IllegalStateException(
                     "Cannot wait on the endpoint group's own thread, where futures complete: it would wait for"
-                            + " itself. Use the Async form of the call, or give the stage an executor.");
+                            + " itself. Compose the Async form of the call, or give the stage an executor.");
         }
     }
 
@@ -136,7 +146,11 @@ final class Keeper {
             cause = e instanceof IllegalStateException && Native.counters(group, Native.NONE).length == 0 ? null : e;
         } finally {
             Native.close(group);
+            // A thread that is standing in may still hold reports.
+            collecting.lock();
             hasEnded = true;
+            collecting.unlock();
+            deliver();
             failAll(cause);
         }
     }
@@ -156,13 +170,13 @@ final class Keeper {
         }
         long stamp = Native.stamp(group);
         long rest = hasNapped ? 0 : Native.restGroup(group);
-        if (rest > 0) {
+        if (rest > 0 && decided.isEmpty()) {
             sleep(stamp, rest);
         }
     }
 
     private boolean isAwaited() {
-        return count(Operation.Kind.BLOCKED, 0) + count(Operation.Kind.ASYNC, 0) > 0;
+        return count(Operation.Kind.BLOCKED, 0) + count(Operation.Kind.ASYNC, 0) > 0 || !decided.isEmpty();
     }
 
     private boolean spinForWork() throws RdmaException {
@@ -188,36 +202,66 @@ final class Keeper {
             lastEvent = System.nanoTime();
             FlightEvents.Group.record(thread.getName(), EndpointCounters.NONE.refresh(group, Native.NONE));
         }
-        if (!Native.serveGroup(group)) {
+        boolean hasWorked = collect();
+        return deliver() || hasWorked;
+    }
+
+    /** Serves the group once from another thread, since a stage may be holding up this one. It runs no stage. */
+    void standIn() throws RdmaException {
+        try {
+            collect();
+        } finally {
+            Native.raise(group);
+        }
+    }
+
+    private boolean collect() throws RdmaException {
+        collecting.lock();
+        try {
+            if (!Native.serveGroup(group)) {
+                return false;
+            }
+            long[] reports;
+            do {
+                reports = Native.takeReports(group);
+                for (int at = 0; at < reports.length; at += 2) {
+                    dispatch(reports, at);
+                }
+            } while (reports.length % 2 == 1);
+            return true;
+        } finally {
+            collecting.unlock();
+        }
+    }
+
+    private boolean deliver() {
+        if (decided.isEmpty()) {
             return false;
         }
-        long[] reports;
-        do {
-            reports = Native.takeReports(group);
-            deliveries.setOpaque(deliveries.getPlain() + 1);
-            for (int at = 0; at < reports.length; at += 2) {
-                dispatch(reports, at);
-            }
-            deliveries.setOpaque(deliveries.getPlain() + 1);
-        } while (reports.length % 2 == 1);
+        deliveries.setOpaque(deliveries.getPlain() + 1);
+        for (Operation<?> operation; (operation = decided.poll()) != null; ) {
+            operation.deliver();
+        }
+        deliveries.setOpaque(deliveries.getPlain() + 1);
         return true;
     }
 
     /** A report is a token and a value. A last token alone has failed. */
     private void dispatch(long[] reports, int at) {
         Operation<?> operation = take(reports[at]);
+        Throwable failure = null;
         try {
             if (at + 1 == reports.length) {
                 Native.throwReport(group);
             } else if (reports[at] == Abi.ENDPOINT_SLAB_RETIRED) {
                 slabs.forget(reports[at + 1]);
-            } else if (operation != null) {
-                operation.succeed(reports[at + 1]);
             }
         } catch (RdmaException | RuntimeException e) {
-            if (operation != null) {
-                operation.fail(e);
-            }
+            failure = e;
+        }
+        if (operation != null) {
+            operation.decide(failure == null ? reports[at + 1] : 0, failure);
+            decided.add(operation);
         }
     }
 

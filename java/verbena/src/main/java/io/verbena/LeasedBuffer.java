@@ -295,7 +295,11 @@ public final class LeasedBuffer implements AutoCloseable {
     private RuntimeException refusal(long offset, long size) {
         if (!isOpen()) {
             return new IllegalStateException(
-                    "Cannot use the buffer: it was closed or sent. Acquire another, or send a slice to keep it.");
+                    isHolder
+                            ? "Cannot use the holder: it was never filled, or was closed or sent. Fill it with"
+                                    + " tryReceive or tryAcquire."
+                            : "Cannot use the buffer: it was closed or sent. Acquire another, or send a slice to keep"
+                                    + " it.");
         }
         return new IndexOutOfBoundsException("Cannot use " + size + " bytes at offset " + offset + ": the buffer has "
                 + length + ". Keep the range inside it.");

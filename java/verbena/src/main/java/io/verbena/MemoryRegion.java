@@ -112,9 +112,10 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /** Writes a {@code byte} at an offset. */
-    public void putByte(long offset, byte value) {
+    public MemoryRegion putByte(long offset, byte value) {
         RAW.putByte(writable(offset, Byte.BYTES), value);
         Reference.reachabilityFence(this);
+        return this;
     }
 
     /** Reads the {@code short} at an offset. */
@@ -125,9 +126,10 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /** Writes a {@code short} at an offset. */
-    public void putShort(long offset, short value) {
+    public MemoryRegion putShort(long offset, short value) {
         RAW.putShort(writable(offset, Short.BYTES), value);
         Reference.reachabilityFence(this);
+        return this;
     }
 
     /** Reads the {@code int} at an offset. */
@@ -138,9 +140,10 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /** Writes an {@code int} at an offset. */
-    public void putInt(long offset, int value) {
+    public MemoryRegion putInt(long offset, int value) {
         RAW.putInt(writable(offset, Integer.BYTES), value);
         Reference.reachabilityFence(this);
+        return this;
     }
 
     /** Reads the {@code long} at an offset. */
@@ -151,9 +154,10 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /** Writes a {@code long} at an offset. */
-    public void putLong(long offset, long value) {
+    public MemoryRegion putLong(long offset, long value) {
         RAW.putLong(writable(offset, Long.BYTES), value);
         Reference.reachabilityFence(this);
+        return this;
     }
 
     /**
@@ -167,9 +171,10 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /** Writes a {@code long} after all earlier reads and writes. The offset should be a multiple of 8. */
-    public void putLongRelease(long offset, long value) {
+    public MemoryRegion putLongRelease(long offset, long value) {
         VarHandle.releaseFence();
         putLong(offset, value);
+        return this;
     }
 
     /** Fills an array with the bytes from an offset on. */
@@ -184,14 +189,16 @@ public final class MemoryRegion implements AutoCloseable {
     }
 
     /** Writes an array's bytes at an offset. */
-    public void put(long offset, byte[] source) {
+    public MemoryRegion put(long offset, byte[] source) {
         put(offset, source, 0, source.length);
+        return this;
     }
 
     /** Writes {@code size} bytes of an array, from index {@code start}, at an offset. */
-    public void put(long offset, byte[] source, int start, int size) {
+    public MemoryRegion put(long offset, byte[] source, int start, int size) {
         RAW.put(writable(offset, size), source, Objects.checkFromIndexSize(start, size, source.length), size);
         Reference.reachabilityFence(this);
+        return this;
     }
 
     /**

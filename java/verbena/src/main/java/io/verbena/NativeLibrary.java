@@ -38,7 +38,12 @@ final class NativeLibrary {
                 loadNamed(Path.of(path));
             }
             if (Native.fingerprint() != Abi.FINGERPRINT) {
-                throw new IOException("it comes from another build. Keep one version of Verbena on the class path.");
+                throw new IOException(
+                        path == null
+                                ? "it comes from another build. Keep one version of Verbena on the class path."
+                                : path
+                                        + " comes from another build. Extract it again from this jar, or unset"
+                                        + " verbena.library.");
             }
             return null;
         } catch (IllegalCallerException denied) {

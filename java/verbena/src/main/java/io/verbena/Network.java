@@ -58,6 +58,10 @@ record Network(BigInteger bits, int prefix) {
         return bits.xor(bitsOf(address)).bitLength() <= WIDTH - prefix;
     }
 
+    boolean overlaps(Network other) {
+        return bits.xor(other.bits).bitLength() <= WIDTH - Math.min(prefix, other.prefix);
+    }
+
     /** Writes 16 bytes of address and one of prefix length. */
     void writeTo(ByteArrayOutputStream out) {
         for (int shift = WIDTH - Byte.SIZE; shift >= 0; shift -= Byte.SIZE) {

@@ -6,6 +6,7 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -16,6 +17,8 @@ import org.jspecify.annotations.Nullable;
  * still withdraw it. Otherwise the result would be lost, so it is let through.
  */
 final class Operation<T> extends CompletableFuture<T> {
+    private static final long STAND_IN_NANOS = 200_000;
+
     /** What the keeper must do while it is pending. */
     enum Kind {
         /** Nothing: the connection manager wakes it. */
@@ -47,6 +50,10 @@ final class Operation<T> extends CompletableFuture<T> {
     /** The mailbox or door that holds it. */
     volatile long owner;
 
+    private long reported;
+    private @Nullable Throwable reportedFailure;
+    private volatile boolean isDecided;
+
     /** Without a {@code result} it completes with null. */
     Operation(Keeper keeper, long token, Kind kind, long owner, @Nullable Result<T> result, Start start) {
         this.start = start;
@@ -57,8 +64,24 @@ final class Operation<T> extends CompletableFuture<T> {
         this.result = result;
     }
 
+    /** Keeps native code's report for {@link #deliver}. */
+    void decide(long value, @Nullable Throwable failure) {
+        reported = value;
+        reportedFailure = failure;
+        isDecided = true;
+    }
+
+    /** Completes it as it was decided, which runs its stages. */
+    void deliver() {
+        if (reportedFailure == null) {
+            succeed(reported);
+        } else {
+            fail(reportedFailure);
+        }
+    }
+
     @SuppressWarnings("NullAway") // That is what a future of Void holds.
-    void succeed(long value) {
+    private void succeed(long value) {
         try {
             super.complete(result == null ? null : result.from(value));
         } catch (RdmaException | RuntimeException e) {
@@ -103,8 +126,27 @@ final class Operation<T> extends CompletableFuture<T> {
         return mayEndEarly() && super.completeExceptionally(cause);
     }
 
+    @Override
+    public T join() {
+        refuseEndlessWait();
+        return super.join();
+    }
+
+    @Override
+    public T get() throws InterruptedException, ExecutionException {
+        refuseEndlessWait();
+        return super.get();
+    }
+
+    private void refuseEndlessWait() {
+        if (!isDone()) {
+            keeper.refuseOwnThread();
+        }
+    }
+
     /** Waits for the result. A timeout or an interrupt that comes too late to withdraw it loses to the result. */
     T await(long nanos, Supplier<String> late) throws RdmaException, InterruptedException {
+        boolean isInterrupted = false;
         try {
             try {
                 return get(nanos, TimeUnit.NANOSECONDS);
@@ -116,12 +158,28 @@ final class Operation<T> extends CompletableFuture<T> {
                 if (mayEndEarly()) {
                     throw e;
                 }
-                Thread.currentThread().interrupt();
+                isInterrupted = true;
             }
-            return join();
+            return fetch();
         } catch (ExecutionException | CompletionException e) {
             throw rethrown(e.getCause());
+        } finally {
+            if (isInterrupted) {
+                Thread.currentThread().interrupt();
+            }
         }
+    }
+
+    /** Gets a result that is on its way without the keeper's help. An awaited operation has no stages to run. */
+    private T fetch() throws RdmaException {
+        while (!isDone() && !isDecided) {
+            keeper.standIn();
+            LockSupport.parkNanos(isDecided ? 0 : STAND_IN_NANOS);
+        }
+        if (isDecided) {
+            deliver();
+        }
+        return join();
     }
 
     /** Each failure is made for one operation, so it can be given the stack of the thread that waited. */

@@ -285,7 +285,7 @@ public final class QueuePair implements AutoCloseable {
     /**
      * Posts to the send queue once ({@code ibv_post_send}). It allocates; {@link PostSend} does not.
      *
-     * @return how many were accepted, as for {@link PostSend#execute()}
+     * @return how many were accepted; fewer than all means that the queue is full, and the rest were not posted
      * @throws IllegalStateException if the queue pair is not connected yet
      */
     public int postSend(SendRequest... requests) throws RdmaException {

@@ -19,6 +19,7 @@ final class RdmaSelectionKey extends AbstractSelectionKey {
     // Only the thread that is selecting touches these.
     int token = NO_TOKEN;
     int watched;
+    long collection;
 
     private final RdmaSelector selector;
     private final SelectableChannel channel;
@@ -37,6 +38,11 @@ final class RdmaSelectionKey extends AbstractSelectionKey {
         } else {
             throw new IllegalSelectorException();
         }
+    }
+
+    /** The channel has checked them. */
+    void setFirstInterest(int operations) {
+        interest = operations;
     }
 
     /** Has the selector watch what the channel now stands for, even in a selection that is under way. */

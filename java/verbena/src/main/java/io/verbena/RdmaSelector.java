@@ -46,6 +46,7 @@ final class RdmaSelector extends AbstractSelector {
     private final BitSet tokensInUse = new BitSet();
     private final Spin spinner = new Spin();
     private boolean isSelecting;
+    private long collections;
 
     RdmaSelector(SelectorProvider provider, RdmaSockets sockets) throws RdmaException {
         super(provider);
@@ -63,13 +64,16 @@ final class RdmaSelector extends AbstractSelector {
     protected SelectionKey register(AbstractSelectableChannel channel, int operations, @Nullable Object attachment) {
         var key = new RdmaSelectionKey(this, channel);
         key.attach(attachment);
+        // Once it is in the set, another thread may cancel it.
+        key.setFirstInterest(operations);
         synchronized (updates) {
             requireOpen();
             keys.add(key);
             if (key.ours != null) {
                 key.ours.keys.add(key);
             }
-            return key.interestOps(operations);
+            update(key);
+            return key;
         }
     }
 
@@ -206,10 +210,12 @@ final class RdmaSelector extends AbstractSelector {
     private int collect(int findings, @Nullable Consumer<SelectionKey> action) throws IOException {
         int count = 0;
         boolean hasNews = false;
+        collections++;
         for (int index = 0; index < findings; index++) {
             long finding = Native.checked(Native.findingOfSelector(handle, index));
             RdmaSelectionKey key = byToken.get((int) (finding >> Integer.SIZE));
-            if (key == null || !key.isValid()) {
+            // The JDK cancels a channel's keys only at the end of its close, which meanwhile makes it look ready.
+            if (key == null || !key.isValid() || !key.channel().isOpen()) {
                 continue;
             }
             int operations = key.operationsOf((int) finding);
@@ -217,12 +223,17 @@ final class RdmaSelector extends AbstractSelector {
                 continue;
             }
             hasNews = true;
-            if (operations != 0 && action != null) {
+            // A server is found twice if both kinds of client are waiting.
+            if (operations == 0 || key.collection == collections) {
+                continue;
+            }
+            key.collection = collections;
+            if (action != null) {
                 key.setReady(operations, false);
                 action.accept(key);
                 requireOpen();
                 count++;
-            } else if (operations != 0 && key.setReady(operations, !selected.add(key))) {
+            } else if (key.setReady(operations, !selected.add(key))) {
                 count++;
             }
         }

@@ -70,7 +70,7 @@ final class RdmaServerSocketChannel extends ServerSocketChannel {
 
     @Override
     public Set<SocketOption<?>> supportedOptions() {
-        return Jdk.optionsOf(Jdk.PROVIDER::openServerSocketChannel);
+        return Jdk.serverOptions();
     }
 
     @Override

@@ -84,7 +84,7 @@ final class RdmaServerSocketImpl extends BaseSocketImpl {
 
     @Override
     protected Set<SocketOption<?>> supportedOptions() {
-        return Jdk.optionsOf(Jdk.PROVIDER::openServerSocketChannel);
+        return Jdk.serverOptions();
     }
 
     @Override

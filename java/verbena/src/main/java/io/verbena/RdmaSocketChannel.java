@@ -179,7 +179,7 @@ final class RdmaSocketChannel extends SocketChannel {
 
     @Override
     public Set<SocketOption<?>> supportedOptions() {
-        return Jdk.optionsOf(Jdk.PROVIDER::openSocketChannel);
+        return Jdk.clientOptions();
     }
 
     @Override

@@ -175,7 +175,7 @@ final class RdmaSocketImpl extends BaseSocketImpl implements SocketStreams {
 
     @Override
     protected Set<SocketOption<?>> supportedOptions() {
-        return Jdk.optionsOf(Jdk.PROVIDER::openSocketChannel);
+        return Jdk.clientOptions();
     }
 
     @Override

@@ -12,6 +12,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import javax.net.ServerSocketFactory;
 import javax.net.SocketFactory;
 import org.jspecify.annotations.Nullable;
@@ -25,9 +26,15 @@ import org.jspecify.annotations.Nullable;
  * SocketChannel channel = sockets.selectorProvider().openSocketChannel();
  * }</pre>
  *
+ * <p>For a program that cannot be changed, start the JVM with {@code -javaagent:verbena-agent.jar}. With {@code
+ * -Dverbena.sockets.log=true} it says which way each connection went.
+ *
  * <p>It is immutable: each setting returns a changed copy. Threads may share one.
  */
 public final class RdmaSockets {
+    /** For the impl that a channel's socket must be given, and never uses. */
+    static final RdmaSockets UNUSED = withoutTcpFallback();
+
     /** An option, so that it reaches us through whatever wraps a socket. Its value is empty on TCP. */
     static final SocketOption<String> DEVICE = new SocketOption<>() {
         @Override
@@ -63,8 +70,10 @@ public final class RdmaSockets {
         this.log = log;
     }
 
-    /** Returns sockets that never fall back to TCP. Connecting may take 30 seconds. */
-    public static RdmaSockets rdmaOnly() {
+    /**
+     * Returns sockets that fail where RDMA does. Only {@link #rules} put any on TCP. Connecting may take 30 seconds.
+     */
+    public static RdmaSockets withoutTcpFallback() {
         return new RdmaSockets(false, null, Duration.ofSeconds(30), null, null);
     }
 
@@ -213,11 +222,11 @@ public final class RdmaSockets {
         grudges.noteAnswer(peer);
     }
 
-    void report(String connection, Carrier carrier, String whyTcp) {
+    void report(Supplier<String> connection, Carrier carrier, String whyTcp) {
         (carrier instanceof StreamCarrier ? SocketCounters.ON_RDMA : SocketCounters.ON_TCP).increment();
         if (log != null) {
             String way = carrier instanceof StreamCarrier stream ? "RDMA on " + stream.device + "." : "TCP. " + whyTcp;
-            log.accept(connection + " over " + way.strip());
+            log.accept(connection.get() + " over " + way.strip());
         }
     }
 

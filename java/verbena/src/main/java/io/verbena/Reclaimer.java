@@ -94,7 +94,7 @@ final class Reclaimer {
         if (lines != null) {
             lines.accept(report);
         } else {
-            System.getLogger("io.verbena").log(System.Logger.Level.WARNING, report, last.origin);
+            Warnings.log(report, last.origin);
         }
     }
 

@@ -145,11 +145,15 @@ public final class SocketRules {
         return !matching(Kind.CONNECT, peer).isEmpty();
     }
 
-    /** Returns pairs of networks: a server's own, and its clients'. An accept rule narrows a bind rule. */
+    /**
+     * Returns pairs of networks: a server's own, and its clients'. An accept rule overrides a bind rule for its host.
+     */
     byte[] welcomeAt(InetSocketAddress server) {
         List<Rule> accepting = matching(Kind.ACCEPT, server);
+        Stream<Rule> binding = matching(Kind.BIND, server).stream()
+                .filter(bind -> accepting.stream().noneMatch(accept -> accept.host.overlaps(bind.host)));
         var out = new ByteArrayOutputStream();
-        for (Rule rule : accepting.isEmpty() ? matching(Kind.BIND, server) : accepting) {
+        for (Rule rule : Stream.concat(accepting.stream(), binding).toList()) {
             for (Network client : rule.clients) {
                 rule.host.writeTo(out);
                 client.writeTo(out);

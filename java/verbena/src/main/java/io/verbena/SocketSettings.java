@@ -39,7 +39,8 @@ final class SocketSettings<C extends NetworkChannel> {
         }
         if (channel == null) {
             C opened = opener.open();
-            cleanup = TcpCarrier.closeWith(this, opened);
+            // As quietly as the JDK closes a Socket that was dropped.
+            cleanup = NativeMemory.CLEANER.register(this, () -> SocketErrors.closeQuietly(opened));
             channel = opened;
             for (SocketOption<?> option : given.keySet()) {
                 restore(opened, option);

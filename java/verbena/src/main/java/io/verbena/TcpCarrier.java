@@ -4,9 +4,8 @@ import java.io.IOException;
 import java.lang.ref.Cleaner;
 import java.net.InetSocketAddress;
 import java.net.StandardSocketOptions;
-import java.nio.channels.Channel;
 import java.nio.channels.SocketChannel;
-import java.util.stream.Stream;
+import java.util.List;
 
 /** A socket's bytes on TCP. The JDK's channel never blocks, so that one way of waiting serves both carriers. */
 final class TcpCarrier implements Carrier {
@@ -17,20 +16,13 @@ final class TcpCarrier implements Carrier {
 
     private final Cleaner.Cleanable cleanup;
 
-    /** The channel must be connected, or on its way. */
+    /** The channel must be connected, or on its way. The socket's {@link SocketSettings} own it. */
     TcpCarrier(SocketChannel channel) throws IOException {
         this.channel = channel;
-        cleanup = closeWith(this, channel, reader, writer);
+        List<Waiter> waiters = List.of(reader, writer);
+        cleanup = NativeMemory.CLEANER.register(this, () -> waiters.forEach(Waiter::close));
         channel.configureBlocking(false);
         descriptor = Native.descriptorOf(channel);
-    }
-
-    /** Closes them once the owner is collected, and as quietly as the JDK closes a {@code Socket} that was dropped. */
-    static Cleaner.Cleanable closeWith(Object owner, Channel channel, Waiter... waiters) {
-        return NativeMemory.CLEANER.register(owner, () -> {
-            Stream.of(waiters).forEach(Waiter::close);
-            SocketErrors.closeQuietly(channel);
-        });
     }
 
     @Override

@@ -25,7 +25,7 @@
  *       endpoints and those named {@code await} throw {@link io.verbena.RdmaTimeoutException}, and the others return
  *       nothing.
  *   <li>A mistake in the program is an unchecked exception; a failure of the device, the network or the peer is an
- *       {@link io.verbena.RdmaException}. Methods of the verbs' data path wrap that in {@link
+ *       {@link io.verbena.RdmaException}. Methods that declare none, as {@code execute} does, wrap it in {@link
  *       java.io.UncheckedIOException}.
  *   <li>Later releases may add constants to the enums.
  * </ul>

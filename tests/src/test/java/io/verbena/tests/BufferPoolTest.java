@@ -11,6 +11,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.sun.management.ThreadMXBean;
 import io.verbena.Access;
 import io.verbena.BufferPool;
+import io.verbena.EndpointGroup;
+import io.verbena.EndpointOptions;
 import io.verbena.LeasedBuffer;
 import io.verbena.RdmaTimeoutException;
 import io.verbena.RemoteBuffer;
@@ -51,7 +53,7 @@ class BufferPoolTest {
         assertRefused(() -> pool.acquire(1, MOMENT), RdmaTimeoutException.class, "no room");
         assertRefused(() -> pool.acquire(Long.MAX_VALUE, PATIENCE), ResourceLimitException.class, "memoryBudget");
         assertRefused(() -> pool.acquire(-1), IllegalArgumentException.class, "0 or more");
-        assertThat(pool.tryAcquire(LeasedBuffer.holder(), 1)).isFalse();
+        assertThat(pool.tryAcquire(1, LeasedBuffer.holder())).isFalse();
 
         Future<LeasedBuffer> waiter = inBackground(() -> pool.acquire(600_000, PATIENCE));
         Thread.sleep(MOMENT.toMillis());
@@ -164,7 +166,7 @@ class BufferPoolTest {
                 while (!pair.client().tryReceive(holder)) {
                     Thread.onSpinWait();
                 }
-                for (long ticket = pair.client().tryRead(token, 0, holder.truncate(8));
+                for (long ticket = pair.client().startRead(token, 0, holder.truncate(8));
                         !pair.client().isDone(ticket); ) {
                     Thread.onSpinWait();
                 }
@@ -172,5 +174,22 @@ class BufferPoolTest {
             least = Math.min(least, threads.getCurrentThreadAllocatedBytes() - before);
         }
         assertThat(least).isLessThan(rounds);
+    }
+
+    @Test
+    void aLongestMessageThatTheBudgetCannotHoldIsRefused() throws Exception {
+        EndpointOptions options = Endpoints.options().memoryBudget(16 << 20);
+
+        Rig.assertRefused(
+                () -> EndpointGroup.open(options.maxMessageSize((2 << 20) + 1)),
+                IllegalArgumentException.class,
+                "an eighth, 2097152",
+                "memoryBudget");
+        assertThat(Endpoints.group(rig, options).maxMessageSize()).isEqualTo(2 << 20);
+    }
+
+    @Test
+    void anEmptyHolderSaysHowToFillIt() {
+        Rig.assertRefused(() -> LeasedBuffer.holder().getByte(0), IllegalStateException.class, "never filled");
     }
 }

@@ -126,4 +126,12 @@ class DeviceContractTest {
 
         Rig.assertRefused(queuePair::address, NoRdmaRouteException.class, "GID index 9 is empty", "index 0 is ");
     }
+
+    @Test
+    void twoObjectsForOneDeviceAreEqual() throws Exception {
+        Device one = rig.own(Device.open(Rig.DEVICE));
+
+        assertThat(one).isEqualTo(rig.device()).hasSameHashCodeAs(rig.device());
+        assertThat(one.equals(rig.own(Device.open(Device.EMBEDDED)))).isEqualTo(!Rig.IN_LAB);
+    }
 }

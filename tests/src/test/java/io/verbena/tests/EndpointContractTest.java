@@ -202,7 +202,7 @@ class EndpointContractTest {
         LeasedBuffer holder = LeasedBuffer.holder();
         assertThat(pair.server().tryReceive(holder)).isFalse();
         for (int size : new int[] {8, 9000, 8}) {
-            assertThat(pair.clientPool().tryAcquire(holder, size)).isTrue();
+            assertThat(pair.clientPool().tryAcquire(size, holder)).isTrue();
             eventually(() -> pair.client().trySend(holder.putLong(0, size)));
             assertThat(holder.isOpen()).isFalse();
             eventually(() -> pair.server().tryReceive(holder));

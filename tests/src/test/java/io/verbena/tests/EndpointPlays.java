@@ -122,7 +122,7 @@ final class EndpointPlays {
             switch (random.nextInt(6)) {
                 case 0 -> endpoint.read(remote, 0, local, BRIEFLY);
                 case 1 -> scene.keep(endpoint.writeAsync(remote, 0, local));
-                case 2 -> endpoint.isDone(endpoint.tryWrite(remote, 0, local));
+                case 2 -> endpoint.isDone(endpoint.startWrite(remote, 0, local));
                 case 3 -> endpoint.fetchAndAdd(remote, 8, 1, BRIEFLY);
                 case 4 -> scene.keep(endpoint.compareAndSwapAsync(remote, 0, 0, 1));
                 default ->

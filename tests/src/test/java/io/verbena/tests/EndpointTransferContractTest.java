@@ -86,7 +86,7 @@ class EndpointTransferContractTest {
         assertThat(client.compareAndSwap(token, 8, big, 5, PATIENCE)).isEqualTo(big - 1);
         assertThat(resultOf(client.compareAndSwapAsync(token, 8, big - 1, -5))).isEqualTo(big - 1);
         LeasedBuffer result = local(8);
-        long ticket = client.tryFetchAndAdd(token, 8, 6, result);
+        long ticket = client.startFetchAndAdd(token, 8, 6, result);
         eventually(() -> client.isDone(ticket));
         assertThat(List.of(result.getLong(0), shared.getLongAcquire(8))).containsExactly(-5L, 1L);
     }

@@ -267,4 +267,36 @@ class SelectorContractTest {
         }
         Rig.resultOf(server);
     }
+
+    @Test
+    void aChannelThatAnotherThreadClosesIsNotSelected() throws Exception {
+        SocketChannel channel = kind.channels(rig).client();
+        channel.configureBlocking(false).register(selector, SelectionKey.OP_READ);
+        List<SelectionKey> found = new ArrayList<>();
+        var selection = Sockets.blocked(() -> selector.select(found::add));
+
+        channel.close();
+        selector.wakeup();
+
+        assertThat(selection.result()).isZero();
+        assertThat(found).isEmpty();
+    }
+
+    @Test
+    void aQuietChannelIsSeenRightAfterABusyOneIsCancelled() throws Exception {
+        var busy = kind.channels(rig);
+        var quiet = kind.channels(rig);
+        SelectionKey busyKey = busy.server().configureBlocking(false).register(selector, SelectionKey.OP_READ);
+        quiet.server().configureBlocking(false).register(selector, SelectionKey.OP_READ);
+        assertThat(selector.select(1)).isZero();
+        busy.client().write(ByteBuffer.allocate(1));
+        assertThat(selector.select(key -> {}, Rig.PATIENCE.toMillis())).isOne();
+
+        busyKey.cancel();
+        quiet.client().write(ByteBuffer.allocate(1));
+        // On one host the byte has arrived by now.
+        Thread.sleep(Rig.IN_LAB ? 2000 : 0);
+
+        assertThat(selector.selectNow()).isOne();
+    }
 }

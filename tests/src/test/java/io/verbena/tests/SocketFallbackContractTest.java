@@ -15,6 +15,7 @@ import java.net.Socket;
 import java.net.SocketException;
 import java.nio.channels.SelectionKey;
 import java.nio.channels.Selector;
+import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
 import java.time.Duration;
 import java.util.List;
@@ -80,7 +81,7 @@ class SocketFallbackContractTest {
         assertThat(client.getTcpNoDelay()).isTrue();
         assertThat(log).singleElement().asString().contains("over TCP", "nobody is listening");
         Rig.assertRefused(
-                () -> way(RdmaSockets.rdmaOnly().socketFactory(), server),
+                () -> way(RdmaSockets.withoutTcpFallback().socketFactory(), server),
                 ConnectException.class,
                 "RDMA ports are separate");
     }
@@ -140,7 +141,7 @@ class SocketFallbackContractTest {
         rig.own(Listener.bind(port));
 
         Rig.assertRefused(
-                () -> server(RdmaSockets.rdmaOnly().rules(SocketRules.parse("rdma bind * *")), port),
+                () -> server(RdmaSockets.withoutTcpFallback().rules(SocketRules.parse("rdma bind * *")), port),
                 BindException.class,
                 "taken");
         List<String> warnings = new CopyOnWriteArrayList<>();
@@ -169,7 +170,10 @@ class SocketFallbackContractTest {
         }
         for (String rule :
                 List.of("connect * " + (port - 1), "connect 198.51.100.0/24 *", "connect ::1 *", "bind * *")) {
-            assertThat(way(ruledBy(RdmaSockets.rdmaOnly(), "rdma %s", rule).socketFactory(), server))
+            assertThat(way(
+                            ruledBy(RdmaSockets.withoutTcpFallback(), "rdma %s", rule)
+                                    .socketFactory(),
+                            server))
                     .as(rule)
                     .isEmpty();
         }
@@ -200,5 +204,27 @@ class SocketFallbackContractTest {
         pair.client().sendUrgentData(8);
 
         assertThat(pair.server().getInputStream().read()).isEqualTo(8);
+    }
+
+    @Test
+    void anAcceptRuleForAnotherHostLeavesABindRuleInForce() throws Exception {
+        RdmaSockets ruled = ruledBy(either, "rdma accept 198.51.100.1 * 198.51.100.2\nrdma bind %s *", Rig.HOST);
+        ServerSocket server = rig.own(ruled.serverSocketFactory().createServerSocket(0));
+
+        assertThat(way(either.socketFactory(), server)).isPresent();
+    }
+
+    @Test
+    void aServerWithBothKindsOfClientWaitingIsSelectedOnce() throws Exception {
+        ServerSocketChannel server =
+                rig.own(either.selectorProvider().openServerSocketChannel()).bind(Sockets.ANY_PORT);
+        Selector selector = rig.own(either.selectorProvider().openSelector());
+        server.configureBlocking(false).register(selector, SelectionKey.OP_ACCEPT);
+        rig.own(Sockets.RDMA.clients().createSocket(Rig.HOST, server.socket().getLocalPort()));
+        assertThat(selector.select(key -> {}, Rig.PATIENCE.toMillis())).isOne();
+
+        rig.own(new Socket(Rig.HOST, server.socket().getLocalPort()));
+
+        assertThat(selector.select(key -> {}, Rig.PATIENCE.toMillis())).isOne();
     }
 }

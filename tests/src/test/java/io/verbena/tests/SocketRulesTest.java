@@ -27,7 +27,7 @@ class SocketRulesTest {
     private boolean matches(SocketRules rules, String host) throws IOException {
         ServerSocket server =
                 rig.own(RdmaSockets.withTcpFallback().serverSocketFactory().createServerSocket(0));
-        SocketFactory clients = RdmaSockets.rdmaOnly().rules(rules).socketFactory();
+        SocketFactory clients = RdmaSockets.withoutTcpFallback().rules(rules).socketFactory();
         return RdmaSockets.deviceOf(rig.own(clients.createSocket(host, server.getLocalPort())))
                 .isPresent();
     }

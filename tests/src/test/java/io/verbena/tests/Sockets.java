@@ -24,7 +24,7 @@ import javax.net.SocketFactory;
 /** The sockets under test. The JDK's own are the oracle for the other two. */
 enum Sockets {
     JDK(null),
-    RDMA(RdmaSockets.rdmaOnly().connectTimeout(Rig.PATIENCE)),
+    RDMA(RdmaSockets.withoutTcpFallback().connectTimeout(Rig.PATIENCE)),
     /** Ours, where no rule matches. */
     OURS_ON_TCP(RdmaSockets.withTcpFallback().rules(SocketRules.parse("")));
 

@@ -82,7 +82,7 @@ final class Starved {
 
     /** Throws Verbena's own failure, which a socket's has as its cause. */
     private static void useSockets(Rig rig, Duration timeout) throws Exception {
-        RdmaSockets sockets = RdmaSockets.rdmaOnly().connectTimeout(timeout);
+        RdmaSockets sockets = RdmaSockets.withoutTcpFallback().connectTimeout(timeout);
         try {
             ServerSocket server = rig.own(sockets.serverSocketFactory().createServerSocket(0));
             server.setSoTimeout((int) timeout.toMillis());

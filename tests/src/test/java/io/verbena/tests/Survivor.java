@@ -30,7 +30,7 @@ import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 final class Survivor {
     private static final Duration HOUR = Victim.HOUR;
 
-    private record Ending(Throwable cause, long time) {}
+    private record Ending(Throwable fault, long time) {}
 
     private final Rig rig;
     private final EndpointGroup group;
@@ -51,18 +51,26 @@ final class Survivor {
         Listener verbs = rig.listener();
         EndpointListener endpoints = Endpoints.listen(group);
         TaggedEndpoint tagged = Rig.keep(group.openTagged(new InetSocketAddress(Rig.HOST, 0)));
+        var sockets = new DoomedSockets(rig);
         String java = Program.java(
-                "-Djava.io.tmpdir=" + folder, Victim.class, verbs.port(), endpoints.port(), tagged.address());
+                "-Djava.io.tmpdir=" + folder,
+                Victim.class,
+                verbs.port(),
+                endpoints.port(),
+                tagged.address(),
+                sockets.port());
         try (Program victim = Program.start("cd %s; %s", folder, java)) {
             meet(verbs);
             meet(endpoints, tagged);
+            sockets.meet(this::beginChecked);
             int deafPort = Integer.parseInt(victim.awaitPort());
             begin(
                     "verbs connect",
                     () -> rig.resolve(Rig.HOST, deafPort)
                             .connect(rig.side().queuePair, Rig.options().timeout(HOUR)));
             begin("endpoint connect", () -> group.connect(Rig.HOST, deafPort));
-            Rig.eventually(() -> writes.get() > 0 && echoes.get() > 0
+            beginChecked("socket connect", () -> DoomedSockets.assertConnectFails(deafPort));
+            Rig.eventually(() -> writes.get() > 0 && echoes.get() > 0 && sockets.echoes.get() > 0
                     || waits.values().stream().anyMatch(Future::isDone));
             Thread.sleep(delayMillis);
             for (var wait : waits.entrySet()) {
@@ -75,10 +83,11 @@ final class Survivor {
                 assertOthersWork();
             }
 
+            beginChecked("socket close", sockets::closeLingering);
             long killed = System.nanoTime();
             victim.kill();
 
-            Duration slowest = Duration.ofNanos(awaitEndings() - killed);
+            Duration slowest = Duration.ofNanos(awaitEndings(sockets) - killed);
             victim.finish(137);
             assertThat(folder).isEmptyDirectory();
             assertThat(Files.readString(Path.of("/proc/net/unix")))
@@ -127,11 +136,20 @@ final class Survivor {
     }
 
     private void begin(String name, ThrowingCallable wait) {
+        beginChecked(
+                name,
+                () -> assertThat(catchThrowable(wait))
+                        .isInstanceOf(RdmaException.class)
+                        .isNotInstanceOfAny(RdmaTimeoutException.class, PeerClosedException.class));
+    }
+
+    /** For a wait that checks its own ending. */
+    private void beginChecked(String name, ThrowingCallable wait) {
         waits.put(name, Rig.inBackground(() -> new Ending(catchThrowable(wait), System.nanoTime())));
     }
 
     /** Returns the time of the last. */
-    private long awaitEndings() throws Exception {
+    private long awaitEndings(DoomedSockets sockets) throws Exception {
         idle.connection.awaitDisconnect(Rig.PATIENCE);
         begin(
                 "verbs accept",
@@ -142,14 +160,12 @@ final class Survivor {
                 beingClosed.receive(HOUR).close();
             }
         });
+        beginChecked("the peer's socket close", sockets::readWhatWasBeingClosed);
         long last = System.nanoTime();
         for (var wait : waits.entrySet()) {
             assertThat(wait.getValue()).as(wait.getKey()).succeedsWithin(Rig.PATIENCE);
             Ending ending = wait.getValue().get();
-            assertThat(ending.cause)
-                    .as(wait.getKey())
-                    .isInstanceOf(RdmaException.class)
-                    .isNotInstanceOfAny(RdmaTimeoutException.class, PeerClosedException.class);
+            assertThat(ending.fault).as(wait.getKey()).isNull();
             last = Math.max(last, ending.time);
         }
         return last;

@@ -47,7 +47,7 @@ final class Victim {
         }
     }
 
-    /** Takes the survivor's ports for verbs and for endpoints, and its tagged address. */
+    /** Takes the survivor's ports for verbs and for endpoints, its tagged address, and its port for sockets. */
     public static void main(String[] arguments) throws Exception {
         var rig = new Rig();
         int verbsPort = Integer.parseInt(arguments[0]);
@@ -71,10 +71,13 @@ final class Victim {
         TaggedEndpoint tagged = Rig.keep(group.openTagged(new InetSocketAddress(Rig.HOST, 0)));
         tagged.send(tagged.insert(TaggedAddress.parse(arguments[2])), 0, new byte[0], HOUR);
 
+        DoomedSockets.connect(rig, Integer.parseInt(arguments[3]));
+
         Listener deaf = rig.listener();
         System.out.println("on port " + deaf.port());
-        rig.own(deaf.awaitRequest(HOUR));
-        rig.own(deaf.awaitRequest(HOUR));
+        for (int layer = 0; layer < 3; layer++) {
+            rig.own(deaf.awaitRequest(HOUR));
+        }
         Rig.keep(rig);
         Rig.inBackground(() -> stream(busy, region, new AtomicLong()));
         while (true) {

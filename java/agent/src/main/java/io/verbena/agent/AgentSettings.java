@@ -31,7 +31,7 @@ final class AgentSettings {
                         .anyMatch(api -> System.getProperty("com.ibm." + api + ".rdma.conf") != null)) {
             return Optional.empty();
         }
-        RdmaSockets sockets = (fallsBack ? RdmaSockets.withTcpFallback() : RdmaSockets.rdmaOnly())
+        RdmaSockets sockets = (fallsBack ? RdmaSockets.withTcpFallback() : RdmaSockets.withoutTcpFallback())
                 .rules(file == null ? SocketRules.parse(EVERYTHING) : read(file));
         String millis = System.getProperty(PREFIX + "connectTimeout");
         if (millis != null) {

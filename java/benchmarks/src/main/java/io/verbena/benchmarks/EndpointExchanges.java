@@ -94,7 +94,7 @@ final class EndpointExchanges {
     }
 
     private static void refill(BufferPool pool, LeasedBuffer holder, int size) throws IOException {
-        if (!pool.tryAcquire(holder, size)) {
+        if (!pool.tryAcquire(size, holder)) {
             throw new IOException("The pool is out of memory.");
         }
     }

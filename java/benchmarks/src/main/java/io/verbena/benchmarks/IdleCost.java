@@ -56,7 +56,7 @@ public final class IdleCost {
     }
 
     private static Wait onSockets() throws IOException {
-        SelectorProvider provider = RdmaSockets.rdmaOnly().selectorProvider();
+        SelectorProvider provider = RdmaSockets.withoutTcpFallback().selectorProvider();
         Selector selector = provider.openSelector();
         try (ServerSocketChannel server =
                 provider.openServerSocketChannel().bind(new InetSocketAddress("localhost", 0))) {

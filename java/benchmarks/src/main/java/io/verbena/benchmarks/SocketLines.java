@@ -31,7 +31,7 @@ final class SocketLines {
     }
 
     static Line serve(Line.Kind kind, int size, Line.Announcer announcer) throws IOException {
-        RdmaSockets rdma = RdmaSockets.rdmaOnly();
+        RdmaSockets rdma = RdmaSockets.withoutTcpFallback();
         if (is(kind, "SOCKET")) {
             ServerSocketFactory factory =
                     is(kind, "RDMA") ? rdma.serverSocketFactory() : ServerSocketFactory.getDefault();
@@ -56,8 +56,9 @@ final class SocketLines {
     }
 
     static Line call(Line.Kind kind, int size, SocketAddress address, @Nullable Device device) throws IOException {
-        RdmaSockets rdma =
-                device == null ? RdmaSockets.rdmaOnly() : RdmaSockets.rdmaOnly().device(device);
+        RdmaSockets rdma = device == null
+                ? RdmaSockets.withoutTcpFallback()
+                : RdmaSockets.withoutTcpFallback().device(device);
         if (is(kind, "SOCKET")) {
             Socket socket = (is(kind, "RDMA") ? rdma.socketFactory() : SocketFactory.getDefault()).createSocket();
             socket.connect(address);
