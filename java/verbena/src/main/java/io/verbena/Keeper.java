@@ -148,8 +148,11 @@ final class Keeper {
             Native.close(group);
             // A thread that is standing in may still hold reports.
             collecting.lock();
-            hasEnded = true;
-            collecting.unlock();
+            try {
+                hasEnded = true;
+            } finally {
+                collecting.unlock();
+            }
             deliver();
             failAll(cause);
         }
