@@ -82,10 +82,6 @@ mod embedded {
             }
         }
     }
-
-    mod prefetch {
-        pub fn for_writing<T>(_: &T) {}
-    }
 }
 
 mod error {
@@ -93,6 +89,10 @@ mod error {
 }
 
 mod memory {
+    pub mod prefetch {
+        pub fn for_writing<T>(_: &T) {}
+    }
+
     use std::os::fd::{AsFd, OwnedFd};
 
     use crate::error::Result;
