@@ -90,6 +90,31 @@ class LoadingProgramTest {
     }
 
     @Test
+    void aLibraryFromAnotherBuildIsRefused() throws Exception {
+        // The fingerprint that the loader expects is its only long constant.
+        var otherFingerprint = new Remapper(Opcodes.ASM9) {
+            @Override
+            public Object mapValue(Object value) {
+                return value instanceof Long fingerprint ? (Object) ~fingerprint : super.mapValue(value);
+            }
+        };
+        var writer = new ClassWriter(0);
+        try (InputStream loader = Device.class.getResourceAsStream("NativeLibrary.class")) {
+            new ClassReader(loader).accept(new ClassRemapper(writer, otherFingerprint), 0);
+        }
+        Files.write(
+                Files.createDirectories(folder.resolve("io/verbena")).resolve("NativeLibrary.class"),
+                writer.toByteArray());
+        Path library = unpackLibrary();
+        String command = "java %s -cp '%s:%s/lib/*' io.verbena.examples.Examples hello";
+
+        assertThat(Program.run(1, command, "", folder, Program.DIST))
+                .contains("it comes from another build. Keep one version of Verbena");
+        assertThat(Program.run(1, command, "-Dverbena.library=" + library, folder, Program.DIST))
+                .contains(library + " comes from another build", "unset verbena.library");
+    }
+
+    @Test
     void aJvmThatDeniesNativeAccessIsToldWhichFlagGrantsIt() throws Exception {
         String onClassPath = "-cp '%s/lib/*'".formatted(Program.DIST);
         String onModulePath =
