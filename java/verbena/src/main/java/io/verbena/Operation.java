@@ -170,7 +170,10 @@ final class Operation<T> extends CompletableFuture<T> {
         }
     }
 
-    /** Gets a result that is on its way without the keeper's help. An awaited operation has no stages to run. */
+    /**
+     * Gets a result that is on its way without the keeper's help. The keeper delivers it again, so an awaited operation
+     * must have no stages, and a {@link Result} that makes nothing to own.
+     */
     private T fetch() throws RdmaException {
         while (!isDone() && !isDecided) {
             keeper.standIn();
