@@ -30,6 +30,7 @@
     <module name="MethodName"/>
     <module name="ParameterName"/>
     <module name="TypeName"/>
+    <module name="InvalidJavadocPosition"/>
     <module name="MissingJavadocType"/>
     <module name="MissingJavadocMethod">
       <property name="allowedAnnotations" value="Override, Benchmark, Setup, TearDown"/>

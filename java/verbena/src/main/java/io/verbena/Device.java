@@ -206,7 +206,6 @@ public final class Device implements AutoCloseable {
         return shared;
     }
 
-    /** Returns the name. */
     /** Returns whether the other stands for the same device, so that a device can be a key. */
     @Override
     public boolean equals(@Nullable Object other) {
@@ -218,6 +217,7 @@ public final class Device implements AutoCloseable {
         return Long.hashCode(shared);
     }
 
+    /** Returns the name. */
     @Override
     public String toString() {
         return name;
