@@ -6,7 +6,8 @@
  * produces one connection request from nobody. One thread may use a queue at a time.
  *
  * It is an InfiniBand adapter with on-demand paging and dma-bufs. If $STUB_DRIVER is set, it prints what it is asked to
- * register and route, and the values "no-subnet-manager" and "iwarp" make it that kind of device.
+ * register and route, and the values "no-subnet-manager" and "iwarp" make it that kind of device. With "late-fault", a
+ * queue pair fails just as it leaves its ready-to-send state.
  */
 #define _GNU_SOURCE
 #include <endian.h>
@@ -200,6 +201,12 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish) {
 }
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) {
+    if (plays("late-fault") && qp->state == IBV_QPS_RTS) {
+        qp->state = IBV_QPS_ERR;
+        /* As on Soft-RoCE, a reset that the fault overtakes reports success. */
+        return attributes->qp_state == IBV_QPS_RESET ? 0 : EINVAL;
+    }
+    if (qp->state == IBV_QPS_ERR && attributes->qp_state != IBV_QPS_RESET && attributes->qp_state != IBV_QPS_ERR) return EINVAL;
     if (mask & IBV_QP_AV) trace_route(&attributes->ah_attr);
     /* Moving a queue pair to its error state is how a test pulls the adapter out. */
     if (attributes->qp_state == IBV_QPS_ERR && getenv("STUB_DRIVER")) eventfd_write(CONTEXT->async_fd, 1);

@@ -140,16 +140,46 @@ impl QueuePair {
             }
             returned
         };
-        self.while_alive(ATTEMPT, modify)?.map_err(|cause| match route::unreachable(device, &way, &cause) {
+        let Err(cause) = self.while_alive(ATTEMPT, modify)? else { return Ok(()) };
+        Err(match route::unreachable(device, &way, &cause) {
             Some(error) => error,
-            None if cause.raw_os_error() == Some(libc::EINVAL) => fail!(
+            None if cause.raw_os_error() != Some(libc::EINVAL) => {
+                device.refusal(ATTEMPT, "ibv_modify_qp", cause)
+            }
+            // A fault can come between the check of a step and the step.
+            None if state != queue_pair_state::RESET && self.is_in(queue_pair_state::ERROR) => {
+                fail!(
+                    STATE,
+                    "Cannot {ATTEMPT}: it has failed, and is in its ERROR state. Call reset first, or \
+                 create a new one."
+                )
+            }
+            None => fail!(
                 ARGUMENT,
                 "Cannot {ATTEMPT}: {} refuses one of the values, or the step. Check the partition \
                  key index, the path MTU and the read counts against the device's limits.",
                 device.name
             ),
-            None => device.refusal(ATTEMPT, "ibv_modify_qp", cause),
         })
+    }
+
+    fn is_in(&self, state: u32) -> bool {
+        provider::QueuePair::query(self).is_ok_and(|(now, _)| now.state == u64::from(state))
+    }
+
+    /// Takes a step that has no attributes.
+    fn enter(&self, state: u32) -> Result<()> {
+        self.apply(&mut ibv_qp_attr { qp_state: state, ..Zeroed::zeroed() }, 0)
+    }
+
+    /// Enters the reset state from any other, as hardware does in one step.
+    fn reset(&self) -> Result<()> {
+        use queue_pair_state::{ERROR, RESET};
+        // Soft-RoCE lets a queue pair that is still draining go only to the error state.
+        self.enter(RESET).or_else(|_| self.enter(ERROR).and_then(|()| self.enter(RESET)))?;
+        // It also sets the state before it waits for its workers, so one that is handling a fault
+        // can undo the reset. They have ended by now, and a second reset holds.
+        if self.is_in(RESET) { Ok(()) } else { self.enter(RESET) }
     }
 
     /// Drivers find a window by its present key, which the user of a type 2 window must keep up to date.
@@ -183,8 +213,7 @@ impl QueuePair {
     /// Enters the error state, which flushes every request.
     pub fn disconnect(&self) {
         // This fails only in the reset state or once destroyed, when there is nothing to flush.
-        let _ = self
-            .apply(&mut ibv_qp_attr { qp_state: queue_pair_state::ERROR, ..Zeroed::zeroed() }, 0);
+        let _ = self.enter(queue_pair_state::ERROR);
     }
 }
 
@@ -270,6 +299,9 @@ impl provider::QueuePair for QueuePair {
     }
 
     fn modify(&self, change: &Attributes, way: &Route) -> Result<()> {
+        if change.state == u64::from(queue_pair_state::RESET) {
+            return self.reset();
+        }
         let has_route = change.given as u32 & attribute::ROUTE != 0;
         let mut attributes = ibv_qp_attr {
             qp_state: change.state as u32,

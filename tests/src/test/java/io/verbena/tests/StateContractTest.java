@@ -231,6 +231,24 @@ class StateContractTest {
         assertThat(pair.server().received().length()).isEqualTo(8);
     }
 
+    @Test
+    void aQueuePairThatCannotFinishDrainingCanBeReset() throws Exception {
+        Rig.Pair pair = rig.byHand(Transport.RELIABLE_CONNECTED);
+        Side client = pair.client();
+        client.queuePair.postSend(client.send(8));
+        Side.assertQuiet(client.sends);
+        client.queuePair.modify(QueuePair.State.DRAINING, NONE);
+
+        client.queuePair.reset();
+
+        assertThat(client.queuePair.state()).isEqualTo(QueuePair.State.INITIALIZED);
+        pair.server().queuePair.reset();
+        Rig.byHand(client, pair.server());
+        pair.server().receive(0, 0, 8);
+        client.queuePair.postSend(client.send(4));
+        assertThat(pair.server().received().length()).isEqualTo(4);
+    }
+
     /** The ways in which a peer stays silent. */
     enum Silence {
         NOT_CONNECTED,

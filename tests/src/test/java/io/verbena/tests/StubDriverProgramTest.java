@@ -28,6 +28,7 @@ import org.junit.jupiter.api.Test;
 
 /**
  * What only an adapter has, through a stub of its driver: InfiniBand, iWARP, on-demand paging, dma-bufs and removal.
+ * Also faults at moments that a real device picks only by chance.
  */
 class StubDriverProgramTest {
     private static String run(int status, String part, String command) throws Exception {
@@ -40,11 +41,15 @@ class StubDriverProgramTest {
     }
 
     private static String play(String part) throws Exception {
+        return play(part, Scenario.class);
+    }
+
+    private static String play(String part, Class<?> program) throws Exception {
         return run(
                 0,
                 part,
                 "java --enable-native-access=ALL-UNNAMED -cp '" + System.getProperty("java.class.path") + "' "
-                        + Scenario.class.getName().replace("$", "\\$"));
+                        + program.getName().replace("$", "\\$"));
     }
 
     @Test
@@ -89,6 +94,42 @@ class StubDriverProgramTest {
                         "\"link_layer\":\"infiniband\",\"megabits_per_second\":100000,"
                                 + "\"guid\":\"0002:c903:0000:1234\",\"lid\":7,",
                         "\"partition_keys\":[\"0x8001\"]");
+    }
+
+    @Test
+    void aFaultDuringAChangeOfStateUndoesNoResetAndIsNamedOtherwise() throws Exception {
+        assertThat(play("late-fault", LateFaults.class))
+                .containsSubsequence(
+                        "after reset: INITIALIZED",
+                        "after modify: RESET",
+                        "IllegalStateException: Cannot change a queue pair's state: it has failed",
+                        "Call reset");
+    }
+
+    /** Takes each step that leaves the ready-to-send state. */
+    static final class LateFaults {
+        private LateFaults() {}
+
+        private static QueuePair connected(Device device) throws Exception {
+            QueuePair queuePair = device.createProtectionDomain().createQueuePair(device.createCompletionQueue(256));
+            queuePair.connect(queuePair.address());
+            return queuePair;
+        }
+
+        public static void main(String[] args) throws Exception {
+            Device device = Device.open("stub0");
+            QueuePair renewed = connected(device);
+            renewed.reset();
+            System.out.println("after reset: " + renewed.state());
+            QueuePair stepped = connected(device);
+            stepped.modify(QueuePair.State.RESET, QueuePairAttributes.none());
+            System.out.println("after modify: " + stepped.state());
+            try {
+                connected(device).modify(QueuePair.State.DRAINING, QueuePairAttributes.none());
+            } catch (IllegalStateException e) {
+                System.out.println(e);
+            }
+        }
     }
 
     /** Prints what the driver is asked, and each refusal. */
