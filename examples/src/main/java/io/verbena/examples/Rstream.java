@@ -104,6 +104,9 @@ public final class Rstream {
             for (List<Run> runs : connections) {
                 try (SocketChannel channel = server.accept()) {
                     converse(channel, runs, false);
+                    // With -T a, rdma-core's client gives up when it sees a close, even with bytes left to read.
+                    channel.configureBlocking(true);
+                    channel.read(ByteBuffer.allocate(1));
                 }
             }
         }

@@ -2,6 +2,9 @@ package io.verbena.tests;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.verbena.RdmaSockets;
+import java.net.Socket;
+import java.net.SocketTimeoutException;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -100,6 +103,24 @@ class ExamplesProgramTest {
             assertThat(List.of(client, server.finish(0)))
                     .allSatisfy(output ->
                             assertThat(output).contains(flags.equals("-T s") ? "on TCP" : "on embedded", "verified"));
+        }
+    }
+
+    @Test
+    void rstreamsServerLeavesAfterItsClient() throws Exception {
+        try (Program server = Program.start("verbena-example rstream -S 16 -C 1 -I 1 -T a -p 0")) {
+            try (Socket client = RdmaSockets.withoutTcpFallback()
+                    .socketFactory()
+                    .createSocket(Rig.HOST, Integer.parseInt(server.awaitPort()))) {
+                for (int turn = 0; turn < 2; turn++) {
+                    client.getOutputStream().write(new byte[16]);
+                    assertThat(client.getInputStream().readNBytes(16)).hasSize(16);
+                }
+                client.setSoTimeout(1000);
+
+                Rig.assertRefused(() -> client.getInputStream().read(), SocketTimeoutException.class, "timed out");
+            }
+            assertThat(server.finish(0)).contains("on embedded");
         }
     }
 }
