@@ -164,7 +164,7 @@ impl Circuit {
     fn take(&mut self, completion: &WorkCompletion) {
         if completion.status != status::SUCCESS {
             let is_news = completion.status != status::FLUSHED;
-            return self.break_down(is_news.then(|| lost(&cause_of(completion.status))));
+            return self.break_down(is_news.then(|| failed_with(completion.status)));
         }
         if completion.opcode & completed::RECEIVE == 0 {
             return self.staging.complete(completion.id);
@@ -409,6 +409,17 @@ impl Circuit {
         ]
         .into_iter()
         .fold(0, |all, (bit, holds)| if holds { all | bit } else { all })
+    }
+}
+
+#[cold]
+fn failed_with(failure: u32) -> Error {
+    match failure {
+        // A dying process can lose its memory before its queue pair.
+        status::REMOTE_ACCESS | status::REMOTE_INVALID_REQUEST => {
+            lost("the peer refused a write to its own buffer, as it may while it dies")
+        }
+        _ => lost(&cause_of(failure)),
     }
 }
 

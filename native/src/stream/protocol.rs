@@ -103,7 +103,11 @@ impl Protocol {
 
     #[inline(always)]
     fn is_over(&self) -> bool {
-        self.peer_left || self.said_disconnect || (self.said_shutdown && self.peer_shut)
+        // A close answers a peer that has left. rsockets waits for its disconnect to be acknowledged,
+        // and on Soft-RoCE waits for ever if our queue pair goes first. It takes ours in place of that.
+        let is_closing = self.reads_shut && self.writes_shut;
+        self.said_disconnect
+            || if self.peer_left { !is_closing } else { self.said_shutdown && self.peer_shut }
     }
 
     #[inline(always)]
@@ -125,7 +129,7 @@ impl Protocol {
             let (limit, offer) = self.inflow.grant();
             return Some(Duty { word: Word::Credit(limit), offer });
         }
-        let word = if std::mem::take(&mut self.owes_reset) {
+        let word = if std::mem::take(&mut self.owes_reset) && !self.peer_left {
             self.reads_shut = true;
             Word::Reset
         } else if self.reads_shut || self.peer_shut {
@@ -253,8 +257,10 @@ mod tests {
 
         let mut left = fresh();
         hear(&mut left, Word::Disconnect, 0).unwrap();
-        left.leave(false);
-        assert_eq!(words(&mut left), []);
+        left.writes_shut = true;
+        assert_eq!(left.next_duty().map(|duty| duty.word), None);
+        left.leave(true);
+        assert_eq!(words(&mut left), [Word::Disconnect]);
 
         let mut with_unread = fresh();
         hear(&mut with_unread, Word::Data(1), 1).unwrap();

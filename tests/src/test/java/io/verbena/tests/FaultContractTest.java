@@ -141,6 +141,8 @@ class FaultContractTest {
         Rig.Pair pair = rig.join(
                 rig.side(), rig.side(), Rig.options().receiverRetries(0).retries(1));
         pair.client().attempt(pair.client().send(8));
+        // Soft-RoCE reports a fault just before it changes the state.
+        Rig.eventually(() -> pair.client().queuePair.state() == QueuePair.State.ERROR);
 
         Completion unanswered = pair.server().attempt(pair.server().write(pair.client().region, 0, 8));
 

@@ -128,7 +128,7 @@ class SocketBadPeerContractTest {
 
         socket.getOutputStream().write(1);
 
-        Rig.assertRefused(socket.getInputStream()::read, SocketException.class, "refused an access");
+        Rig.assertRefused(socket.getInputStream()::read, SocketException.class, "refused a write to its own buffer");
     }
 
     @Test

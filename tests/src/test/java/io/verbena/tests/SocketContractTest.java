@@ -142,7 +142,14 @@ class SocketContractTest {
         pair.client().getOutputStream().write(1);
         Thread.sleep(Rig.MOMENT.toMillis());
 
-        Rig.assertRefused(() -> pair.client().getOutputStream().write(2), SocketException.class, "Broken pipe");
+        // A close is a shutdown and then a disconnect. On a kernel device, writes can fall between the two.
+        Rig.assertRefused(
+                () -> Rig.eventually(() -> {
+                    pair.client().getOutputStream().write(2);
+                    return !Rig.IN_LAB;
+                }),
+                SocketException.class,
+                "Broken pipe");
     }
 
     @Test

@@ -10,6 +10,7 @@ import java.io.InputStream;
 import java.net.BindException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.net.Socket;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
@@ -58,8 +59,12 @@ class SocketsLabTest {
     @Test
     void aKilledPeerEndsItsStream() throws Exception {
         ServerSocket server = Sockets.RDMA.server(rig);
-        Program client = rig.own(Program.start("rstream -s %s -p %s -S 16 -T b", Rig.HOST, server.getLocalPort()));
-        InputStream input = rig.own(server.accept()).getInputStream();
+        Program client = rig.own(Program.start("rstream -s %s -p %s -S 16 -C 1 -T b", Rig.HOST, server.getLocalPort()));
+        Socket socket = rig.own(server.accept());
+        InputStream input = socket.getInputStream();
+        assertThat(input.readNBytes(16)).hasSize(16);
+        // After a round trip, nothing of ours is on its way to meet the dying peer.
+        socket.getOutputStream().write(new byte[16]);
         assertThat(input.readNBytes(16)).hasSize(16);
 
         client.kill();
