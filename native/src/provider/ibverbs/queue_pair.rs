@@ -151,7 +151,7 @@ impl QueuePair {
                 fail!(
                     STATE,
                     "Cannot {ATTEMPT}: it has failed, and is in its ERROR state. Call reset first, or \
-                 create a new one."
+                     create a new one."
                 )
             }
             None => fail!(

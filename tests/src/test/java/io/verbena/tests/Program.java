@@ -47,7 +47,7 @@ final class Program implements AutoCloseable {
         Stream<String> settings = System.getProperties().stringPropertyNames().stream()
                 .filter(name -> name.startsWith("verbena."))
                 .map(name -> "'-D" + name + "=" + System.getProperty(name) + "'");
-        return "java -XX:+UseSerialGC -XX:-UsePerfData --enable-native-access=ALL-UNNAMED %s %s %s -cp '%s' %s %s"
+        return "java -XX:+UseSerialGC -XX:-UsePerfData --enable-native-access=ALL-UNNAMED %s %s %s -cp '%s' '%s' %s"
                 .formatted(
                         Rig.IN_LAB ? "-XX:TieredStopAtLevel=1" : "",
                         options,

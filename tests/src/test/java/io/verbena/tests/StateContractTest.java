@@ -44,6 +44,14 @@ class StateContractTest {
                 .containsExactly(8L, 4L);
     }
 
+    /** The client's send waits, since the server has no receive. */
+    private Rig.Pair pairWithAWaitingSend() throws Exception {
+        Rig.Pair pair = rig.byHand(Transport.RELIABLE_CONNECTED);
+        pair.client().queuePair.postSend(pair.client().send(8));
+        Side.assertQuiet(pair.client().sends);
+        return pair;
+    }
+
     private static void readyToReceive(Side side, Side peer, int sequence) throws IOException {
         side.queuePair.modify(
                 QueuePair.State.READY_TO_RECEIVE,
@@ -233,10 +241,8 @@ class StateContractTest {
 
     @Test
     void aQueuePairThatCannotFinishDrainingCanBeReset() throws Exception {
-        Rig.Pair pair = rig.byHand(Transport.RELIABLE_CONNECTED);
+        Rig.Pair pair = pairWithAWaitingSend();
         Side client = pair.client();
-        client.queuePair.postSend(client.send(8));
-        Side.assertQuiet(client.sends);
         client.queuePair.modify(QueuePair.State.DRAINING, NONE);
 
         client.queuePair.reset();
@@ -297,10 +303,8 @@ class StateContractTest {
 
     @Test
     void aQueuePairThatFailedWhileASendWaitedIsPatientAgainAfterAReset() throws Exception {
-        Rig.Pair pair = rig.byHand(Transport.RELIABLE_CONNECTED);
+        Rig.Pair pair = pairWithAWaitingSend();
         Side client = pair.client();
-        client.queuePair.postSend(client.send(8));
-        Side.assertQuiet(client.sends);
         client.queuePair.modify(QueuePair.State.ERROR, NONE);
         Thread.sleep(Rig.MOMENT.toMillis());
         client.queuePair.reset();

@@ -45,11 +45,7 @@ class StubDriverProgramTest {
     }
 
     private static String play(String part, Class<?> program) throws Exception {
-        return run(
-                0,
-                part,
-                "java --enable-native-access=ALL-UNNAMED -cp '" + System.getProperty("java.class.path") + "' "
-                        + program.getName().replace("$", "\\$"));
+        return run(0, part, Program.java("", program));
     }
 
     @Test
