@@ -17,6 +17,7 @@ dependencies {
     testImplementation(libs.picocli)
     testImplementation(platform(libs.junit.bom))
     testImplementation(libs.junit.jupiter)
+    testImplementation(libs.archunit)
     testImplementation(libs.asm.commons)
     testImplementation(libs.assertj)
     testImplementation(libs.jqwik)

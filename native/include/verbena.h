@@ -13,7 +13,7 @@
 // The call failed, and `verbena_last_error` says why.
 #define VERBENA_FAILED -1
 
-// A brief call met slow work and did nothing. Repeat it with `brief` false.
+// A critical call met slow work and did nothing. Repeat it with `critical` false.
 #define VERBENA_RETRY -2
 
 // One piece of registered memory; the layout of `struct ibv_sge`.
@@ -90,18 +90,18 @@ extern "C" {
 // Posts `count` requests of a prepared send, from index `first`. Returns how many went in; fewer
 // means that the queue is full.
 //
-// A `brief` call never waits for another thread, enters a driver's kernel half or copies much.
-int32_t verbena_post_send(uint64_t call, uint32_t first, uint32_t count, bool brief);
+// A `critical` call never waits for another thread, enters a driver's kernel half or copies much.
+int32_t verbena_post_send(uint64_t call, uint32_t first, uint32_t count, bool critical);
 
 // As `verbena_post_send`, for a prepared receive.
-int32_t verbena_post_receive(uint64_t call, uint32_t first, uint32_t count, bool brief);
+int32_t verbena_post_receive(uint64_t call, uint32_t first, uint32_t count, bool critical);
 
 // Fills a prepared poll's completions, and returns how many there are.
-int32_t verbena_poll(uint64_t call, bool brief);
+int32_t verbena_poll(uint64_t call, bool critical);
 
 // Posts the first `count` requests of a prepared send and then polls. The high half of the result
 // is the post's, and the low half is the poll's, which is 0 unless the post's is a count.
-int64_t verbena_post_send_and_poll(uint64_t send, uint32_t count, uint64_t poll, bool brief);
+int64_t verbena_post_send_and_poll(uint64_t send, uint32_t count, uint64_t poll, bool critical);
 
 // Asks a completion queue for one event on its channel. Returns 0.
 int32_t verbena_arm(uint64_t queue, bool solicited_only);

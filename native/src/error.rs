@@ -22,7 +22,7 @@ macro_rules! failure {
 pub(crate) use failure as fail;
 
 impl Error {
-    /// Not a fault: a call that must be brief met slow work, did nothing, and should be repeated
+    /// Not a fault: a call that must be critical met slow work, did nothing, and should be repeated
     /// as an ordinary call.
     pub const RETRY: Self = Self(None);
 

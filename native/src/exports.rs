@@ -4,13 +4,13 @@ use std::ffi::c_char;
 
 use crate::abi::codes::result;
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
-use crate::crossing;
+use crate::data_path;
 use crate::error::Error;
 
 /// The call failed, and `verbena_last_error` says why.
 #[allow(dead_code, reason = "for the header; Rust 1.85 does not count the assertion as a use")]
 pub const VERBENA_FAILED: i32 = -1;
-/// A brief call met slow work and did nothing. Repeat it with `brief` false.
+/// A critical call met slow work and did nothing. Repeat it with `critical` false.
 #[allow(dead_code, reason = "as above")]
 pub const VERBENA_RETRY: i32 = -2;
 
@@ -19,35 +19,40 @@ const _: () = assert!(VERBENA_FAILED == result::FAILED && VERBENA_RETRY == resul
 /// Posts `count` requests of a prepared send, from index `first`. Returns how many went in; fewer
 /// means that the queue is full.
 ///
-/// A `brief` call never waits for another thread, enters a driver's kernel half or copies much.
+/// A `critical` call never waits for another thread, enters a driver's kernel half or copies much.
 #[unsafe(no_mangle)]
-pub extern "C" fn verbena_post_send(call: u64, first: u32, count: u32, brief: bool) -> i32 {
-    crossing::post::<SendWorkRequest>(call, first, count, brief)
+pub extern "C" fn verbena_post_send(call: u64, first: u32, count: u32, critical: bool) -> i32 {
+    data_path::post::<SendWorkRequest>(call, first, count, critical)
 }
 
 /// As `verbena_post_send`, for a prepared receive.
 #[unsafe(no_mangle)]
-pub extern "C" fn verbena_post_receive(call: u64, first: u32, count: u32, brief: bool) -> i32 {
-    crossing::post::<ReceiveWorkRequest>(call, first, count, brief)
+pub extern "C" fn verbena_post_receive(call: u64, first: u32, count: u32, critical: bool) -> i32 {
+    data_path::post::<ReceiveWorkRequest>(call, first, count, critical)
 }
 
 /// Fills a prepared poll's completions, and returns how many there are.
 #[unsafe(no_mangle)]
-pub extern "C" fn verbena_poll(call: u64, brief: bool) -> i32 {
-    crossing::poll(call, brief)
+pub extern "C" fn verbena_poll(call: u64, critical: bool) -> i32 {
+    data_path::poll(call, critical)
 }
 
 /// Posts the first `count` requests of a prepared send and then polls. The high half of the result
 /// is the post's, and the low half is the poll's, which is 0 unless the post's is a count.
 #[unsafe(no_mangle)]
-pub extern "C" fn verbena_post_send_and_poll(send: u64, count: u32, poll: u64, brief: bool) -> i64 {
-    crossing::post_and_poll(send, count, poll, brief)
+pub extern "C" fn verbena_post_send_and_poll(
+    send: u64,
+    count: u32,
+    poll: u64,
+    critical: bool,
+) -> i64 {
+    data_path::post_and_poll(send, count, poll, critical)
 }
 
 /// Asks a completion queue for one event on its channel. Returns 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn verbena_arm(queue: u64, solicited_only: bool) -> i32 {
-    crossing::arm(queue, solicited_only)
+    data_path::arm(queue, solicited_only)
 }
 
 /// Copies the message of this thread's last failure, cut to `capacity` bytes with its final zero.
@@ -57,7 +62,7 @@ pub extern "C" fn verbena_arm(queue: u64, solicited_only: bool) -> i32 {
 /// `message` must have room for `capacity` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbena_last_error(message: *mut c_char, capacity: usize) -> usize {
-    let error = crossing::last_error();
+    let error = data_path::last_error();
     let text = error.as_ref().map_or("", Error::message);
     if let Some(room) = capacity.checked_sub(1) {
         let length = text.len().min(room);
@@ -85,6 +90,6 @@ mod tests {
         let length = unsafe { verbena_last_error(room.as_mut_ptr().cast(), 12) };
 
         assert_eq!(CStr::from_bytes_until_nul(&room).unwrap(), c"Cannot poll");
-        assert_eq!((length, room[12]), (crossing::last_error().unwrap().message().len(), 0x55));
+        assert_eq!((length, room[12]), (data_path::last_error().unwrap().message().len(), 0x55));
     }
 }

@@ -34,13 +34,13 @@ pub enum Kind {
     Listener,
     Connection,
     Waker,
-    SharedQueue,
+    SharedReceiveQueue,
     AddressHandle,
     Window,
     Subscription,
     Group,
     Stream,
-    Doorman,
+    StreamListener,
     Selector,
 }
 
@@ -102,7 +102,7 @@ static ENTRIES: [Entry; CAPACITY] =
         CAPACITY];
 /// Moves whenever a handle that a list of requests can depend on is closed, before the gate is waited
 /// for. So a caller inside the gate who finds it unmoved knows that all of those are still open. Never 0.
-pub static CLOSINGS: AtomicU64 = AtomicU64::new(1);
+pub static CLOSE_EPOCH: AtomicU64 = AtomicU64::new(1);
 
 static OWNERS: Mutex<Owners> = Mutex::new(Owners { all: Vec::new(), free: VecDeque::new() });
 
@@ -205,11 +205,11 @@ pub fn close(handle: Handle) {
         return;
     }
     ENTRIES[index].handle.store(0, Release);
-    if [Kind::Region, Kind::QueuePair, Kind::SharedQueue]
+    if [Kind::Region, Kind::QueuePair, Kind::SharedReceiveQueue]
         .map(|kind| kind as u32)
         .contains(&(handle as u32 >> INDEX_BITS))
     {
-        CLOSINGS.fetch_add(1, Release);
+        CLOSE_EPOCH.fetch_add(1, Release);
     }
     let object = owners.all[index].object.take();
     let reusable = owners.all[index].generation < u32::MAX;

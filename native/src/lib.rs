@@ -5,7 +5,7 @@ mod exports;
 mod jni;
 
 // What they share.
-mod crossing;
+mod data_path;
 
 // Protocols.
 mod message;

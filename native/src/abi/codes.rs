@@ -61,7 +61,7 @@ codes! {
     /// What a connection manager's identifier is for.
     purpose: u32 { CONNECTION = 0, LOOKUP = 1, JOIN = 2, JOIN_TO_SEND = 3 }
     /// What is given to a new queue pair, or used to connect one, unless the user says otherwise.
-    usual: u32 { QUEUE_KEY = 0x0123_4567, RECEIVER_RETRY_TIMER = 12, ACK_TIMEOUT = 14, READS = 16 }
+    defaults: u32 { QUEUE_KEY = 0x0123_4567, RECEIVER_RETRY_TIMER = 12, ACK_TIMEOUT = 14, READS = 16 }
     /// `enum ibv_wc_status`.
     status: u32 {
         SUCCESS = 0, LOCAL_LENGTH = 1, LOCAL_OPERATION = 2, LOCAL_PROTECTION = 4, FLUSHED = 5,
@@ -92,13 +92,13 @@ codes! {
         PEER_CLOSED = 13, LOST = 14,
     }
     /// What a send does if it cannot go at once: nothing, wait for its turn, or wait and be delivered.
-    sending: u32 { TRY = 0, BLOCKING = 1, ASYNC = 2 }
+    send_mode: u32 { TRY = 0, BLOCKING = 1, ASYNC = 2 }
     /// The token of a report that a slab of the pool has gone, and the peer that matches every other.
-    endpoint: i32 { SLAB_RETIRED = -1, ANY_PEER = -1, MOST_LEASES = 1 << 20 }
+    endpoint: i32 { SLAB_RETIRED = -1, ANY_PEER = -1, MAX_LEASES = 1 << 20 }
     /// What a socket is ready for. The first four are `SelectionKey`'s.
     ready: u32 { READ = 1, WRITE = 4, CONNECT = 8, ACCEPT = 16, DELIVERED = 32, FAILED = 64 }
     /// Whether a selector's look is the first of a selection, one of a spin, or the last before a sleep.
-    looking: u32 { FIRST = 0, AGAIN = 1, LAST = 2 }
+    select_pass: u32 { FIRST = 0, AGAIN = 1, LAST = 2 }
     /// What a data-path call returns in place of a count.
     result: i32 { FAILED = -1, RETRY = -2 }
     limit: u32 {

@@ -34,18 +34,18 @@ macro_rules! records {
 
 records! {
     /// A device's identity and limits.
-    DeviceFacts as device {
+    DeviceInfo as device {
         identity, provider, guid, ports, max_region_size, max_queue_depth, max_segments,
         max_completion_queue_capacity, capabilities, system_image_guid, vendor, part,
         max_shared_depth, max_shared_segments, max_served_reads, max_issued_reads,
     }
     /// A port as it is now.
-    PortFacts as port {
+    PortInfo as port {
         state, link_layer, lid, active_mtu, max_mtu, max_message_size, subnet_manager_lid,
         physical_state, megabits, needs_gid,
     }
     /// An entry of a port's GID table. `interface` is a network interface's index, or 0.
-    GidFacts as gid { index, high, low, kind, interface }
+    GidInfo as gid { index, high, low, kind, interface }
     /// The way to another port. The GID and what follows it count only if `global` is non-zero.
     Route as route {
         port, lid, service_level, global, gid_high, gid_low, source_gid_index, hop_limit,
@@ -63,7 +63,7 @@ records! {
     }
     /// What is asked of a new queue pair or shared receive queue. A segment count of 0, and an inline
     /// size or GID index of -1, leave the choice to us.
-    QueueWish as wish {
+    QueueInitAttributes as init {
         transport, send_depth, receive_depth, send_segments, receive_segments, inline_size, port,
         gid_index, partition_key_index, queue_key,
     }
@@ -75,35 +75,35 @@ records! {
         queue_key, window, window_region, window_length, window_access, segments,
     }
     /// A new memory window.
-    WindowFacts as window { handle, key }
+    WindowInfo as window { handle, key }
     /// An asynchronous event. `subject` is a port's number or an object's token.
-    DeviceEvent as happening { kind, subject }
+    DeviceEvent as async_event { kind, subject }
     /// A new region. `memory` is a handle that keeps its pages mapped.
-    RegionFacts as region { handle, memory, address, length, local_key, remote_key }
+    RegionInfo as region { handle, memory, address, length, local_key, remote_key }
     /// A new completion queue.
-    QueueFacts as queue { handle, capacity, token }
+    CompletionQueueInfo as queue { handle, capacity, token }
     /// A new queue pair or shared receive queue, with the sizes that the device granted.
-    QueuePairFacts as queue_pair {
+    QueuePairInfo as queue_pair {
         handle, token, number, send_depth, receive_depth, send_segments, receive_segments, inline_size,
     }
     /// A prepared call. `memory` is a handle that keeps the addresses after it valid.
-    CallFacts as call { handle, memory, entries, segments, regions, inline_marks, verdict, origins }
+    CallInfo as call { handle, memory, entries, segments, regions, inline_marks, validated_epoch, origins }
     /// A connection event: the state that the object with this token has reached.
-    EventFacts as event { token, state }
+    ConnectionEventInfo as event { token, state }
     /// An endpoint group's options. Times are in nanoseconds, and a budget of 0 leaves the choice to us.
     GroupSettings as group { budget, longest_message, backlog, keepalive, connect_limit, idle_release }
     /// A new endpoint group. `memory` is a handle that keeps its table of leases mapped.
-    GroupFacts as new_group { handle, memory, leases, budget, longest_message }
+    GroupInfo as new_group { handle, memory, leases, budget, longest_message }
     /// What listening has opened. Only a tagged endpoint has the last two.
-    DoorFacts as door { id, port, mailbox, identity }
+    AcceptorInfo as acceptor { id, port, endpoint, identity }
     /// What a peer needs to reach a buffer.
-    ShareFacts as share { address, key, rights }
+    ShareInfo as share { address, key, rights }
     /// A lease, as Java reads it from that table.
-    LeaseFacts as lease { slab, offset, length, tag, source }
+    LeaseInfo as lease { slab, offset, length, tag, source }
     /// What a socket asks for. A buffer size of 0 leaves the choice to us.
     StreamSettings as stream { receive_buffer, send_buffer, connect_limit, backlog }
     /// A new stream. `memory` is a handle that keeps its region mapped.
-    StreamFacts as new_stream { handle, memory, address, length }
+    StreamInfo as new_stream { handle, memory, address, length }
     /// What an endpoint, or a whole group, has done and holds.
     Counters as counter {
         messages_sent, messages_received, bytes_sent, bytes_received, bytes_read, bytes_written,

@@ -1,4 +1,4 @@
-//! A connection: a provider's path, driven through [`Progress`] with deadlines.
+//! A connection: a provider's id, driven through [`Progress`] with deadlines.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use crate::abi::codes::connection_state::{CONNECTING, REQUESTED, RESOLVED, RESOL
 use crate::abi::codes::{limit, purpose};
 use crate::error::{Result, fail};
 use crate::handle::{Resource, named};
-use crate::provider::connection::{Notice, Observer, Parameters, Path};
+use crate::provider::connection::{CmEvent, CmId, Observer, Parameters};
 use crate::reactor::{self, Reactor, Task, Timer};
 use crate::verbs::QueuePair;
 use crate::wait::Signal;
 
 pub struct Connection {
-    pub path: Arc<dyn Path>,
+    pub id: Arc<dyn CmId>,
     reactor: &'static Reactor,
     signal: Signal,
     inner: Mutex<Inner>,
@@ -51,7 +51,7 @@ impl Connection {
         limit: Duration,
         sink: Sink,
     ) -> Result<Arc<Self>> {
-        let connection = Self::start(route::path_to(remote, choice)?, None, sink)?;
+        let connection = Self::start(route::id_to(remote, choice)?, None, sink)?;
         let mut inner = connection.inner.lock();
         if inner.progress.state == RESOLVING {
             connection.set_deadline(&mut inner, limit);
@@ -62,15 +62,15 @@ impl Connection {
 
     /// `request` is the peer's private data, if it is the one that connects.
     pub(super) fn start(
-        path: Arc<dyn Path>,
+        id: Arc<dyn CmId>,
         request: Option<Vec<u8>>,
         sink: Sink,
     ) -> Result<Arc<Self>> {
-        let progress = Progress::new(path.remote_address(), path.device().name(), request);
+        let progress = Progress::new(id.remote_address(), id.device().name(), request);
         let inner = Mutex::new(Inner { progress, sink, deadline: None });
         let connection =
-            Arc::new(Self { path, reactor: reactor::get()?, signal: Signal::default(), inner });
-        connection.path.clone().start(Arc::<Self>::downgrade(&connection))?;
+            Arc::new(Self { id, reactor: reactor::get()?, signal: Signal::default(), inner });
+        connection.id.clone().start(Arc::<Self>::downgrade(&connection))?;
         Ok(connection)
     }
 
@@ -100,7 +100,7 @@ impl Connection {
         with: &Parameters,
         limit: Duration,
     ) -> Result<()> {
-        let (needed, attempt, most) = match (accepting, self.path.purpose()) {
+        let (needed, attempt, most) = match (accepting, self.id.purpose()) {
             (true, purpose::CONNECTION) => (REQUESTED, "accept", limit::ACCEPT_DATA),
             (false, purpose::CONNECTION) => (RESOLVED, "connect", limit::CONNECT_DATA),
             (true, _) => (REQUESTED, "accept", limit::ANSWER_DATA),
@@ -111,21 +111,20 @@ impl Connection {
         inner.progress.require(needed, attempt)?;
         let me = Arc::downgrade(self);
         let end = move || drop(me.upgrade().inspect(|connection| connection.disconnect()));
-        let queue_pair =
-            queue_pair.claim(&self.path.device(), (self.path.purpose(), attempt), end)?;
+        let queue_pair = queue_pair.claim(&self.id.device(), (self.id.purpose(), attempt), end)?;
         inner.progress.state = CONNECTING;
         self.set_deadline(&mut inner, limit);
         drop(inner);
 
-        let path = self.path.clone();
+        let id = self.id.clone();
         let started =
-            if accepting { path.accept(queue_pair, with) } else { path.connect(queue_pair, with) };
-        started.unwrap_or_else(|error| self.notice(Notice::Failed(error)));
+            if accepting { id.accept(queue_pair, with) } else { id.connect(queue_pair, with) };
+        started.unwrap_or_else(|error| self.on_event(CmEvent::Failed(error)));
         Ok(())
     }
 
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
-        let is_lookup = self.path.purpose() == purpose::LOOKUP;
+        let is_lookup = self.id.purpose() == purpose::LOOKUP;
         check_length(
             private_data,
             if is_lookup { limit::ANSWER_DATA } else { limit::REJECT_DATA },
@@ -136,14 +135,14 @@ impl Connection {
             return Ok(());
         }
         self.inspect(|progress| progress.require(REQUESTED, "reject"))?;
-        self.path.reject(private_data);
+        self.id.reject(private_data);
         self.disconnect();
         Ok(())
     }
 
     /// Ends the connection at once, without waiting for the peer.
     pub fn disconnect(&self) {
-        self.path.end();
+        self.id.end();
         self.advance(Progress::leave);
     }
 
@@ -162,10 +161,10 @@ impl Connection {
 }
 
 impl Observer for Connection {
-    fn notice(&self, notice: Notice) {
+    fn on_event(&self, notice: CmEvent) {
         // First, so that whoever sees the end also finds the queue pair flushed.
-        if !matches!(notice, Notice::Resolved | Notice::Established(_)) {
-            self.path.end();
+        if !matches!(notice, CmEvent::Resolved | CmEvent::Established(_)) {
+            self.id.end();
         }
         self.advance(|progress| progress.apply(notice));
     }
@@ -177,7 +176,7 @@ impl Task for Connection {
         let overdue = inner.deadline.and_then(|(_, limit)| inner.progress.overdue(limit));
         drop(inner);
         if let Some(error) = overdue {
-            self.notice(Notice::Failed(error));
+            self.on_event(CmEvent::Failed(error));
         }
     }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::abi::records::EventFacts;
+use crate::abi::records::ConnectionEventInfo;
 use crate::handle::{Resource, named};
 use crate::reactor::{self, Task};
 use crate::wait::{Readable, Signal};
 
 #[derive(Default)]
 pub struct EventChannel {
-    events: Mutex<VecDeque<EventFacts>>,
+    events: Mutex<VecDeque<ConnectionEventInfo>>,
     signal: Signal,
 }
 
@@ -35,7 +35,7 @@ impl EventChannel {
         !self.events.lock().is_empty()
     }
 
-    pub fn next(&self) -> Option<EventFacts> {
+    pub fn next(&self) -> Option<ConnectionEventInfo> {
         self.events.lock().pop_front()
     }
 }
@@ -63,7 +63,7 @@ impl Sink {
                     channel
                         .events
                         .lock()
-                        .push_back(EventFacts { token: *token, state: state.into() });
+                        .push_back(ConnectionEventInfo { token: *token, state: state.into() });
                     channel.signal.raise();
                 }
             }

@@ -11,7 +11,7 @@ use super::{Choice, Connection, Sink, route};
 use crate::abi::codes::connection_state::REQUESTED;
 use crate::error::Result;
 use crate::handle::{Resource, named};
-use crate::provider::connection::{Binding, Path, Reception};
+use crate::provider::connection::{CmId, ListenId, RequestHandler};
 use crate::provider::{self, same_device};
 
 use crate::wait::Signal;
@@ -24,7 +24,7 @@ pub struct Listener {
     only_on: Option<Arc<dyn provider::Device>>,
     sink: Mutex<Sink>,
     signal: Signal,
-    bindings: Mutex<Vec<Box<dyn Binding>>>,
+    bindings: Mutex<Vec<Box<dyn ListenId>>>,
     /// `None` once closed.
     requests: Mutex<Option<VecDeque<Arc<Connection>>>>,
 }
@@ -90,13 +90,12 @@ impl Listener {
     }
 }
 
-impl Reception for Listener {
-    fn request(&self, path: Arc<dyn Path>, private_data: Vec<u8>) {
-        let welcome =
-            self.only_on.as_ref().is_none_or(|device| same_device(device, &path.device()));
-        let request = || Connection::start(path.clone(), Some(private_data), Sink::default());
+impl RequestHandler for Listener {
+    fn request(&self, id: Arc<dyn CmId>, private_data: Vec<u8>) {
+        let welcome = self.only_on.as_ref().is_none_or(|device| same_device(device, &id.device()));
+        let request = || Connection::start(id.clone(), Some(private_data), Sink::default());
         if !(welcome && request().is_ok_and(|request| self.enqueue(&request))) {
-            path.end();
+            id.end();
         }
     }
 }

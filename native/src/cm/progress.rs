@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::abi::codes::connection_state::*;
 use crate::error::{Error, Result, fail};
-use crate::provider::connection::{Notice, withdrawn};
+use crate::provider::connection::{CmEvent, withdrawn};
 
 pub struct Progress {
     pub state: u32,
@@ -37,26 +37,26 @@ impl Progress {
     }
 
     /// Returns whether the state changed.
-    pub fn apply(&mut self, notice: Notice) -> bool {
+    pub fn apply(&mut self, notice: CmEvent) -> bool {
         let (remote, device) = (self.remote, &self.device);
         let failure = match (self.state, notice) {
             (DISCONNECTED | FAILED, _) => return false,
-            (RESOLVING, Notice::Resolved) => return self.reach(RESOLVED),
-            (CONNECTING, Notice::Established(private_data)) => {
+            (RESOLVING, CmEvent::Resolved) => return self.reach(RESOLVED),
+            (CONNECTING, CmEvent::Established(private_data)) => {
                 self.private_data = private_data.unwrap_or(std::mem::take(&mut self.private_data));
                 self.was_established = true;
                 return self.reach(ESTABLISHED);
             }
-            (_, Notice::Resolved | Notice::Established(_)) => return false,
-            (_, Notice::Failed(error)) => error,
+            (_, CmEvent::Resolved | CmEvent::Established(_)) => return false,
+            (_, CmEvent::Failed(error)) => error,
             (ESTABLISHED, _) => return self.reach(DISCONNECTED),
             _ if self.incoming => withdrawn(remote),
-            (_, Notice::NobodyListening) => fail!(
+            (_, CmEvent::NobodyListening) => fail!(
                 NOBODY_LISTENING,
                 "Cannot connect to {remote}: nobody is listening on that port of {device}. Start \
                  the server first and check its address; RDMA ports are separate from TCP's."
             ),
-            (_, Notice::Rejected(private_data)) => {
+            (_, CmEvent::Rejected(private_data)) => {
                 self.private_data = private_data;
                 fail!(
                     REJECTED,
@@ -65,7 +65,7 @@ impl Progress {
                      with verbs, the rejection's private data may say more."
                 )
             }
-            (_, Notice::Ended) => fail!(
+            (_, CmEvent::Ended) => fail!(
                 REJECTED,
                 "Cannot connect to {remote}: the listener closed the request without accepting it. \
                  Check that the server is still running, and has file descriptors left."
@@ -128,33 +128,33 @@ mod tests {
         Progress { state: CONNECTING, ..Progress::new(([127, 0, 0, 1], 1).into(), "test", request) }
     }
 
-    fn notice(which: u8) -> Notice {
+    fn notice(which: u8) -> CmEvent {
         match which % 6 {
-            0 => Notice::Resolved,
-            1 => Notice::Established(None),
-            2 => Notice::Rejected(vec![1]),
-            3 => Notice::NobodyListening,
-            4 => Notice::Failed(fail!(DEVICE, "test")),
-            _ => Notice::Ended,
+            0 => CmEvent::Resolved,
+            1 => CmEvent::Established(None),
+            2 => CmEvent::Rejected(vec![1]),
+            3 => CmEvent::NobodyListening,
+            4 => CmEvent::Failed(fail!(DEVICE, "test")),
+            _ => CmEvent::Ended,
         }
     }
 
     #[test]
     fn a_hang_up_is_a_refusal_before_the_handshake_ends_and_a_disconnect_after() {
         let mut early = connecting(None);
-        early.apply(Notice::Ended);
+        early.apply(CmEvent::Ended);
         assert_eq!((early.state, early.failure.unwrap().kind()), (FAILED, failure::REJECTED));
 
         let mut late = connecting(None);
-        late.apply(Notice::Established(None));
-        late.apply(Notice::Ended);
+        late.apply(CmEvent::Established(None));
+        late.apply(CmEvent::Ended);
         assert_eq!((late.state, late.was_established), (DISCONNECTED, true));
     }
 
     #[test]
     fn the_acceptor_keeps_the_requests_private_data() {
         let mut acceptor = connecting(Some(vec![7]));
-        acceptor.apply(Notice::Established(None));
+        acceptor.apply(CmEvent::Established(None));
         assert_eq!(acceptor.private_data, [7]);
     }
 

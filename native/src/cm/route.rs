@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 
 use crate::abi::codes::{capability, failure, purpose};
 use crate::error::{Error, Result, fail};
-use crate::provider::connection::{Binding, Path, Reception, Wish, ip_address};
+use crate::provider::connection::{CmId, IdOptions, ListenId, RequestHandler, ip_address};
 use crate::provider::{self, embedded, ibverbs};
 use crate::verbs::Device;
 
@@ -25,7 +25,7 @@ pub struct Choice<'a> {
     /// The only device that may be used.
     pub device: Option<&'a Device>,
     pub source: Option<SocketAddr>,
-    pub wish: Wish,
+    pub options: IdOptions,
 }
 
 impl<'a> Choice<'a> {
@@ -51,8 +51,8 @@ pub fn is_this_host(address: IpAddr) -> bool {
     address.is_loopback() || own_addresses().any(|(own, _)| own.ip() == address)
 }
 
-pub fn path_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn Path>> {
-    let (joins, wish) = (choice.wish.joins_group(), choice.wish);
+pub fn id_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn CmId>> {
+    let (joins, options) = (choice.options.joins_group(), choice.options);
     let attempt = if joins { "join" } else { "connect to" };
     if joins && !remote.ip().is_multicast() {
         return Err(fail!(
@@ -91,33 +91,33 @@ pub fn path_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn Pat
         .into_iter()
         .filter(|source| !remote.ip().is_loopback() && choice.tries_hardware(source.ip()))
     {
-        if let Some(path) = ibverbs::path_between(source, remote, wish)?
-            .filter(|path| choice.allows(path.device().name()))
+        if let Some(id) = ibverbs::id_between(source, remote, options)?
+            .filter(|id| choice.allows(id.device().name()))
         {
-            return usable(path, attempt);
+            return usable(id, attempt);
         }
     }
     if choice.falls_to_embedded(deciding.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
-        return usable(embedded::path_to(remote, choice.source, wish)?, attempt);
+        return usable(embedded::id_to(remote, choice.source, options)?, attempt);
     }
     Err(no_route(attempt, remote, choice))
 }
 
-fn usable(path: Arc<dyn Path>, attempt: &str) -> Result<Arc<dyn Path>> {
-    let (device, attempt) = (Device(path.device()), format!("{attempt} {}", path.remote_address()));
-    match path.purpose() {
+fn usable(id: Arc<dyn CmId>, attempt: &str) -> Result<Arc<dyn CmId>> {
+    let (device, attempt) = (Device(id.device()), format!("{attempt} {}", id.remote_address()));
+    match id.purpose() {
         purpose::CONNECTION => {}
         purpose::LOOKUP => device.require(capability::DATAGRAMS, &attempt)?,
         _ => device.require(capability::MULTICAST, &attempt)?,
     }
-    device.usable_port(path.port().into(), &attempt).map(|_| path)
+    device.usable_port(id.port().into(), &attempt).map(|_| id)
 }
 
 pub fn listen(
     address: SocketAddr,
     choice: Choice<'_>,
-    reception: Weak<dyn Reception>,
-) -> Result<Vec<Box<dyn Binding>>> {
+    reception: Weak<dyn RequestHandler>,
+) -> Result<Vec<Box<dyn ListenId>>> {
     let ip = address.ip();
     if !ip.is_loopback() {
         ibverbs::check_room_to_search(format_args!("listen on {address}"))?;
@@ -129,10 +129,10 @@ pub fn listen(
     portless.set_port(0);
     let owner = if choice.tries_hardware(ip) { ibverbs::device_at(portless)? } else { None };
     if owner.is_some_and(|owner| choice.allows(&owner)) {
-        return Ok(vec![ibverbs::listen(address, choice.wish, reception)?]);
+        return Ok(vec![ibverbs::listen(address, choice.options, reception)?]);
     }
     if choice.falls_to_embedded(ip) {
-        return Ok(vec![embedded::listen(address, choice.wish, reception)?]);
+        return Ok(vec![embedded::listen(address, choice.options, reception)?]);
     }
     Err(no_route("listen on", address, choice))
 }
@@ -141,17 +141,17 @@ pub fn listen(
 fn listen_everywhere(
     address: SocketAddr,
     choice: Choice<'_>,
-    reception: &Weak<dyn Reception>,
-) -> Result<Vec<Box<dyn Binding>>> {
+    reception: &Weak<dyn RequestHandler>,
+) -> Result<Vec<Box<dyn ListenId>>> {
     let mut tries_left = if address.port() == 0 { PORT_TRIES } else { 0 };
     loop {
         let mut bindings = Vec::new();
         if choice.tries_hardware(address.ip()) {
-            bindings.push(ibverbs::listen(address, choice.wish, reception.clone())?);
+            bindings.push(ibverbs::listen(address, choice.options, reception.clone())?);
         }
         if choice.allows(embedded::NAME) {
             let port = bindings.first().map_or(address.port(), |binding| binding.port());
-            match embedded::listen((address.ip(), port).into(), choice.wish, reception.clone()) {
+            match embedded::listen((address.ip(), port).into(), choice.options, reception.clone()) {
                 Err(error) if error.kind() == failure::ADDRESS_IN_USE && tries_left > 0 => {
                     tries_left -= 1;
                     continue;
@@ -230,5 +230,5 @@ fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
 
 fn port_troubles(device: Arc<dyn provider::Device>) -> impl Iterator<Item = Error> {
     let (device, attempt) = (Device(device.clone()), format!("use {}", device.name()));
-    (1..=device.0.facts().ports).filter_map(move |port| device.usable_port(port, &attempt).err())
+    (1..=device.0.info().ports).filter_map(move |port| device.usable_port(port, &attempt).err())
 }

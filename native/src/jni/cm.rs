@@ -10,7 +10,7 @@ use crate::abi::records::Retries;
 use crate::cm::{Choice, Connection, EventChannel, Listener, Sink};
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, get};
-use crate::provider::connection::{Parameters, Wish};
+use crate::provider::connection::{IdOptions, Parameters};
 use crate::verbs::Device;
 
 fn sink(channel: Handle, token: u64, attempt: &str) -> Result<Sink> {
@@ -18,8 +18,8 @@ fn sink(channel: Handle, token: u64, attempt: &str) -> Result<Sink> {
 }
 
 /// A negative type of service is none.
-fn wish(purpose: i32, type_of_service: i32) -> Wish {
-    Wish { purpose: purpose as u32, type_of_service: type_of_service.try_into().ok() }
+fn options(purpose: i32, type_of_service: i32) -> IdOptions {
+    IdOptions { purpose: purpose as u32, type_of_service: type_of_service.try_into().ok() }
 }
 
 fn connection(handle: Handle) -> Result<Arc<Connection>> {
@@ -37,7 +37,7 @@ natives! {
 
     fn listen(address: SocketAddr, device: Handle, purpose: i32, type_of_service: i32, channel: Handle, token: u64) -> Handle {
         let (device, sink) = (optional(device, "listen")?, sink(channel, token, "listen")?);
-        let choice = Choice { device: device.as_deref(), source: None, wish: wish(purpose, type_of_service) };
+        let choice = Choice { device: device.as_deref(), source: None, options: options(purpose, type_of_service) };
         handle::insert(Listener::bind(address, choice, sink)?)
     }
 
@@ -56,17 +56,17 @@ natives! {
         limit: Duration, channel: Handle, token: u64,
     ) -> Handle {
         let (device, sink) = (optional(device, "connect")?, sink(channel, token, "connect")?);
-        let choice = Choice { device: device.as_deref(), source: Some(source), wish: wish(purpose, type_of_service) };
+        let choice = Choice { device: device.as_deref(), source: Some(source), options: options(purpose, type_of_service) };
         handle::insert(Connection::resolve(address, choice, limit, sink)?)
     }
 
     fn openDeviceOf(handle: Handle) -> Handle {
-        handle::insert(Arc::new(Device(connection(handle)?.path.device())))
+        handle::insert(Arc::new(Device(connection(handle)?.id.device())))
     }
 
     fn connectionAddress(handle: Handle, remote: bool) -> String {
-        let path = &connection(handle)?.path;
-        Ok(if remote { path.remote_address() } else { path.local_address() }.to_string())
+        let id = &connection(handle)?.id;
+        Ok(if remote { id.remote_address() } else { id.local_address() }.to_string())
     }
 
     fn connectionState(handle: Handle) -> u32 {
@@ -74,11 +74,11 @@ natives! {
     }
 
     fn connectionPort(handle: Handle) -> u32 {
-        Ok(connection(handle)?.path.port().into())
+        Ok(connection(handle)?.id.port().into())
     }
 
     fn destination(handle: Handle) -> Vec<i64> {
-        let found = connection(handle)?.path.destination().ok_or_else(|| fail!(
+        let found = connection(handle)?.id.destination().ok_or_else(|| fail!(
             STATE,
             "Cannot create an address handle: this connection has not found a datagram service. \
              Resolve it with RouteOptions.datagramService, and connect; a server replies to completions."
@@ -98,7 +98,7 @@ natives! {
         Ok(connection(handle)?.inspect(|progress| progress.private_data.clone()))
     }
 
-    fn join(
+    fn establish(
         handle: Handle, accepting: bool, queue_pair: Handle, private_data: Vec<u8>, retries: Retries, limit: Duration,
     ) -> () {
         let attempt = if accepting { "accept" } else { "connect" };

@@ -79,7 +79,15 @@ macro_rules! records {
     };
 }
 
-records!(Attributes, GroupSettings, QueuePairAddress, QueueWish, Retries, Route, StreamSettings);
+records!(
+    Attributes,
+    GroupSettings,
+    QueuePairAddress,
+    QueueInitAttributes,
+    Retries,
+    Route,
+    StreamSettings
+);
 
 into_java! {
     (): "V", |_, nothing| -> () { nothing }

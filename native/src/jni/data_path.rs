@@ -6,10 +6,10 @@ use jni::sys::{JNIEnv, jclass};
 
 use super::{Method, buffer};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
-use crate::crossing;
+use crate::data_path;
 
 extern "system" fn post_send(_: *mut JNIEnv, _: jclass, call: u64, first: u32, count: u32) -> i32 {
-    crossing::post::<SendWorkRequest>(call, first, count, false)
+    data_path::post::<SendWorkRequest>(call, first, count, false)
 }
 
 extern "system" fn post_receive(
@@ -19,11 +19,11 @@ extern "system" fn post_receive(
     first: u32,
     count: u32,
 ) -> i32 {
-    crossing::post::<ReceiveWorkRequest>(call, first, count, false)
+    data_path::post::<ReceiveWorkRequest>(call, first, count, false)
 }
 
 extern "system" fn poll(_: *mut JNIEnv, _: jclass, call: u64) -> i32 {
-    crossing::poll(call, false)
+    data_path::poll(call, false)
 }
 
 extern "system" fn post_send_and_poll(
@@ -33,11 +33,11 @@ extern "system" fn post_send_and_poll(
     count: u32,
     poll: u64,
 ) -> i64 {
-    crossing::post_and_poll(send, count, poll, false)
+    data_path::post_and_poll(send, count, poll, false)
 }
 
 extern "system" fn arm(_: *mut JNIEnv, _: jclass, queue: u64, solicited_only: bool) -> i32 {
-    crossing::arm(queue, solicited_only)
+    data_path::arm(queue, solicited_only)
 }
 
 pub(super) fn methods() -> Vec<Method> {

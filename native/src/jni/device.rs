@@ -46,11 +46,11 @@ natives! {
         Ok(get::<Device>(device, "query a device")?.0.firmware())
     }
 
-    fn deviceFacts(device: Handle) -> Vec<i64> {
-        Ok(get::<Device>(device, "query a device")?.0.facts().into())
+    fn deviceInfo(device: Handle) -> Vec<i64> {
+        Ok(get::<Device>(device, "query a device")?.0.info().into())
     }
 
-    fn portFacts(device: Handle, number: i32) -> Vec<i64> {
+    fn portInfo(device: Handle, number: i32) -> Vec<i64> {
         Ok(get::<Device>(device, "query a port")?.port(number as u64)?.into())
     }
 

@@ -26,24 +26,24 @@ natives! {
         Ok(Group::open(settings, device.as_deref().cloned())?.into())
     }
 
-    fn serveGroup(handle: Handle) -> bool {
+    fn progressGroup(handle: Handle) -> bool {
         group(handle)?.serve()
     }
 
-    fn napOfGroup(handle: Handle) -> u64 {
+    fn groupBackoffNanos(handle: Handle) -> u64 {
         Ok(group(handle)?.nap().as_nanos() as u64)
     }
 
-    fn restGroup(handle: Handle) -> u64 {
+    fn armGroup(handle: Handle) -> u64 {
         Ok(group(handle)?.rest()?.as_nanos() as u64)
     }
 
-    fn takeReports(handle: Handle) -> Vec<i64> {
+    fn takeResults(handle: Handle) -> Vec<i64> {
         // A failure is a token with no value after it.
         Ok(longs(group(handle)?.take_reports()?.into_iter().flat_map(|(token, value)| [Some(token), value]).flatten()))
     }
 
-    fn throwReport(handle: Handle) -> () {
+    fn throwFailedResult(handle: Handle) -> () {
         group(handle)?.take_failure()
     }
 
@@ -56,32 +56,32 @@ natives! {
         Ok(found.ok().flatten().map(Vec::from).unwrap_or_default())
     }
 
-    fn openDoor(handle: Handle, address: SocketAddr, is_tagged: bool) -> Vec<i64> {
+    fn openAcceptor(handle: Handle, address: SocketAddr, is_tagged: bool) -> Vec<i64> {
         Ok(group(handle)?.listen(address, is_tagged)?.into())
     }
 
-    fn closeDoor(handle: Handle, door: u64) -> () {
+    fn closeAcceptor(handle: Handle, door: u64) -> () {
         // A closed group has no doors left.
         group(handle).and_then(|group| group.close_door(door)).or(Ok(()))
     }
 
-    fn acceptMailbox(handle: Handle, door: u64, token: u64) -> u64 {
+    fn acceptEndpoint(handle: Handle, door: u64, token: u64) -> u64 {
         group(handle)?.with(|state, _| state.accept(door, token))
     }
 
-    fn connectMailbox(handle: Handle, addresses: Vec<SocketAddr>, token: u64) -> u64 {
+    fn connectEndpoint(handle: Handle, addresses: Vec<SocketAddr>, token: u64) -> u64 {
         group(handle)?.connect(addresses, token)
     }
 
-    fn describeMailbox(handle: Handle, mailbox: u64, peer: u64) -> String {
+    fn describeEndpoint(handle: Handle, mailbox: u64, peer: u64) -> String {
         group(handle)?.with(|state, _| Ok(state.describe(mailbox, peer).unwrap_or_default()))
     }
 
-    fn mailboxes(handle: Handle) -> Vec<i64> {
+    fn endpointIds(handle: Handle) -> Vec<i64> {
         Ok(group(handle).and_then(|group| group.with(|state, _| Ok(longs(state.mailbox_ids())))).unwrap_or_default())
     }
 
-    fn shutMailbox(handle: Handle, mailbox: u64, linger: Duration, token: u64) -> () {
+    fn shutDownEndpoint(handle: Handle, mailbox: u64, linger: Duration, token: u64) -> () {
         group(handle)?.with(|state, _| {
             state.shut(mailbox, linger, token);
             Ok(())
@@ -108,15 +108,15 @@ natives! {
     }
 
     fn viewSlab(handle: Handle, slab: u64) -> Vec<i64> {
-        let (facts, is_read_only) = group(handle)?.view_slab(slab)?;
-        Ok([facts.into(), vec![is_read_only.into()]].concat())
+        let (info, is_read_only) = group(handle)?.view_slab(slab)?;
+        Ok([info.into(), vec![is_read_only.into()]].concat())
     }
 
     fn share(handle: Handle, mailbox: u64, lease: u64) -> Vec<i64> {
         group(handle)?.with(|state, _| state.share(mailbox, lease).map(Vec::from))
     }
 
-    fn throwShortage(handle: Handle, length: u64) -> () {
+    fn throwOverBudget(handle: Handle, length: u64) -> () {
         group(handle)?.with(|state, _| Err(state.past_share(length)))
     }
 
@@ -127,10 +127,10 @@ natives! {
 
 pub mod quick {
     use crate::handle::Handle;
-    use crate::jni::quick_natives;
+    use crate::jni::data_path_natives;
     use crate::message::{Filter, Group, Order};
 
-    quick_natives! {
+    data_path_natives! {
         fn acquire(group: Handle, length: u64, ended: u64, token: u64) {
             Group::cross(group, #[inline(always)] |state, _| {
                 state.release(ended);
@@ -173,7 +173,7 @@ pub mod quick {
             Group::cross(group, |state, guard| state.receive(mailbox, Filter { peer, tag, mask }, token, guard).map(|()| 0), false)
         }
 
-        fn orderTransfer(
+        fn startTransfer(
             group: Handle, mailbox: u64, opcode: i32, lease: u64, offset: u64, length: u64, address: u64, key: i32,
             operand: u64, swap: u64, token: u64, is_first: bool, is_last: bool,
         ) {

@@ -19,10 +19,10 @@ natives! {
         Ok(Region::map(&*get(domain, "map a file")?, &path, offset, (!whole).then_some(length), access as u32)?.into())
     }
 
-    fn register(domain: Handle, buffer: PinnedBuffer, access: i32, fragile: bool) -> Vec<i64> {
+    fn register(domain: Handle, buffer: PinnedBuffer, access: i32, may_fault: bool) -> Vec<i64> {
         let (domain, pin) = (get(domain, REGISTER)?, Arc::new(buffer.pin));
-        let backing = if fragile { Backing::Fragile } else { Backing::Lent };
-        // SAFETY: Java calls a buffer fragile unless its memory lives as long as it does, and
+        let backing = if may_fault { Backing::MayFault } else { Backing::Borrowed };
+        // SAFETY: Java calls a buffer may_fault unless its memory lives as long as it does, and
         // refuses write access to a read-only one. For foreign memory, the user has vouched.
         Ok(unsafe { Region::register(&domain, buffer.start, buffer.length as i64, access as u32, backing, pin) }?.into())
     }
@@ -30,7 +30,7 @@ natives! {
     fn registerForeign(domain: Handle, address: u64, length: i64, access: i32) -> Vec<i64> {
         let domain = get(domain, REGISTER)?;
         // SAFETY: the user of `registerUnsafe` vouches for the range.
-        Ok(unsafe { Region::register(&domain, address as *mut u8, length, access as u32, Backing::Fragile, Arc::new(())) }?.into())
+        Ok(unsafe { Region::register(&domain, address as *mut u8, length, access as u32, Backing::MayFault, Arc::new(())) }?.into())
     }
 
     fn registerDescriptor(domain: Handle, descriptor: i32, offset: i64, length: i64, access: i32) -> Vec<i64> {

@@ -63,12 +63,12 @@ macro_rules! natives {
 use natives;
 
 /// As `natives`, for the data path: primitives in, and a `long` out that is negative on failure.
-macro_rules! quick_natives {
+macro_rules! data_path_natives {
     ($(fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $body:block)*) => {
         $(
             #[allow(non_snake_case)]
             extern "system" fn $name(_: *mut ::jni::sys::JNIEnv, _: ::jni::sys::jclass, $($parameter: $type),*) -> i64 {
-                $crate::crossing::widely(#[inline(always)] || $body)
+                $crate::data_path::counted_wide(#[inline(always)] || $body)
             }
         )*
 
@@ -81,7 +81,7 @@ macro_rules! quick_natives {
         }
     };
 }
-use quick_natives;
+use data_path_natives;
 
 impl From<jni::errors::Error> for Error {
     fn from(cause: jni::errors::Error) -> Self {

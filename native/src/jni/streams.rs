@@ -10,7 +10,7 @@ use super::verbs::optional;
 use crate::abi::records::StreamSettings;
 use crate::cm::Choice;
 use crate::handle::{self, Handle, get};
-use crate::stream::{self, Doorman, Selector, Source, Stream};
+use crate::stream::{self, Selector, Source, Stream, StreamListener};
 use crate::verbs::Device;
 
 const ATTEMPT: &str = "use a socket";
@@ -34,7 +34,7 @@ natives! {
         get::<Stream>(handle, ATTEMPT).map(|stream| stream.keep_alive(period))
     }
 
-    fn leaveStream(handle: Handle, abruptly: bool) -> () {
+    fn disconnectStream(handle: Handle, abruptly: bool) -> () {
         get::<Stream>(handle, ATTEMPT).map(|stream| stream.leave(abruptly))
     }
 
@@ -42,22 +42,22 @@ natives! {
         Ok(stream::totals().map(|bytes| bytes as i64).into())
     }
 
-    fn openDoorman(address: SocketAddr, device: Handle, settings: StreamSettings, welcome: Vec<u8>) -> Handle {
+    fn openStreamListener(address: SocketAddr, device: Handle, settings: StreamSettings, welcome: Vec<u8>) -> Handle {
         let device = optional::<Device>(device, "bind a server socket")?;
         let choice = Choice { device: device.as_deref(), ..Choice::default() };
-        handle::insert(Doorman::bind(address, choice, settings, welcome)?)
+        handle::insert(StreamListener::bind(address, choice, settings, welcome)?)
     }
 
-    fn portOfDoorman(handle: Handle) -> u32 {
-        Ok(get::<Doorman>(handle, ATTEMPT)?.port().into())
+    fn streamListenerPort(handle: Handle) -> u32 {
+        Ok(get::<StreamListener>(handle, ATTEMPT)?.port().into())
     }
 
-    fn resizeStreams(doorman: Handle, bytes: u64) -> () {
-        get::<Doorman>(doorman, ATTEMPT).map(|doorman| doorman.set_receive_buffer(bytes))
+    fn setListenerReceiveBuffer(doorman: Handle, bytes: u64) -> () {
+        get::<StreamListener>(doorman, ATTEMPT).map(|doorman| doorman.set_receive_buffer(bytes))
     }
 
     fn acceptStream(doorman: Handle) -> Vec<i64> {
-        let stream = get::<Doorman>(doorman, ATTEMPT)?.accept()?;
+        let stream = get::<StreamListener>(doorman, ATTEMPT)?.accept()?;
         Ok(stream.map(Stream::publish).transpose()?.map(Vec::from).unwrap_or_default())
     }
 
@@ -65,10 +65,10 @@ natives! {
         handle::insert(Selector::new()?)
     }
 
-    fn setMember(selector: Handle, token: i32, source: Handle, descriptor: i32, interest: i32) -> () {
+    fn setSelectorEntry(selector: Handle, token: i32, source: Handle, descriptor: i32, interest: i32) -> () {
         // One that has just been closed has had its key cancelled.
-        let source = match handle::is_for::<Doorman>(source) {
-            true => get::<Doorman>(source, ATTEMPT).ok().map(|source| source as Arc<dyn Source>),
+        let source = match handle::is_for::<StreamListener>(source) {
+            true => get::<StreamListener>(source, ATTEMPT).ok().map(|source| source as Arc<dyn Source>),
             false => handle::is_for::<Stream>(source).then(|| get::<Stream>(source, ATTEMPT).ok()).flatten().map(|source| source as _),
         };
         let descriptor = (descriptor >= 0).then_some(descriptor);
@@ -78,10 +78,10 @@ natives! {
 
 pub mod quick {
     use super::*;
-    use crate::jni::quick_natives;
+    use crate::jni::data_path_natives;
     use crate::sync::gate;
 
-    quick_natives! {
+    data_path_natives! {
         fn isStreamConnected(handle: Handle) {
             Stream::cross(handle, false, |circuit, _| circuit.is_connected().map(u64::from))
         }
@@ -102,14 +102,14 @@ pub mod quick {
             Stream::cross(handle, true, #[inline(always)] |circuit, guard| circuit.commit(length as u32, guard))
         }
 
-        fn unreadOfStream(handle: Handle) {
+        fn streamAvailable(handle: Handle) {
             Stream::cross(handle, true, |circuit, guard| {
                 circuit.pump(guard);
                 Ok(circuit.protocol.inflow.unread().into())
             })
         }
 
-        fn shutStream(handle: Handle, reads: bool) {
+        fn shutDownStream(handle: Handle, reads: bool) {
             Stream::cross(handle, true, |circuit, guard| {
                 if reads { circuit.protocol.shut_reads() } else { circuit.protocol.writes_shut = true }
                 circuit.pump(guard);
@@ -122,12 +122,12 @@ pub mod quick {
             Ok(handle::borrow::<Stream>(handle, ATTEMPT, &guard)?.look(interest as u32, true, &guard).into())
         }
 
-        fn lookAtSelector(handle: Handle, how: i32) {
+        fn pollSelector(handle: Handle, how: i32) {
             let guard = gate::enter();
             Ok(handle::borrow::<Selector>(handle, "select", &guard)?.look(how as u32, &guard))
         }
 
-        fn findingOfSelector(handle: Handle, index: i32) {
+        fn selectorResult(handle: Handle, index: i32) {
             Ok(handle::borrow::<Selector>(handle, "select", &gate::enter())?.finding(index as usize))
         }
     }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use super::natives;
 use crate::abi::layout::{Origin, ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{Attributes, QueuePairAddress, QueueWish, Retries, Route};
+use crate::abi::records::{Attributes, QueueInitAttributes, QueuePairAddress, Retries, Route};
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Named, get};
 use crate::provider::gid;
 use crate::verbs::{
     AddressHandle, Channel, CompletionQueue, Domain, PollCall, QueuePair, ReceiveCall, SendCall,
-    SharedQueue, bind_once, post_once,
+    SharedReceiveQueue, bind_once, post_once,
 };
-use crate::{abi, crossing};
+use crate::{abi, data_path};
 
 /// A completion and its origin, as they cross in a byte array.
 #[repr(C)]
@@ -33,7 +33,7 @@ natives! {
     }
 
     fn throwLastError() -> () {
-        crossing::last_error().map_or(Ok(()), Err)
+        data_path::last_error().map_or(Ok(()), Err)
     }
 
     fn close(object: Handle) -> () {
@@ -74,10 +74,10 @@ natives! {
         Ok(bytes)
     }
 
-    fn createQueuePair(domain: Handle, send_queue: Handle, receive_queue: Handle, shared: Handle, wish: QueueWish) -> Vec<i64> {
+    fn createQueuePair(domain: Handle, send_queue: Handle, receive_queue: Handle, shared: Handle, options: QueueInitAttributes) -> Vec<i64> {
         const ATTEMPT: &str = "create a queue pair";
         let (domain, sends, receives) = (get(domain, ATTEMPT)?, get(send_queue, ATTEMPT)?, get(receive_queue, ATTEMPT)?);
-        Ok(QueuePair::create(&domain, [&sends, &receives], optional(shared, ATTEMPT)?, &wish)?.into())
+        Ok(QueuePair::create(&domain, [&sends, &receives], optional(shared, ATTEMPT)?, &options)?.into())
     }
 
     fn queryQueuePair(queue_pair: Handle) -> Vec<i64> {
@@ -89,7 +89,7 @@ natives! {
         get::<QueuePair>(queue_pair, "change a queue pair's state")?.modify(change, route)
     }
 
-    fn renewQueuePair(queue_pair: Handle) -> () {
+    fn resetQueuePair(queue_pair: Handle) -> () {
         get::<QueuePair>(queue_pair, "reset a queue pair")?.renew()
     }
 
@@ -127,16 +127,16 @@ natives! {
         }
     }
 
-    fn createSharedQueue(domain: Handle, wish: QueueWish) -> Vec<i64> {
-        Ok(SharedQueue::create(&*get(domain, "create a shared receive queue")?, &wish)?.into())
+    fn createSharedQueue(domain: Handle, options: QueueInitAttributes) -> Vec<i64> {
+        Ok(SharedReceiveQueue::create(&*get(domain, "create a shared receive queue")?, &options)?.into())
     }
 
     fn sharedQueueLimit(queue: Handle) -> u32 {
-        get::<SharedQueue>(queue, "query a shared receive queue")?.limit()
+        get::<SharedReceiveQueue>(queue, "query a shared receive queue")?.limit()
     }
 
     fn setSharedQueueLimit(queue: Handle, limit: i32) -> () {
-        get::<SharedQueue>(queue, "set a limit")?.set_limit(limit)
+        get::<SharedReceiveQueue>(queue, "set a limit")?.set_limit(limit)
     }
 
     fn bindWindow(queue_pair: Handle, encoded: Vec<i64>) -> u64 {

@@ -1,6 +1,6 @@
 //! Mappings, and the sealed memory files through which processes share them.
 
-pub mod fragile;
+pub mod kernel_copy;
 pub mod prefetch;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -247,8 +247,8 @@ impl Pages {
 }
 
 fn memory_fact(name: &str) -> Option<usize> {
-    let facts = std::fs::read_to_string("/proc/meminfo").ok()?;
-    facts.split_once(name)?.1.split_whitespace().next()?.parse().ok()
+    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
+    info.split_once(name)?.1.split_whitespace().next()?.parse().ok()
 }
 
 fn sealed_file(name: &str, length: usize, flags: MemfdFlags) -> Result<OwnedFd> {
@@ -264,7 +264,7 @@ fn sealed_file(name: &str, length: usize, flags: MemfdFlags) -> Result<OwnedFd> 
 /// Whether a file has `length` bytes and can never have fewer.
 pub fn is_sealed(file: impl AsFd, length: u64) -> bool {
     fs::fcntl_get_seals(&file).is_ok_and(|all| all.contains(SealFlags::SHRINK))
-        && fs::fstat(&file).is_ok_and(|facts| facts.st_size as u64 >= length)
+        && fs::fstat(&file).is_ok_and(|info| info.st_size as u64 >= length)
 }
 
 /// An empty vector with room for `count`. Use it where the program chose the size, since an ordinary

@@ -12,7 +12,7 @@ use super::mailbox::{Mailbox, Peer};
 use super::state::{State, Token};
 use super::table::Id;
 use super::wiring::{Wire, Wiring};
-use crate::abi::records::DoorFacts;
+use crate::abi::records::AcceptorInfo;
 use crate::cm::{Connection, Listener, Sink};
 use crate::error::Result;
 use crate::handle::{self, Resource};
@@ -39,7 +39,7 @@ impl Door {
 }
 
 impl Group {
-    pub fn listen(&self, address: SocketAddr, is_tagged: bool) -> Result<DoorFacts> {
+    pub fn listen(&self, address: SocketAddr, is_tagged: bool) -> Result<AcceptorInfo> {
         let mut wiring = self.wiring.lock();
         let door = self.with(|state, _| Ok(state.doors.insert(Door::default())))?;
         let listener = Listener::bind(address, self.choice(), Sink::new(&self.events, door))
@@ -58,10 +58,10 @@ impl Group {
                     ..Mailbox::default()
                 });
             }
-            Ok(DoorFacts {
+            Ok(AcceptorInfo {
                 id: door,
                 port: port.into(),
-                mailbox: state.doors[door].mailbox,
+                endpoint: state.doors[door].mailbox,
                 identity,
             })
         })
@@ -110,7 +110,7 @@ impl Group {
             return Ok(());
         };
         let hello = connection.inspect(|progress| Hello::parse(&progress.private_data)).ok();
-        let mut address = connection.path.remote_address();
+        let mut address = connection.id.remote_address();
         address.set_ip(address.ip().to_canonical());
         hello.filter(|hello| hello.is_tagged).inspect(|hello| address.set_port(hello.port));
         let mut peer = Peer::new(vec![address], hello.map_or(0, |hello| hello.identity));

@@ -11,7 +11,7 @@ use rustix::event::epoll;
 use super::state::State;
 use super::store::Store;
 use super::wiring::Wiring;
-use crate::abi::records::{GroupFacts, GroupSettings};
+use crate::abi::records::{GroupInfo, GroupSettings};
 use crate::cm::EventChannel;
 use crate::error::{Attempt, Error, Result, fail};
 use crate::handle::{self, Handle, Resource, named};
@@ -72,7 +72,7 @@ struct Errands {
 }
 
 impl Group {
-    pub fn open(mut settings: GroupSettings, device: Option<Device>) -> Result<GroupFacts> {
+    pub fn open(mut settings: GroupSettings, device: Option<Device>) -> Result<GroupInfo> {
         if settings.budget == 0 {
             settings.budget = crate::memory::installed() >> 21 << 20;
         }
@@ -105,7 +105,7 @@ impl Group {
         };
         let (leases, handle) = (shown.start() as u64, handle::insert(Arc::new(group))?);
         let memory = verbs::keep(shown).inspect_err(|_| handle::close(handle))?;
-        Ok(GroupFacts {
+        Ok(GroupInfo {
             handle,
             memory,
             leases,

@@ -1,4 +1,4 @@
-//! Leases: the program's holds on blocks. Java reads each one's facts from a table that only we write.
+//! Leases: the program's holds on blocks. Java reads each one's info from a table that only we write.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use super::pool::{Claim, Part};
 use super::state::{State, Token};
 use super::table::{Id, Table, index_of};
 use crate::abi::codes::access;
-use crate::abi::codes::endpoint::MOST_LEASES;
-use crate::abi::records::{LeaseFacts, ShareFacts};
+use crate::abi::codes::endpoint::MAX_LEASES;
+use crate::abi::records::{LeaseInfo, ShareInfo};
 use crate::error::{Bytes, Error, Result, fail};
 use crate::memory::{Mapping, Pages};
 
@@ -19,7 +19,7 @@ pub struct Leases {
 impl Leases {
     pub fn new() -> Result<Self> {
         let shown =
-            Mapping::private_of(Pages::OnDemand, MOST_LEASES as usize * size_of::<LeaseFacts>())?;
+            Mapping::private_of(Pages::OnDemand, MAX_LEASES as usize * size_of::<LeaseInfo>())?;
         Ok(Self { parts: Table::default(), shown: Arc::new(shown) })
     }
 
@@ -29,7 +29,7 @@ impl Leases {
 
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.parts.len() < MOST_LEASES as usize
+        self.parts.len() < MAX_LEASES as usize
     }
 
     #[inline(always)]
@@ -39,7 +39,7 @@ impl Leases {
         }
         Err(fail!(
             LIMIT,
-            "Cannot lease a buffer: {MOST_LEASES} are open, which is the limit. Close those that are done with."
+            "Cannot lease a buffer: {MAX_LEASES} are open, which is the limit. Close those that are done with."
         ))
     }
 
@@ -47,20 +47,17 @@ impl Leases {
     #[inline(always)]
     pub fn open(&mut self, part: Part, tag: u64, source: u64) -> Id {
         let id = self.parts.insert(part);
-        let facts = LeaseFacts {
+        let info = LeaseInfo {
             slab: part.block.slab,
             offset: part.offset,
             length: part.length,
             tag,
             source,
         };
-        let entry = self
-            .shown
-            .start()
-            .cast::<LeaseFacts>()
-            .wrapping_add(index_of(id) % MOST_LEASES as usize);
+        let entry =
+            self.shown.start().cast::<LeaseInfo>().wrapping_add(index_of(id) % MAX_LEASES as usize);
         // SAFETY: the mapping is page-aligned and has that many entries.
-        unsafe { entry.write_volatile(facts) };
+        unsafe { entry.write_volatile(info) };
         id
     }
 
@@ -153,7 +150,7 @@ impl State {
     }
 
     /// The address, key and rights by which a connected endpoint's peer reaches a lease.
-    pub fn share(&mut self, mailbox: Id, lease: Id) -> Result<ShareFacts> {
+    pub fn share(&mut self, mailbox: Id, lease: Id) -> Result<ShareInfo> {
         let (link, part) = (self.only_link(mailbox, "share a buffer")?, self.leases.part(lease)?);
         let slab = &self.pool.slabs[part.block.slab];
         if slab.class.is_some() {
@@ -164,7 +161,7 @@ impl State {
             ));
         }
         let key = slab.keys[self.links[link].lane].remote;
-        Ok(ShareFacts {
+        Ok(ShareInfo {
             address: self.pool.address(part),
             key: key.into(),
             rights: (slab.rights & access::ANY_REMOTE).into(),

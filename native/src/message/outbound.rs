@@ -7,7 +7,7 @@ use super::mailbox::removed_peer;
 use super::pool::{Claim, FRAME_BLOCK, PAYLOAD_AT, Part, Pool};
 use super::state::{State, Token};
 use super::table::Id;
-use crate::abi::codes::{access, opcode, send_flag, sending};
+use crate::abi::codes::{access, opcode, send_flag, send_mode};
 use crate::abi::layout::{Segment, SendWorkRequest};
 use crate::error::{Bytes, Error, Result, fail};
 use crate::sync::gate::Guard;
@@ -44,13 +44,13 @@ impl State {
                 self.defer(
                     id,
                     lease,
-                    Outgoing { part, tag, token, is_blocking: mode != sending::ASYNC, after: 0 },
+                    Outgoing { part, tag, token, is_blocking: mode != send_mode::ASYNC, after: 0 },
                 );
                 return Ok(false);
             }
         }
         self.leases.end(lease);
-        self.post_message(id, part, tag, if mode == sending::ASYNC { token } else { 0 }, guard);
+        self.post_message(id, part, tag, if mode == send_mode::ASYNC { token } else { 0 }, guard);
         self.restock(id, true, guard);
         Ok(true)
     }
@@ -64,7 +64,7 @@ impl State {
             (Some(link), _) => Ok(link),
             (None, Some(end)) if !mailbox.is_tagged || peer.is_removed => Err(end.clone()),
             (None, _) => {
-                peer.unreported.take().filter(|_| mode == sending::TRY).map_or(Ok(()), Err)?;
+                peer.unreported.take().filter(|_| mode == send_mode::TRY).map_or(Ok(()), Err)?;
                 Ok(self.dial(id, peer_id))
             }
         }
@@ -77,7 +77,7 @@ impl State {
             return Err(self.too_long(id, part));
         }
         Ok(link.outgoing.is_empty()
-            && self.has_room_for(link, part, link.ordered, mode != sending::ASYNC))
+            && self.has_room_for(link, part, link.ordered, mode != send_mode::ASYNC))
     }
 
     #[inline(always)]
@@ -285,7 +285,7 @@ impl State {
             start.add(HEADER).copy_from_nonoverlapping(body.as_ptr(), body.len());
         }
         let is_inline = segments[0].length + segments[1].length <= link.inline_size
-            && rest.is_none_or(|part| !pool.slabs[part.block.slab].is_fragile);
+            && rest.is_none_or(|part| !pool.slabs[part.block.slab].may_fault);
         let sequence = link.posted + 1;
         let is_watched = token != 0 || (payload.is_some() && !is_inline);
         let is_signaled =

@@ -56,7 +56,7 @@ pub struct Slab {
     pub length: u64,
     pub rights: u32,
     /// A mapped file, which our own code must not touch.
-    pub is_fragile: bool,
+    pub may_fault: bool,
     /// By lane.
     pub keys: Vec<Keys>,
     /// `None` for a slab that is one buffer of the program's, and goes with it.
@@ -123,7 +123,7 @@ impl Slab {
             address,
             length,
             rights,
-            is_fragile: false,
+            may_fault: false,
             keys,
             class,
             stride,

@@ -8,11 +8,11 @@ use super::pool::{Claim, FRAMES, Keys, Slab};
 use super::table::Id;
 use crate::abi::codes::endpoint::SLAB_RETIRED;
 use crate::abi::codes::{access, capability};
-use crate::abi::records::RegionFacts;
+use crate::abi::records::RegionInfo;
 use crate::error::{Result, fail};
 use crate::handle;
 use crate::owned::Owned;
-use crate::provider::{embedded, same_device};
+use crate::provider::same_device;
 use crate::verbs::{Device, Domain, Region};
 
 /// A *lane* is a device's index here. The first is the embedded device's.
@@ -34,18 +34,17 @@ impl Drop for Stock {
     }
 }
 
-fn adopt(facts: RegionFacts) -> Result<(Owned<Region>, Keys)> {
-    handle::close(facts.memory);
+fn adopt(info: RegionInfo) -> Result<(Owned<Region>, Keys)> {
+    handle::close(info.memory);
     Ok((
-        Owned::adopt(facts.handle)?,
-        Keys { local: facts.local_key as u32, remote: facts.remote_key as u32 },
+        Owned::adopt(info.handle)?,
+        Keys { local: info.local_key as u32, remote: info.remote_key as u32 },
     ))
 }
 
 impl Stock {
     fn register_on(&self, domain: &Domain) -> Result<(Owned<Region>, Keys)> {
-        let has_atomics =
-            domain.device.0.facts().capabilities & u64::from(capability::ATOMICS) != 0;
+        let has_atomics = domain.device.0.info().capabilities & u64::from(capability::ATOMICS) != 0;
         let rights = if has_atomics { self.rights } else { self.rights & !access::REMOTE_ATOMIC };
         let first =
             self.regions[0].as_ref().ok_or_else(|| fail!(INTERNAL, "A slab has no memory."))?;
@@ -55,10 +54,7 @@ impl Stock {
 
 impl Store {
     pub fn new() -> Result<Self> {
-        Ok(Self {
-            lanes: vec![Some(Domain::new(&Device::open(embedded::NAME)?)?)],
-            slabs: HashMap::new(),
-        })
+        Ok(Self { lanes: vec![Some(Domain::new(&Device::open_local()?)?)], slabs: HashMap::new() })
     }
 }
 
@@ -111,7 +107,7 @@ impl Group {
         length: u64,
         rights: u32,
         class: Option<usize>,
-        make: impl FnOnce(&Domain) -> Result<RegionFacts>,
+        make: impl FnOnce(&Domain) -> Result<RegionInfo>,
     ) -> Result<Id> {
         let is_allowed =
             |pool: &super::pool::Pool| class.is_some() || pool.allows(length, Claim::Program);
@@ -119,14 +115,14 @@ impl Group {
             return Ok(0);
         }
         self.unmake_retired(store)?;
-        let facts =
+        let info =
             make(store.lanes.first().and_then(Option::as_ref).ok_or_else(super::group::closed)?)?;
-        let (first, keys) = adopt(facts)?;
+        let (first, keys) = adopt(info)?;
         let (mut stock, mut slab) = (
             Stock { rights, regions: vec![Some(first)] },
-            Slab::new(facts.address, length, rights, class),
+            Slab::new(info.address, length, rights, class),
         );
-        (slab.keys, slab.is_fragile) = (vec![keys], rights & access::LOCAL_WRITE == 0);
+        (slab.keys, slab.may_fault) = (vec![keys], rights & access::LOCAL_WRITE == 0);
         for lane in &store.lanes[1..] {
             let (region, keys) =
                 lane.as_ref().map(|domain| stock.register_on(domain)).transpose()?.unzip();
@@ -160,7 +156,7 @@ impl Group {
     }
 
     /// A slab's memory, and whether it is read-only.
-    pub fn view_slab(&self, id: Id) -> Result<(RegionFacts, bool)> {
+    pub fn view_slab(&self, id: Id) -> Result<(RegionInfo, bool)> {
         let store = self.store.lock();
         let stock = store.slabs.get(&id).ok_or_else(super::leases::gone)?;
         let first = stock.regions[0].as_ref().ok_or_else(super::leases::gone)?;

@@ -16,7 +16,7 @@ use super::pool::Claim;
 use super::state::State;
 use super::table::Id;
 use crate::abi::codes::{connection_state, failure, transport};
-use crate::abi::records::{EventFacts, QueueWish};
+use crate::abi::records::{ConnectionEventInfo, QueueInitAttributes};
 use crate::cm::{Choice, Connection, Listener, Sink};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
 use crate::handle::Resource;
@@ -24,7 +24,7 @@ use crate::owned::Owned;
 use crate::provider::connection::Parameters;
 use crate::sync::gate::Guard;
 use crate::verbs::raw::{Poller, Poster, RETRIES};
-use crate::verbs::{Channel, CompletionQueue, Device, Domain, QueuePair, SharedQueue};
+use crate::verbs::{Channel, CompletionQueue, Device, Domain, QueuePair, SharedReceiveQueue};
 
 #[derive(Default)]
 pub struct Wiring {
@@ -43,7 +43,7 @@ pub struct Wire {
 
 struct Queues {
     completions: Owned<CompletionQueue>,
-    receives: Owned<SharedQueue>,
+    receives: Owned<SharedReceiveQueue>,
     channel: Channel,
     lane: usize,
 }
@@ -120,7 +120,7 @@ impl Group {
         self.or_end(id, outcome)
     }
 
-    pub(super) fn react(&self, wiring: &mut Wiring, event: EventFacts) -> Result<()> {
+    pub(super) fn react(&self, wiring: &mut Wiring, event: ConnectionEventInfo) -> Result<()> {
         let (id, reached) = (event.token, event.state as u32);
         if reached == connection_state::REQUESTED {
             return self.answer_door(wiring, id);
@@ -128,7 +128,7 @@ impl Group {
         let Some(wire) = wiring.wires.get(&id) else { return Ok(()) };
         let (connection, is_incoming) = (wire.connection.clone(), wire.is_incoming);
         let (remote, data) = (
-            connection.path.remote_address(),
+            connection.id.remote_address(),
             connection.inspect(|progress| progress.private_data.clone()),
         );
         let outcome = match reached {
@@ -137,7 +137,7 @@ impl Group {
                 .map_err(|stranger| unknown(remote, &stranger))
                 .and_then(|hello| {
                     let origin =
-                        (connection.path.device().name().into(), connection.path.local_address());
+                        (connection.id.device().name().into(), connection.id.local_address());
                     self.with(|state, _| {
                         state.establish(id, hello, origin, (!is_incoming).then_some(remote));
                         Ok(())
@@ -163,26 +163,26 @@ impl Group {
         let Some(connection) = wiring.wires.get(&id).map(|wire| wire.connection.clone()) else {
             return Ok(());
         };
-        let (lane, domain) = self.lane_of(&Device(connection.path.device()))?;
+        let (lane, domain) = self.lane_of(&Device(connection.id.device()))?;
         let bay = self.bay_on(wiring, lane, &domain)?;
         let queues = &wiring.queues[&bay];
-        let wish = QueueWish {
+        let options = QueueInitAttributes {
             send_depth: SEND_DEPTH,
             send_segments: 2,
-            port: connection.path.port().into(),
-            ..QueueWish::default()
+            port: connection.id.port().into(),
+            ..QueueInitAttributes::default()
         };
-        let facts =
-            QueuePair::create_roomy(&domain, &queues.completions, Some(&queues.receives), wish)?;
+        let info =
+            QueuePair::create_roomy(&domain, &queues.completions, Some(&queues.receives), options)?;
         let Some(wire) = wiring.wires.get_mut(&id) else { return Ok(()) };
-        let queue_pair = wire.queue_pair.insert(Owned::adopt(facts.handle)?);
+        let queue_pair = wire.queue_pair.insert(Owned::adopt(info.handle)?);
         while !self.with(|state, guard| state.stock(id, bay, guard))? {}
         let hello = self.with(|state, _| {
             let link = &mut state.links[id];
             // SAFETY: `tear_down` and `close` take this away, under the lock, before the wire goes.
             link.poster = Some(unsafe { Poster::of(queue_pair) });
             (link.lane, link.inline_size, link.number) =
-                (lane, facts.inline_size as u32, facts.number as u32);
+                (lane, info.inline_size as u32, info.number as u32);
             state.bays[bay].admit(link.number, id);
             let mailbox = &state.mailboxes[link.mailbox];
             let peer = &mailbox.peers[link.peer];
@@ -205,13 +205,13 @@ impl Group {
             CompletionQueue::create(&domain.device, bay::COMPLETIONS.into(), Some(&channel))?
                 .handle,
         )?;
-        let wish = QueueWish {
+        let options = QueueInitAttributes {
             transport: transport::RELIABLE.into(),
             receive_depth: bay::DEPTH.into(),
             receive_segments: 1,
-            ..QueueWish::default()
+            ..QueueInitAttributes::default()
         };
-        let receives = Owned::adopt(SharedQueue::create(domain, &wish)?.handle)?;
+        let receives = Owned::adopt(SharedReceiveQueue::create(domain, &options)?.handle)?;
         epoll::add(
             &*self.epoll,
             channel.descriptor(),

@@ -19,12 +19,12 @@ pub struct Parameters {
 
 /// What a path or a listener is for, and how it is routed.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Wish {
+pub struct IdOptions {
     pub purpose: u32,
     pub type_of_service: Option<u8>,
 }
 
-impl Wish {
+impl IdOptions {
     pub fn joins_group(self) -> bool {
         matches!(self.purpose, purpose::JOIN | purpose::JOIN_TO_SEND)
     }
@@ -39,7 +39,7 @@ pub struct Destination {
 }
 
 /// What happened to a path.
-pub enum Notice {
+pub enum CmEvent {
     Resolved,
     /// Carries the acceptor's private data, on the side that connected.
     Established(Option<Vec<u8>>),
@@ -52,12 +52,12 @@ pub enum Notice {
 
 /// Called with no provider lock held, usually on the progress thread.
 pub trait Observer: Send + Sync {
-    fn notice(&self, notice: Notice);
+    fn on_event(&self, notice: CmEvent);
 }
 
 /// One side of a connection, the lookup of a datagram service, or the membership of a multicast
 /// group, which is complete once resolved. No method blocks on the peer.
-pub trait Path: Send + Sync {
+pub trait CmId: Send + Sync {
     fn device(&self) -> Arc<dyn Device>;
     fn local_address(&self) -> SocketAddr;
     fn remote_address(&self) -> SocketAddr;
@@ -81,12 +81,12 @@ pub trait Path: Send + Sync {
 }
 
 /// Takes a listener's connection requests, on the progress thread.
-pub trait Reception: Send + Sync {
-    fn request(&self, path: Arc<dyn Path>, private_data: Vec<u8>);
+pub trait RequestHandler: Send + Sync {
+    fn request(&self, path: Arc<dyn CmId>, private_data: Vec<u8>);
 }
 
 /// Listens until it is dropped.
-pub trait Binding: Send + Sync {
+pub trait ListenId: Send + Sync {
     fn port(&self) -> u16;
 }
 

@@ -13,7 +13,7 @@ use crate::wait::Signal;
 const MOST_WAITING: usize = 4096;
 
 #[derive(Default)]
-pub struct Hub(Mutex<Vec<Weak<Subscription>>>);
+pub struct Subscribers(Mutex<Vec<Weak<Subscription>>>);
 
 #[derive(Default)]
 pub struct Subscription {
@@ -29,7 +29,7 @@ impl Resource for Subscription {
     }
 }
 
-impl Hub {
+impl Subscribers {
     pub fn subscribe(&self) -> Arc<Subscription> {
         let (subscription, mut all) = (Arc::<Subscription>::default(), self.0.lock());
         all.retain(|other| other.strong_count() > 0);

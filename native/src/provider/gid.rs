@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use crate::abi::records::{GidFacts, QueuePairAddress, Route};
+use crate::abi::records::{GidInfo, QueuePairAddress, Route};
 
 pub fn halves(gid: Ipv6Addr) -> (u64, u64) {
     ((gid.to_bits() >> 64) as u64, gid.to_bits() as u64)
@@ -24,7 +24,7 @@ pub fn is_group(gid: Ipv6Addr) -> bool {
     gid.to_canonical().is_multicast()
 }
 
-impl GidFacts {
+impl GidInfo {
     pub fn gid(&self) -> Ipv6Addr {
         joined(self.high, self.low)
     }

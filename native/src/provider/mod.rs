@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use self::chain::{Chain, is_atomic};
 use self::direct::{DirectPoll, DirectPost};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{Attributes, DeviceFacts, GidFacts, PortFacts, Route};
+use crate::abi::records::{Attributes, DeviceInfo, GidInfo, PortInfo, Route};
 use crate::error::{Error, Result, fail};
 use crate::memory::{Mapping, Pages};
 use crate::sync::gate::Guard;
@@ -41,15 +41,19 @@ fn own<T: Object>(object: Arc<impl Object + ?Sized>) -> Result<Arc<T>> {
 
 pub trait Device: Object {
     fn name(&self) -> &str;
-    fn facts(&self) -> DeviceFacts;
+    fn info(&self) -> DeviceInfo;
     fn firmware(&self) -> String;
-    fn port(&self, number: u8) -> Result<PortFacts>;
+    fn port(&self, number: u8) -> Result<PortInfo>;
     /// The entries that are in use.
-    fn gids(&self, port: u8) -> Result<Vec<GidFacts>>;
+    fn gids(&self, port: u8) -> Result<Vec<GidInfo>>;
     fn partition_keys(&self, port: u8) -> Result<Vec<u16>>;
     /// The names of the network interfaces that belong to a port.
     fn interfaces(&self, port: u8) -> Result<Vec<String>>;
-    fn events(&self) -> &events::Hub;
+    /// Whether registering memory locks its pages, so that they count against `ulimit -l`.
+    fn pins_memory(&self) -> bool {
+        true
+    }
+    fn events(&self) -> &events::Subscribers;
     fn create_domain(self: Arc<Self>) -> Result<Arc<dyn Domain>>;
     fn create_channel(self: Arc<Self>) -> Result<Arc<dyn Channel>>;
 }
@@ -91,10 +95,10 @@ pub trait Domain: Object {
         self: Arc<Self>,
         sizes: Sizes,
         token: u64,
-    ) -> Result<Arc<dyn SharedQueue>>;
+    ) -> Result<Arc<dyn SharedReceiveQueue>>;
 
     /// The queue pair starts in its reset state.
-    fn create_queue_pair(self: Arc<Self>, plan: Plan) -> Result<Arc<dyn QueuePair>>;
+    fn create_queue_pair(self: Arc<Self>, plan: QueuePairInit) -> Result<Arc<dyn QueuePair>>;
 }
 
 /// What is behind a range of this process's memory.
@@ -102,17 +106,17 @@ pub enum Backing {
     /// What [`Domain::allocate`] returned with it.
     Allocated(Option<OwnedFd>),
     /// It stays mapped.
-    Lent,
+    Borrowed,
     /// It may vanish, or not be the processor's to read: a mapped file, or foreign memory.
-    Fragile,
+    MayFault,
 }
 
 /// What a queue pair is made from.
-pub struct Plan {
+pub struct QueuePairInit {
     pub transport: u32,
     pub send_queue: Arc<dyn CompletionQueue>,
     pub receive_queue: Arc<dyn CompletionQueue>,
-    pub shared_queue: Option<Arc<dyn SharedQueue>>,
+    pub shared_queue: Option<Arc<dyn SharedReceiveQueue>>,
     pub sizes: Sizes,
     /// What its events carry.
     pub token: u64,
@@ -168,7 +172,7 @@ pub trait CompletionQueue: Object {
     /// `out` must have room for `limit` completions, and `limit` must fit an `i32`.
     unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, guard: &Guard) -> Result<usize>;
 
-    /// A function that does the same as [`Self::poll`] and is always brief, if there is one.
+    /// A function that does the same as [`Self::poll`] and is always critical, if there is one.
     fn direct_poll(&self) -> Option<DirectPoll> {
         None
     }
@@ -177,7 +181,7 @@ pub trait CompletionQueue: Object {
 }
 
 /// The data path of a queue pair or a shared receive queue.
-pub trait Queues: Object {
+pub trait WorkQueues: Object {
     /// Returns how many requests went in; fewer than all means that the queue is full.
     fn post_send(&self, _chain: Chain<'_, SendWorkRequest>, _guard: &Guard) -> Result<usize> {
         Err(fail!(INTERNAL, "A send reached a shared receive queue."))
@@ -185,7 +189,7 @@ pub trait Queues: Object {
 
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize>;
 
-    /// A function that is always brief, and does the same as [`Self::post_send`] once that has
+    /// A function that is always critical, and does the same as [`Self::post_send`] once that has
     /// succeeded; if there is one.
     fn direct_send(&self) -> Option<DirectPost<SendWorkRequest>> {
         None
@@ -197,15 +201,15 @@ pub trait Queues: Object {
     }
 }
 
-pub trait SharedQueue: Object {
-    fn queues(self: Arc<Self>) -> Arc<dyn Queues>;
+pub trait SharedReceiveQueue: Object {
+    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues>;
     fn sizes(&self) -> Sizes;
     fn limit(&self) -> Result<u32>;
     fn set_limit(&self, limit: u32) -> Result<()>;
 }
 
 pub trait QueuePair: Object {
-    fn queues(self: Arc<Self>) -> Arc<dyn Queues>;
+    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues>;
     fn number(&self) -> u32;
     fn sizes(&self) -> Sizes;
     fn query(&self) -> Result<(Attributes, Route)>;

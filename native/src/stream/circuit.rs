@@ -8,7 +8,7 @@ use super::staging::Staging;
 use super::wire::{AREA, Area, Greeting, SLOTS, Word};
 use crate::abi::codes::{completed, completion_flag, opcode, ready, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
-use crate::abi::records::RegionFacts;
+use crate::abi::records::RegionInfo;
 use crate::error::{Error, Result, fail};
 use crate::memory::prefetch;
 use crate::sync::gate::Guard;
@@ -40,7 +40,7 @@ pub enum Phase {
 pub struct Circuit {
     poster: Poster,
     poller: Poller,
-    region: RegionFacts,
+    region: RegionInfo,
     half: u32,
     inline_size: u32,
     peer_slots: Area,
@@ -62,7 +62,7 @@ impl Circuit {
     pub unsafe fn new(
         poster: Poster,
         poller: Poller,
-        region: RegionFacts,
+        region: RegionInfo,
         half: u32,
         inline_size: u32,
     ) -> Self {

@@ -25,7 +25,7 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 /// An IPv6 address, which may map an IPv4 one, and a prefix length.
 const NETWORK: usize = 17;
 
-pub struct Doorman {
+pub struct StreamListener {
     listener: Arc<Listener>,
     /// Pairs of networks: ours that a request may be for, and the peer's that it may come from.
     welcome: Vec<u8>,
@@ -53,9 +53,9 @@ impl Hall {
     }
 }
 
-named!(Doorman, Doorman, "server socket");
+named!(StreamListener, StreamListener, "server socket");
 
-impl Resource for Doorman {
+impl Resource for StreamListener {
     fn close(&self) {
         self.listener.close();
         let hall = self.hall.lock().take().unwrap_or_default();
@@ -70,7 +70,7 @@ impl Resource for Doorman {
     }
 }
 
-impl Doorman {
+impl StreamListener {
     pub fn bind(
         address: SocketAddr,
         choice: Choice<'_>,
@@ -117,8 +117,7 @@ impl Doorman {
     }
 
     fn is_welcome(&self, request: &Connection) -> bool {
-        let (ours, theirs) =
-            (request.path.local_address().ip(), request.path.remote_address().ip());
+        let (ours, theirs) = (request.id.local_address().ip(), request.id.remote_address().ip());
         request.inspect(|progress| Greeting::parse(&progress.private_data).is_ok())
             && (self.welcome.chunks_exact(2 * NETWORK))
                 .any(|pair| contains(&pair[..NETWORK], ours) && contains(&pair[NETWORK..], theirs))
@@ -164,7 +163,7 @@ fn contains(network: &[u8], address: IpAddr) -> bool {
     difference.leading_zeros() >= network[NETWORK - 1].into()
 }
 
-impl Task for Doorman {
+impl Task for StreamListener {
     fn run(self: Arc<Self>) {
         let Some(hall) = &mut *self.hall.lock() else { return };
         self.usher(hall);
@@ -183,13 +182,13 @@ impl Task for Doorman {
     }
 }
 
-impl Watcher for Doorman {
+impl Watcher for StreamListener {
     fn notice(&self, _: u32) {
         self.reactor.after(Duration::ZERO, self.me.clone());
     }
 }
 
-impl Source for Doorman {
+impl Source for StreamListener {
     fn look(&self, interest: u32, _: bool, _: &Guard) -> u32 {
         if self.has_guests.load(SeqCst) { interest & ready::ACCEPT } else { 0 }
     }

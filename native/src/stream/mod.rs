@@ -12,7 +12,7 @@ mod staging;
 mod tending;
 mod wire;
 
-pub use self::doorman::Doorman;
+pub use self::doorman::StreamListener;
 pub use self::roll::totals;
 pub use self::selector::Selector;
 pub use self::socket::Stream;

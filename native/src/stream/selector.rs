@@ -16,7 +16,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
 use super::source::{Source, Watcher};
-use crate::abi::codes::{looking, ready};
+use crate::abi::codes::{ready, select_pass};
 use crate::error::{Attempt, Result};
 use crate::handle::{Resource, named};
 use crate::sync::gate::Guard;
@@ -213,7 +213,7 @@ impl Selector {
         members.found.clear();
         members.spins = members.spins.wrapping_add(1);
         let has_cold = members.hot.len() < members.sources || !members.owners.is_empty();
-        if has_cold && (how != looking::AGAIN || members.spins % SPINS_PER_ASKING == 0) {
+        if has_cold && (how != select_pass::AGAIN || members.spins % SPINS_PER_ASKING == 0) {
             self.ask_kernel(members);
         }
         if self.has_rung.load(SeqCst) {
@@ -225,7 +225,7 @@ impl Selector {
         hot.retain(|token| {
             let member = &mut all[*token as usize];
             member.idle_looks += 1;
-            let cools = how == looking::LAST || member.idle_looks > PATIENCE;
+            let cools = how == select_pass::LAST || member.idle_looks > PATIENCE;
             let source = member.source.as_ref().filter(|_| member.interest != 0);
             let ready = source.map_or(0, |source| source.look(member.interest, cools, guard));
             if ready != 0 {

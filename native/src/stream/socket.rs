@@ -14,8 +14,8 @@ use super::roll::Entry;
 use super::source::{Bell, Source};
 use super::staging::SEND_DEPTH;
 use super::tending::{Rigging, Tending};
-use crate::abi::codes::{access, provider};
-use crate::abi::records::{QueueWish, StreamFacts, StreamSettings};
+use crate::abi::codes::access;
+use crate::abi::records::{QueueInitAttributes, StreamInfo, StreamSettings};
 use crate::cm::{Choice, Connection, Sink};
 use crate::error::{Error, Result};
 use crate::handle::{self, Handle, Resource, named};
@@ -30,7 +30,7 @@ use crate::wait::Signal;
 /// Half of the ring, and the send buffer.
 const USUAL_BUFFER: u64 = 128 << 10;
 /// A ring is filled fastest once the reader's cache has let go of it, and this one is not locked.
-const EMBEDDED_HALF: u64 = 512 << 10;
+const UNPINNED_HALF: u64 = 512 << 10;
 const LEAST_BUFFER: u64 = 4 << 10;
 const LARGEST_BUFFER: u64 = 64 << 20;
 
@@ -109,15 +109,15 @@ impl Stream {
         settings: StreamSettings,
         deadline: Instant,
     ) -> Result<Arc<Self>> {
-        let (device, reactor) = (Device(connection.path.device()), reactor::get()?);
+        let (device, reactor) = (Device(connection.id.device()), reactor::get()?);
         device.refuse_iwarp("sockets", "TCP or the verbs layer")?;
         let size = |asked: u64, usual| match asked {
             0 => usual,
             _ => asked.clamp(LEAST_BUFFER, LARGEST_BUFFER).next_multiple_of(LEAST_BUFFER),
         };
-        let is_embedded = device.0.facts().provider == u64::from(provider::EMBEDDED);
+        let is_pinned = device.0.pins_memory();
         let half =
-            size(settings.receive_buffer, if is_embedded { EMBEDDED_HALF } else { USUAL_BUFFER });
+            size(settings.receive_buffer, if is_pinned { USUAL_BUFFER } else { UNPINNED_HALF });
         let length = u64::from(RING_AT) + 2 * half + size(settings.send_buffer, USUAL_BUFFER);
 
         // With a domain of its own, the peer's key opens nothing but this stream.
@@ -127,7 +127,7 @@ impl Stream {
             length as i64,
             access::LOCAL_WRITE
                 | access::REMOTE_WRITE
-                | if is_embedded { access::ON_DEMAND } else { 0 },
+                | if is_pinned { 0 } else { access::ON_DEMAND },
             false,
         )?;
         handle::close(memory.memory);
@@ -137,15 +137,15 @@ impl Stream {
         let queue = Owned::<CompletionQueue>::adopt(
             CompletionQueue::create(&device, capacity, Some(&events))?.handle,
         )?;
-        let wish = QueueWish {
+        let options = QueueInitAttributes {
             send_depth: SEND_DEPTH.into(),
             receive_depth: RECEIVE_DEPTH.into(),
             send_segments: 1,
             receive_segments: 1,
-            port: connection.path.port().into(),
-            ..QueueWish::default()
+            port: connection.id.port().into(),
+            ..QueueInitAttributes::default()
         };
-        let sizes = QueuePair::create_roomy(&domain, &queue, None, wish)?;
+        let sizes = QueuePair::create_roomy(&domain, &queue, None, options)?;
         let queue_pair = Owned::<QueuePair>::adopt(sizes.handle)?;
         // SAFETY: the circuit is dropped before the rigging, which holds the queue pair and the region.
         let mut circuit = unsafe {
@@ -182,23 +182,23 @@ impl Stream {
     }
 
     /// Makes the handles by which Java uses the stream and keeps its region mapped.
-    pub fn publish(self: Arc<Self>) -> Result<StreamFacts> {
+    pub fn publish(self: Arc<Self>) -> Result<StreamInfo> {
         let found = self
             .tending
             .lock()
             .rigging
             .as_ref()
             .map(|rigging| (Arc::clone(&rigging.region), rigging.memory));
-        let (region, facts) = found.ok_or_else(closed)?;
+        let (region, info) = found.ok_or_else(closed)?;
         let handle = handle::insert(self)?;
         let memory = verbs::keep(region).inspect_err(|_| handle::close(handle))?;
-        Ok(StreamFacts { handle, memory, address: facts.address, length: facts.length })
+        Ok(StreamInfo { handle, memory, address: info.address, length: info.length })
     }
 
     /// The device, this side's address and the peer's, a line each.
     pub fn describe(&self) -> String {
-        let path = &self.connection.path;
-        format!("{}\n{}\n{}", path.device().name(), path.local_address(), path.remote_address())
+        let id = &self.connection.id;
+        format!("{}\n{}\n{}", id.device().name(), id.local_address(), id.remote_address())
     }
 
     /// A call on the data path. One that `pumps` takes what has arrived.

@@ -15,7 +15,7 @@ use super::source::Source;
 use super::wire::Greeting;
 use crate::abi::codes::connection_state::{DISCONNECTED, FAILED, REQUESTED, RESOLVED, RESOLVING};
 use crate::abi::codes::{ready, status};
-use crate::abi::records::RegionFacts;
+use crate::abi::records::RegionInfo;
 use crate::error::{Error, Result, fail};
 use crate::owned::Owned;
 use crate::provider::connection::Parameters;
@@ -31,7 +31,7 @@ pub struct Rigging {
     pub queue_pair: Owned<QueuePair>,
     pub _queue: Owned<CompletionQueue>,
     pub region: Owned<Region>,
-    pub memory: RegionFacts,
+    pub memory: RegionInfo,
     pub entry: Entry,
 }
 
@@ -155,7 +155,7 @@ impl Stream {
     fn open(&self) -> Result<()> {
         let greeting = self.connection.inspect(|progress| Greeting::parse(&progress.private_data));
         let greeting = greeting.map_err(|violation| {
-            let remote = self.connection.path.remote_address();
+            let remote = self.connection.id.remote_address();
             fail!(REJECTED, "Cannot connect to {remote}: it sent {violation}. Check that a socket listens on that RDMA port.")
         })?;
         self.with(|circuit, guard| {

@@ -61,10 +61,10 @@ impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
         self.lock_as_owner(guard).unwrap_or_else(|| self.take(self.streak.lock(), guard.slot()))
     }
 
-    /// As [`Self::lock`], but a brief caller gets the lock only if it owns it.
+    /// As [`Self::lock`], but a critical caller gets the lock only if it owns it.
     #[inline(always)]
     pub fn lock_unless_slow<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
-        if guard.is_brief() { self.lock_as_owner(guard) } else { Some(self.lock(guard)) }
+        if guard.is_critical() { self.lock_as_owner(guard) } else { Some(self.lock(guard)) }
     }
 
     /// Takes the lock unless another thread holds or owns it.
@@ -175,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn a_brief_caller_is_refused_until_it_owns_the_lock() {
+    fn a_critical_caller_is_refused_until_it_owns_the_lock() {
         let lock = BiasedLock::<(), 0>::new(());
         assert!(lock.lock_unless_slow(&gate::enter_as(true)).is_none());
         for _ in 0..TURNS_TO_OWN {

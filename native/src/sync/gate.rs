@@ -58,7 +58,7 @@ thread_local! {
 pub struct Guard {
     slot: &'static Slot,
     leaving: u64,
-    brief: bool,
+    critical: bool,
     stays_on_thread: PhantomData<*const ()>,
 }
 
@@ -68,11 +68,11 @@ pub fn enter() -> Guard {
     enter_as(false)
 }
 
-/// Enters the gate. A `brief` caller holds up JVM safepoints, so it is refused any slow work.
+/// Enters the gate. A `critical` caller holds up JVM safepoints, so it is refused any slow work.
 #[inline(always)]
-pub fn enter_as(brief: bool) -> Guard {
-    enter_quickly(brief).unwrap_or_else(|| {
-        let guard = Guard::mark(claimed_slot(), brief);
+pub fn enter_as(critical: bool) -> Guard {
+    enter_quickly(critical).unwrap_or_else(|| {
+        let guard = Guard::mark(claimed_slot(), critical);
         fence(SeqCst);
         guard
     })
@@ -80,11 +80,11 @@ pub fn enter_as(brief: bool) -> Guard {
 
 /// As [`enter_as`], if that takes only plain stores.
 #[inline(always)]
-pub fn enter_quickly(brief: bool) -> Option<Guard> {
+pub fn enter_quickly(critical: bool) -> Option<Guard> {
     let thread = thread_pointer();
     let home = home_of(thread);
     (home.thread.load(Relaxed) == thread).then(|| {
-        let guard = Guard::mark(home, brief);
+        let guard = Guard::mark(home, critical);
         compiler_fence(SeqCst);
         guard
     })
@@ -92,16 +92,16 @@ pub fn enter_quickly(brief: bool) -> Option<Guard> {
 
 impl Guard {
     #[inline(always)]
-    fn mark(slot: &'static Slot, brief: bool) -> Self {
+    fn mark(slot: &'static Slot, critical: bool) -> Self {
         let before = slot.crossings.load(Relaxed);
         debug_assert!(before % 2 == 0, "gate guards must not nest");
         slot.crossings.store(before + 1, Relaxed);
-        Self { slot, leaving: before + 2, brief, stays_on_thread: PhantomData }
+        Self { slot, leaving: before + 2, critical, stays_on_thread: PhantomData }
     }
 
     #[inline(always)]
-    pub fn is_brief(&self) -> bool {
-        self.brief
+    pub fn is_critical(&self) -> bool {
+        self.critical
     }
 
     #[inline(always)]

@@ -5,14 +5,14 @@ use std::net::Ipv6Addr;
 use super::Device;
 use crate::abi::codes::{gid_type, link_layer};
 use crate::abi::layout::{Origin, WorkCompletion};
-use crate::abi::records::{GidFacts, PortFacts, Route};
+use crate::abi::records::{GidInfo, PortInfo, Route};
 use crate::error::{Result, fail};
 use crate::provider::gid;
 
 /// A GID to reach, and its type, which is 0 if that is not known.
 pub type Far = (Ipv6Addr, u64);
 
-impl PortFacts {
+impl PortInfo {
     /// Only there are GIDs IP addresses, of a family and a version.
     pub(super) fn is_roce(&self) -> bool {
         self.link_layer == u64::from(link_layer::ETHERNET)
@@ -27,7 +27,7 @@ impl Device {
         index: i64,
         far: Option<Far>,
         attempt: &str,
-    ) -> Result<GidFacts> {
+    ) -> Result<GidInfo> {
         choose(&self.0.gids(self.port_number(port)?)?, index, far).map_err(|why| {
             fail!(NO_ROUTE, "Cannot {attempt} on port {port} of {}: {why}.", self.0.name())
         })
@@ -72,7 +72,7 @@ impl Device {
             return Ok(route);
         }
         let table = self.0.gids(self.port_number(port)?)?;
-        let same_type = |entry: &&GidFacts| {
+        let same_type = |entry: &&GidInfo| {
             (entry.kind == u64::from(gid_type::ROCE_V2)) == (origin.over_udp != 0)
         };
         // A datagram to a group names none of our GIDs.
@@ -101,12 +101,8 @@ fn describe(gid: Ipv6Addr, kind: u64) -> String {
 }
 
 /// On failure, the cause and the remedy.
-fn choose(
-    table: &[GidFacts],
-    index: i64,
-    far: Option<Far>,
-) -> std::result::Result<GidFacts, String> {
-    let reaches = |entry: &&GidFacts| {
+fn choose(table: &[GidInfo], index: i64, far: Option<Far>) -> std::result::Result<GidInfo, String> {
+    let reaches = |entry: &&GidInfo| {
         far.is_none_or(|(gid, kind)| {
             is_version_4(gid) == is_version_4(entry.gid()) && [0, entry.kind].contains(&kind)
         })
@@ -154,14 +150,14 @@ mod tests {
     use super::*;
 
     /// As an mlx5 adapter lists them: each address as RoCE v1, and then as v2.
-    fn table() -> Vec<GidFacts> {
+    fn table() -> Vec<GidInfo> {
         let addresses = ["fe80::1", "2001:db8::1", "::ffff:192.0.2.1", "::ffff:198.51.100.1"];
         let entries = addresses
             .iter()
             .flat_map(|text| [1, 2].map(|kind| (gid::halves(text.parse().unwrap()), kind)));
         entries
             .zip(0..)
-            .map(|(((high, low), kind), index)| GidFacts { index, high, low, kind, interface: 1 })
+            .map(|(((high, low), kind), index)| GidInfo { index, high, low, kind, interface: 1 })
             .collect()
     }
 

@@ -9,9 +9,9 @@ use super::target::Target;
 use super::work_list::WorkList;
 use super::{CompletionQueue, QueuePair, headers, insert_with_memory};
 use crate::abi::layout::{Origin, ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
-use crate::abi::records::CallFacts;
+use crate::abi::records::CallInfo;
 use crate::error::{Error, Result, fail};
-use crate::handle::{self, CLOSINGS, Handle, Named, Resource, named};
+use crate::handle::{self, CLOSE_EPOCH, Handle, Named, Resource, named};
 use crate::provider;
 use crate::provider::direct::{DirectPoll, DirectPost};
 use crate::sync::gate::{self, Guard};
@@ -31,7 +31,7 @@ unsafe impl<Direct: Sync, Backend: ?Sized + Sync> Sync for Route<Direct, Backend
 
 pub struct PostCall<R> {
     queue_pair: Handle,
-    route: Route<DirectPost<R>, dyn provider::Queues>,
+    route: Route<DirectPost<R>, dyn provider::WorkQueues>,
     list: WorkList<R>,
 }
 
@@ -46,7 +46,7 @@ impl<R: Request> PostCall<R>
 where
     Self: Named,
 {
-    pub fn prepare(queue_pair: Handle, encoded: &[i64]) -> Result<CallFacts> {
+    pub fn prepare(queue_pair: Handle, encoded: &[i64]) -> Result<CallInfo> {
         let guard = gate::enter();
         let target = Target::borrow(queue_pair, R::ATTEMPT, &guard)?;
         let list = WorkList::new(encoded, target, &guard)?;
@@ -54,10 +54,10 @@ where
         let route = R::direct(&*target.backend)
             .map_or(Route::Provider(Arc::as_ptr(&target.backend)), Route::Driver);
         drop(guard);
-        let (facts, descriptor) = (list.facts(), list.descriptor.clone());
+        let (info, descriptor) = (list.info(), list.descriptor.clone());
         let (handle, memory) =
             insert_with_memory(Arc::new(Self { queue_pair, route, list }), descriptor)?;
-        Ok(CallFacts { handle, memory, ..facts })
+        Ok(CallInfo { handle, memory, ..info })
     }
 
     /// Returns how many requests went in.
@@ -75,7 +75,7 @@ where
 
     #[inline(never)]
     fn post_copies(&self, first: usize, count: usize, guard: &Guard) -> Result<usize> {
-        let closings = CLOSINGS.load(Acquire);
+        let closings = CLOSE_EPOCH.load(Acquire);
         let target = Target::borrow(self.queue_pair, R::ATTEMPT, guard)?;
         match count {
             1 => self.list.post_one_copy(first, closings, target, guard),
@@ -120,7 +120,7 @@ named!(PollCall, PollCall, "prepared poll");
 impl Resource for PollCall {}
 
 impl PollCall {
-    pub fn prepare(queue: Handle, limit: i32) -> Result<CallFacts> {
+    pub fn prepare(queue: Handle, limit: i32) -> Result<CallInfo> {
         let CompletionQueue { backend, has_datagrams, .. } =
             &*handle::get(queue, "prepare a poll")?;
         let route =
@@ -139,12 +139,12 @@ impl PollCall {
             _descriptor: descriptor.clone(),
         };
         let (handle, memory) = insert_with_memory(Arc::new(call), descriptor)?;
-        Ok(CallFacts {
+        Ok(CallInfo {
             handle,
             memory,
             entries: entries as u64,
             origins: origins as u64,
-            ..CallFacts::default()
+            ..CallInfo::default()
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Channel, Device, headers, within};
 use crate::abi::layout::{Origin, WorkCompletion};
-use crate::abi::records::QueueFacts;
+use crate::abi::records::CompletionQueueInfo;
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Resource, named};
 use crate::memory::room_for;
@@ -31,9 +31,13 @@ impl Resource for CompletionQueue {
 }
 
 impl CompletionQueue {
-    pub fn create(device: &Device, capacity: i64, shared: Option<&Channel>) -> Result<QueueFacts> {
+    pub fn create(
+        device: &Device,
+        capacity: i64,
+        shared: Option<&Channel>,
+    ) -> Result<CompletionQueueInfo> {
         const ATTEMPT: &str = "create a completion queue";
-        let (most, name) = (device.0.facts().max_completion_queue_capacity, device.0.name());
+        let (most, name) = (device.0.info().max_completion_queue_capacity, device.0.name());
         let capacity = within(capacity, most, ATTEMPT, "a capacity", name)? as u32;
         let (channel, own_channel) = match shared {
             Some(channel) if !same_device(&channel.device, &device.0) => {
@@ -55,7 +59,7 @@ impl CompletionQueue {
             has_datagrams: Arc::default(),
             own_channel,
         }))?;
-        Ok(QueueFacts { handle, capacity, token })
+        Ok(CompletionQueueInfo { handle, capacity, token })
     }
 
     #[inline(always)]

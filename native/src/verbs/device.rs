@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::abi::codes::{capability, link_layer, port_state};
-use crate::abi::records::PortFacts;
+use crate::abi::records::PortInfo;
 use crate::error::{Result, fail};
 use crate::handle::{Resource, named};
 use crate::provider::{self, embedded, ibverbs};
@@ -29,7 +29,7 @@ impl Device {
 
     pub fn open(name: &str) -> Result<Self> {
         if name == embedded::NAME {
-            return embedded::device().map(Self);
+            return Self::open_local();
         }
         ibverbs::check_room_to_search(format_args!("open the device \"{name}\""))?;
         if let Some(why) = ibverbs::why_unusable(name) {
@@ -44,18 +44,22 @@ impl Device {
         })
     }
 
+    /// The device that serves peers on this host. It needs no hardware, and memory that it allocates
+    /// can be registered with any other device too.
+    pub fn open_local() -> Result<Self> {
+        embedded::device().map(Self)
+    }
+
     /// The first RDMA device with an active port, or else the embedded one.
     pub fn open_default() -> Result<Self> {
         ibverbs::check_room_to_search("open a device")?;
         let mut hardware = ibverbs::devices().unwrap_or_default().into_iter().map(Self);
-        hardware
-            .find(|device| device.active_port().is_some())
-            .map_or_else(|| embedded::device().map(Self), Ok)
+        hardware.find(|device| device.active_port().is_some()).map_or_else(Self::open_local, Ok)
     }
 
     /// iWARP is the one kind of device whose queue pairs cannot be connected by hand.
     pub fn refuse_iwarp(&self, layer: &str, instead: &str) -> Result<()> {
-        if self.0.facts().capabilities & u64::from(capability::MANUAL_CONNECTION) != 0 {
+        if self.0.info().capabilities & u64::from(capability::MANUAL_CONNECTION) != 0 {
             return Ok(());
         }
         let name = self.0.name();
@@ -66,20 +70,20 @@ impl Device {
     }
 
     pub fn active_port(&self) -> Option<u64> {
-        (1..=self.0.facts().ports).find(|number| self.usable_port(*number, "").is_ok())
+        (1..=self.0.info().ports).find(|number| self.usable_port(*number, "").is_ok())
     }
 
     pub fn port_number(&self, number: u64) -> Result<u8> {
-        let ports = self.0.facts().ports;
+        let ports = self.0.info().ports;
         Ok(super::within(number as i64, ports, "use a port", "a number", self.0.name())? as u8)
     }
 
-    pub fn port(&self, number: u64) -> Result<PortFacts> {
+    pub fn port(&self, number: u64) -> Result<PortInfo> {
         self.0.port(self.port_number(number)?)
     }
 
     /// A port that can carry traffic now, or why it cannot.
-    pub fn usable_port(&self, number: u64, attempt: &str) -> Result<PortFacts> {
+    pub fn usable_port(&self, number: u64, attempt: &str) -> Result<PortInfo> {
         let (port, name) = (self.port(number)?, self.0.name());
         let (state, layer) = (port.state as u32, port.link_layer as u32);
         let why = match (state, layer) {
@@ -114,7 +118,7 @@ impl Device {
 
     /// Fails unless the device has a capability.
     pub fn require(&self, needed: u32, attempt: &str) -> Result<()> {
-        if self.0.facts().capabilities & u64::from(needed) != 0 {
+        if self.0.info().capabilities & u64::from(needed) != 0 {
             return Ok(());
         }
         let (lack, instead) = match needed {

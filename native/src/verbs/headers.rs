@@ -20,7 +20,7 @@ use crate::abi::layout::{Origin, ReceiveWorkRequest, Segment, WorkCompletion};
 use crate::error::{Result, fail};
 use crate::handle;
 use crate::memory::{Mapping, Pages};
-use crate::provider::{Backing, Chain, Keys, Queues, Registration};
+use crate::provider::{Backing, Chain, Keys, Registration, WorkQueues};
 use crate::sync::gate::Guard;
 use crate::sync::published::Published;
 
@@ -103,7 +103,7 @@ impl Headers {
     pub fn post(
         &self,
         chain: Chain<'_, ReceiveWorkRequest>,
-        to: &dyn Queues,
+        to: &dyn WorkQueues,
         guard: &Guard,
     ) -> Result<usize> {
         let Some(pool) = self.pools.get(self.index, guard) else { return Ok(0) };
@@ -153,7 +153,12 @@ impl Drop for Headers {
 
 impl Pool {
     /// Returns whether there was room.
-    fn post(&self, request: ReceiveWorkRequest, to: &dyn Queues, guard: &Guard) -> Result<bool> {
+    fn post(
+        &self,
+        request: ReceiveWorkRequest,
+        to: &dyn WorkQueues,
+        guard: &Guard,
+    ) -> Result<bool> {
         let (first, count) = (self.next.load(Relaxed), self.places.len());
         let is_won = |at: &usize| {
             !self.places[*at].taken.load(Relaxed) && !self.places[*at].taken.swap(true, Acquire)

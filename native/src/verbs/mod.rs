@@ -34,7 +34,7 @@ pub use self::domain::Domain;
 pub use self::queue_pair::QueuePair;
 pub use self::region::Region;
 pub use self::request::Request;
-pub use self::shared_queue::SharedQueue;
+pub use self::shared_queue::SharedReceiveQueue;
 pub use self::window::Window;
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, Resource, named};

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 
 use super::states::Local;
 use super::target::{self, Target};
-use super::{CompletionQueue, Domain, SharedQueue, within};
-use crate::abi::codes::{capability, purpose, queue_pair_state, transport, usual};
-use crate::abi::records::{QueuePairFacts, QueueWish};
+use super::{CompletionQueue, Domain, SharedReceiveQueue, within};
+use crate::abi::codes::{capability, defaults, purpose, queue_pair_state, transport};
+use crate::abi::records::{QueueInitAttributes, QueuePairInfo};
 use crate::error::{Result, fail};
 use crate::handle::{self, Resource, named};
-use crate::provider::{self, Plan, Sizes, gid, same_device};
+use crate::provider::{self, QueuePairInit, Sizes, gid, same_device};
 use crate::sync::gate;
 
 pub struct QueuePair {
@@ -24,7 +24,7 @@ pub struct QueuePair {
     pub(super) local: Mutex<Local>,
     user: Mutex<User>,
     groups: Mutex<Vec<(Ipv6Addr, u16)>>,
-    shared_queue: Option<Arc<SharedQueue>>,
+    shared_queue: Option<Arc<SharedReceiveQueue>>,
 }
 
 enum User {
@@ -59,27 +59,35 @@ impl QueuePair {
     pub fn create(
         domain: &Domain,
         queues: [&CompletionQueue; 2],
-        shared_queue: Option<Arc<SharedQueue>>,
-        wish: &QueueWish,
-    ) -> Result<QueuePairFacts> {
-        let (kind, token) = (wish.transport as u32, handle::next_token());
+        shared_queue: Option<Arc<SharedReceiveQueue>>,
+        options: &QueueInitAttributes,
+    ) -> Result<QueuePairInfo> {
+        let (kind, token) = (options.transport as u32, handle::next_token());
         check_parts(domain, queues, shared_queue.as_deref(), kind)?;
-        let (sizes, local) =
-            (sizes_for(domain, wish, shared_queue.is_some())?, Local::new(&domain.device, wish)?);
+        let (sizes, local) = (
+            sizes_for(domain, options, shared_queue.is_some())?,
+            Local::new(&domain.device, options)?,
+        );
         if kind == transport::DATAGRAM {
             queues[1].has_datagrams.store(true, Release);
         }
         let [send_queue, receive_queue] = queues.map(|queue| queue.backend.clone());
         let shared = shared_queue.as_ref().map(|shared| shared.backend.clone());
-        let plan =
-            Plan { transport: kind, send_queue, receive_queue, shared_queue: shared, sizes, token };
+        let plan = QueuePairInit {
+            transport: kind,
+            send_queue,
+            receive_queue,
+            shared_queue: shared,
+            sizes,
+            token,
+        };
         let backend = domain.backend.clone().create_queue_pair(plan)?;
 
         let open = || {
             let sizes = backend.sizes();
             let target =
                 Target::new(domain, backend.clone().queues(), kind, sizes, sizes.receive_depth)?;
-            let facts = QueuePairFacts { token, number: backend.number().into(), ..target.facts() };
+            let info = QueuePairInfo { token, number: backend.number().into(), ..target.info() };
             let (user, groups) = (User::Nobody.into(), Mutex::default());
             let created = Self {
                 backend: backend.clone(),
@@ -91,7 +99,7 @@ impl QueuePair {
                 shared_queue,
             };
             created.start(&created.local.lock())?;
-            Ok(QueuePairFacts { handle: handle::insert(Arc::new(created))?, ..facts })
+            Ok(QueuePairInfo { handle: handle::insert(Arc::new(created))?, ..info })
         };
         // SAFETY: no handle names the queue pair, so nothing can post to it.
         open().inspect_err(|_| unsafe { backend.destroy() })
@@ -123,7 +131,7 @@ impl QueuePair {
             (purpose::CONNECTION, _) => Some(
                 "the queue pair is for datagrams. Resolve and listen with RouteOptions.datagramService",
             ),
-            (_, transport::DATAGRAM) if now.queue_key == u64::from(usual::QUEUE_KEY) => {
+            (_, transport::DATAGRAM) if now.queue_key == u64::from(defaults::QUEUE_KEY) => {
                 return Ok(self.backend.clone());
             }
             _ => Some(
@@ -203,7 +211,7 @@ const ATTEMPT: &str = "create a queue pair";
 fn check_parts(
     domain: &Domain,
     queues: [&CompletionQueue; 2],
-    shared: Option<&SharedQueue>,
+    shared: Option<&SharedReceiveQueue>,
     kind: u32,
 ) -> Result<()> {
     let device = &domain.device;
@@ -231,23 +239,27 @@ fn check_parts(
     }
 }
 
-fn sizes_for(domain: &Domain, wish: &QueueWish, shares_receives: bool) -> Result<Sizes> {
-    let (facts, name) = (domain.device.0.facts(), domain.device.0.name());
-    let depth = |asked: u64, what| within(asked as i64, facts.max_queue_depth, ATTEMPT, what, name);
+fn sizes_for(
+    domain: &Domain,
+    options: &QueueInitAttributes,
+    shares_receives: bool,
+) -> Result<Sizes> {
+    let (info, name) = (domain.device.0.info(), domain.device.0.name());
+    let depth = |asked: u64, what| within(asked as i64, info.max_queue_depth, ATTEMPT, what, name);
     let segments = |asked, hidden, what| {
-        target::segments(asked, hidden, facts.max_segments, ATTEMPT, what, name)
+        target::segments(asked, hidden, info.max_segments, ATTEMPT, what, name)
     };
     let mut sizes = Sizes {
-        send_depth: depth(wish.send_depth, "a send depth")? as u32,
-        send_segments: segments(wish.send_segments, 0, "a send segment count")?,
-        inline_size: (wish.inline_size as i64).try_into().ok(),
+        send_depth: depth(options.send_depth, "a send depth")? as u32,
+        send_segments: segments(options.send_segments, 0, "a send segment count")?,
+        inline_size: (options.inline_size as i64).try_into().ok(),
         ..Sizes::default()
     };
     if !shares_receives {
-        let hidden = u64::from(wish.transport as u32 == transport::DATAGRAM);
-        sizes.receive_depth = depth(wish.receive_depth, "a receive depth")? as u32;
+        let hidden = u64::from(options.transport as u32 == transport::DATAGRAM);
+        sizes.receive_depth = depth(options.receive_depth, "a receive depth")? as u32;
         sizes.receive_segments =
-            segments(wish.receive_segments, hidden, "a receive segment count")?;
+            segments(options.receive_segments, hidden, "a receive segment count")?;
     }
     Ok(sizes)
 }

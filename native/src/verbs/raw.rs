@@ -4,12 +4,12 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{CompletionQueue, Domain, QueuePair, SharedQueue};
+use super::{CompletionQueue, Domain, QueuePair, SharedReceiveQueue};
 use crate::abi::codes::{limit, status, transport};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{QueuePairFacts, QueueWish, Retries};
+use crate::abi::records::{QueueInitAttributes, QueuePairInfo, Retries};
 use crate::error::Result;
-use crate::provider::{self, Chain, Queues};
+use crate::provider::{self, Chain, WorkQueues};
 use crate::sync::gate::Guard;
 
 /// The most requests or completions in one call.
@@ -24,7 +24,7 @@ pub const RETRIES: Retries =
 pub type Completions = [MaybeUninit<WorkCompletion>; BATCH];
 pub const NO_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH];
 
-pub struct Poster(Arc<dyn Queues>);
+pub struct Poster(Arc<dyn WorkQueues>);
 pub struct Poller(Arc<dyn provider::CompletionQueue>);
 
 impl QueuePair {
@@ -32,17 +32,17 @@ impl QueuePair {
     pub fn create_roomy(
         domain: &Domain,
         queue: &CompletionQueue,
-        shared: Option<&Arc<SharedQueue>>,
-        wish: QueueWish,
-    ) -> Result<QueuePairFacts> {
+        shared: Option<&Arc<SharedReceiveQueue>>,
+        options: QueueInitAttributes,
+    ) -> Result<QueuePairInfo> {
         let create = |inline_size| {
-            let wish = QueueWish {
+            let options = QueueInitAttributes {
                 transport: transport::RELIABLE.into(),
                 gid_index: u64::MAX,
                 inline_size,
-                ..wish
+                ..options
             };
-            Self::create(domain, [queue; 2], shared.cloned(), &wish)
+            Self::create(domain, [queue; 2], shared.cloned(), &options)
         };
         create(ROOMY_INLINE_SIZE).or_else(|_| create(u64::MAX))
     }
@@ -78,7 +78,7 @@ impl Poster {
         Self(queue_pair.backend.clone().queues())
     }
 
-    pub fn of_shared(queue: &SharedQueue) -> Self {
+    pub fn of_shared(queue: &SharedReceiveQueue) -> Self {
         Self(queue.backend.clone().queues())
     }
 

@@ -68,11 +68,11 @@ pub fn outside_list(first: usize, count: usize, length: usize) -> Error {
 pub fn cannot_inline(
     index: usize,
     carries: bool,
-    sturdy: bool,
+    fault_free: bool,
     bytes: u64,
     target: &Target,
 ) -> Error {
-    if !sturdy {
+    if !fault_free {
         return fail!(
             ARGUMENT,
             "Cannot post a send: request {index} names a mapped file or foreign memory, which only \

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::window::{REMEMBERED, Windows};
 use super::{Domain, insert_with_memory, within};
 use crate::abi::codes::{access, capability};
-use crate::abi::records::RegionFacts;
+use crate::abi::records::RegionInfo;
 use crate::error::{Bytes, Error, Result, fail};
 use crate::handle::{self, Resource, named};
 use crate::memory::{self, Mapping, Pages};
@@ -28,7 +28,7 @@ pub struct Region {
     pub(super) local_key: u32,
     pub(super) rights: u32,
     /// Whether our own code may touch the memory, as an inline send does.
-    pub(super) is_sturdy: bool,
+    pub(super) is_fault_free: bool,
     pub(super) object: u64,
     pub(super) token: u64,
     windows: Arc<Windows>,
@@ -61,7 +61,7 @@ impl Resource for Region {
 }
 
 impl Region {
-    pub fn allocate(domain: &Domain, length: i64, rights: u32, huge: bool) -> Result<RegionFacts> {
+    pub fn allocate(domain: &Domain, length: i64, rights: u32, huge: bool) -> Result<RegionInfo> {
         let length = check(domain, length, rights)?;
         let pages = match huge {
             true => Pages::Huge,
@@ -97,7 +97,7 @@ impl Region {
         offset: u64,
         length: Option<i64>,
         rights: u32,
-    ) -> Result<RegionFacts> {
+    ) -> Result<RegionInfo> {
         let writable = rights & access::LOCAL_WRITE != 0;
         let refusal = |cause| {
             let purpose = if writable { "write" } else { "read" };
@@ -110,11 +110,11 @@ impl Region {
             .custom_flags(libc::O_NONBLOCK)
             .open(path)
             .map_err(refusal)?;
-        let facts = file.metadata().map_err(refusal)?;
-        if !facts.is_file() {
+        let info = file.metadata().map_err(refusal)?;
+        if !info.is_file() {
             return Err(refusal(std::io::Error::other("it is not a regular file")));
         }
-        let left = facts.len().saturating_sub(offset) as i64;
+        let left = info.len().saturating_sub(offset) as i64;
         let length = length.unwrap_or(left);
         if !(1..=left).contains(&length) {
             return Err(fail!(
@@ -122,7 +122,7 @@ impl Region {
                 "Cannot map {length} bytes at offset {} of {path}: it has {}. Name at least one \
                  byte, inside the file; mapping does not make it longer.",
                 offset as i64,
-                facts.len()
+                info.len()
             ));
         }
         let (mapping, start) = Mapping::of_file(
@@ -134,7 +134,7 @@ impl Region {
         )?;
         // SAFETY: the mapping is its own owner.
         unsafe {
-            Self::register(domain, start, length, rights, Backing::Fragile, Arc::new(mapping))
+            Self::register(domain, start, length, rights, Backing::MayFault, Arc::new(mapping))
         }
     }
 
@@ -147,13 +147,13 @@ impl Region {
         rights: u32,
         backing: Backing,
         owner: Owner,
-    ) -> Result<RegionFacts> {
-        let (length, is_sturdy) =
-            (check(domain, length, rights)?, !matches!(backing, Backing::Fragile));
+    ) -> Result<RegionInfo> {
+        let (length, is_fault_free) =
+            (check(domain, length, rights)?, !matches!(backing, Backing::MayFault));
         // SAFETY: the region drops `owner` only after the registration.
         let registration =
             unsafe { domain.backend.clone().register(start, length, rights, backing) }?;
-        Self::open(domain, registration, length, rights, is_sturdy, owner)
+        Self::open(domain, registration, length, rights, is_fault_free, owner)
     }
 
     pub fn register_descriptor(
@@ -162,7 +162,7 @@ impl Region {
         offset: i64,
         length: i64,
         rights: u32,
-    ) -> Result<RegionFacts> {
+    ) -> Result<RegionInfo> {
         domain.device.require(capability::DMA_BUF, "register a dma-buf")?;
         let length = check(domain, length, rights)?;
         // SAFETY: duplicating changes nothing about a descriptor, whoever owns it.
@@ -179,7 +179,7 @@ impl Region {
             _ => Error::os("register a dma-buf", cause),
         })?;
         // A dma-buf reports its size here too.
-        let size = rustix::fs::fstat(&file).map_or(0, |facts| facts.st_size);
+        let size = rustix::fs::fstat(&file).map_or(0, |info| info.st_size);
         if offset < 0 || length as i64 > size.saturating_sub(offset) {
             return Err(fail!(
                 RANGE,
@@ -196,9 +196,9 @@ impl Region {
         registration: Box<dyn Registration>,
         length: usize,
         rights: u32,
-        is_sturdy: bool,
+        is_fault_free: bool,
         owner: Owner,
-    ) -> Result<RegionFacts> {
+    ) -> Result<RegionInfo> {
         let (keys, length) = (registration.keys(), length as u64);
         let region = Arc::new(Self {
             address: keys.address,
@@ -206,7 +206,7 @@ impl Region {
             domain: domain.serial,
             local_key: keys.local,
             rights,
-            is_sturdy,
+            is_fault_free,
             object: keys.object,
             token: handle::next_token(),
             windows: domain.windows.clone(),
@@ -215,12 +215,12 @@ impl Region {
         });
         let (handle, memory) = insert_with_memory(region, owner)?;
         let (local_key, remote_key) = (keys.local.into(), keys.remote.into());
-        Ok(RegionFacts { handle, memory, address: keys.address, length, local_key, remote_key })
+        Ok(RegionInfo { handle, memory, address: keys.address, length, local_key, remote_key })
     }
 
     /// Registers the same memory in another domain. Closing that region leaves the pages alone.
-    pub fn register_again(&self, domain: &Domain, rights: u32) -> Result<RegionFacts> {
-        let backing = if self.is_sturdy { Backing::Lent } else { Backing::Fragile };
+    pub fn register_again(&self, domain: &Domain, rights: u32) -> Result<RegionInfo> {
+        let backing = if self.is_fault_free { Backing::Borrowed } else { Backing::MayFault };
         let (start, owner) = (self.address as *mut u8, Arc::new(self.owner.clone()));
         let rights = rights & !access::LOCAL_WRITE | self.rights & access::LOCAL_WRITE;
         // SAFETY: the owner keeps the range mapped, and it is written only if this region may be.
@@ -228,13 +228,13 @@ impl Region {
     }
 
     /// What Java needs to reach the memory, with no say over the registration.
-    pub fn view(&self) -> Result<RegionFacts> {
+    pub fn view(&self) -> Result<RegionInfo> {
         let memory = super::keep(self.owner.clone())?;
-        Ok(RegionFacts {
+        Ok(RegionInfo {
             memory,
             address: self.address,
             length: self.length,
-            ..RegionFacts::default()
+            ..RegionInfo::default()
         })
     }
 
@@ -277,7 +277,7 @@ fn check(domain: &Domain, length: i64, rights: u32) -> Result<usize> {
             domain.device.require(needed, ATTEMPT)?;
         }
     }
-    let (most, device) = (domain.device.0.facts().max_region_size, domain.device.0.name());
+    let (most, device) = (domain.device.0.info().max_region_size, domain.device.0.name());
     if length > most as i64 {
         return Err(fail!(
             LIMIT,

@@ -9,7 +9,7 @@ use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WindowBin
 use crate::abi::records::RequestFields;
 use crate::error::Result;
 use crate::provider::direct::DirectPost;
-use crate::provider::{Chain, Queues, Sizes, is_atomic};
+use crate::provider::{Chain, Sizes, WorkQueues, is_atomic};
 use crate::sync::gate::Guard;
 
 pub trait Request: Copy + 'static {
@@ -56,8 +56,8 @@ pub trait Request: Copy + 'static {
     /// Posts private copies.
     fn post_copies(target: &Target, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
 
-    fn post(to: &dyn Queues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
-    fn direct(to: &dyn Queues) -> Option<DirectPost<Self>>;
+    fn post(to: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
+    fn direct(to: &dyn WorkQueues) -> Option<DirectPost<Self>>;
 }
 
 macro_rules! common {
@@ -175,11 +175,11 @@ impl Request for SendWorkRequest {
     }
 
     #[inline(always)]
-    fn post(to: &dyn Queues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+    fn post(to: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         to.post_send(chain, guard)
     }
 
-    fn direct(to: &dyn Queues) -> Option<DirectPost<Self>> {
+    fn direct(to: &dyn WorkQueues) -> Option<DirectPost<Self>> {
         to.direct_send()
     }
 }
@@ -229,11 +229,11 @@ impl Request for ReceiveWorkRequest {
     }
 
     #[inline(always)]
-    fn post(to: &dyn Queues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+    fn post(to: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         to.post_receive(chain, guard)
     }
 
-    fn direct(to: &dyn Queues) -> Option<DirectPost<Self>> {
+    fn direct(to: &dyn WorkQueues) -> Option<DirectPost<Self>> {
         to.direct_receive()
     }
 }

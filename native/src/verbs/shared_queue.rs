@@ -5,25 +5,25 @@ use std::sync::Arc;
 use super::target::{self, Target};
 use super::{Domain, within};
 use crate::abi::codes::{capability, transport};
-use crate::abi::records::{QueuePairFacts, QueueWish};
+use crate::abi::records::{QueueInitAttributes, QueuePairInfo};
 use crate::error::{Result, fail};
 use crate::handle::{self, Resource, named};
 use crate::provider::{self, Sizes};
 
-pub struct SharedQueue {
-    pub(super) backend: Arc<dyn provider::SharedQueue>,
+pub struct SharedReceiveQueue {
+    pub(super) backend: Arc<dyn provider::SharedReceiveQueue>,
     pub(super) target: Target,
 }
 
-named!(SharedQueue, SharedQueue, "shared receive queue");
-impl Resource for SharedQueue {}
+named!(SharedReceiveQueue, SharedReceiveQueue, "shared receive queue");
+impl Resource for SharedReceiveQueue {}
 
-impl SharedQueue {
-    pub fn create(domain: &Domain, wish: &QueueWish) -> Result<QueuePairFacts> {
+impl SharedReceiveQueue {
+    pub fn create(domain: &Domain, options: &QueueInitAttributes) -> Result<QueuePairInfo> {
         const ATTEMPT: &str = "create a shared receive queue";
         domain.device.require(capability::SHARED_QUEUES, ATTEMPT)?;
-        let (facts, name, kind) =
-            (domain.device.0.facts(), domain.device.0.name(), wish.transport as u32);
+        let (info, name, kind) =
+            (domain.device.0.info(), domain.device.0.name(), options.transport as u32);
         if kind == transport::UNRELIABLE {
             return Err(fail!(
                 ARGUMENT,
@@ -31,17 +31,17 @@ impl SharedQueue {
                  share receives. Post receives to each queue pair."
             ));
         }
-        let (hidden, most) = (u64::from(kind == transport::DATAGRAM), facts.max_shared_segments);
+        let (hidden, most) = (u64::from(kind == transport::DATAGRAM), info.max_shared_segments);
         let asked = Sizes {
             receive_depth: within(
-                wish.receive_depth as i64,
-                facts.max_shared_depth,
+                options.receive_depth as i64,
+                info.max_shared_depth,
                 ATTEMPT,
                 "a depth",
                 name,
             )? as u32,
             receive_segments: target::segments(
-                wish.receive_segments,
+                options.receive_segments,
                 hidden,
                 most,
                 ATTEMPT,
@@ -55,11 +55,11 @@ impl SharedQueue {
         // On an adapter, a queue pair that is closed with completions unpolled takes their places with it.
         let places = 2 * backend.sizes().receive_depth;
         let target = Target::new(domain, backend.clone().queues(), kind, backend.sizes(), places)?;
-        let facts = target.facts();
-        Ok(QueuePairFacts {
+        let info = target.info();
+        Ok(QueuePairInfo {
             handle: handle::insert(Arc::new(Self { backend, target }))?,
             token,
-            ..facts
+            ..info
         })
     }
 

@@ -9,10 +9,12 @@ use super::transitions::{check_step, name, rule};
 use super::{Device, QueuePair};
 use crate::abi::codes::attribute::*;
 use crate::abi::codes::queue_pair_state::*;
-use crate::abi::codes::{access, capability, limit, link_layer, transport, usual};
-use crate::abi::records::{Attributes, GidFacts, QueuePairAddress, QueueWish, Retries, Route};
+use crate::abi::codes::{access, capability, defaults, limit, link_layer, transport};
+use crate::abi::records::{
+    Attributes, GidInfo, QueueInitAttributes, QueuePairAddress, Retries, Route,
+};
 use crate::error::{Result, fail};
-use crate::handle::CLOSINGS;
+use crate::handle::CLOSE_EPOCH;
 use crate::provider::gid;
 use crate::sync::gate;
 
@@ -24,29 +26,29 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn new(device: &Device, wish: &QueueWish) -> Result<Self> {
-        let facts = device.0.facts();
-        let port = match wish.port {
-            0 if facts.ports > 1 => device.active_port().unwrap_or(1),
+    pub fn new(device: &Device, options: &QueueInitAttributes) -> Result<Self> {
+        let info = device.0.info();
+        let port = match options.port {
+            0 if info.ports > 1 => device.active_port().unwrap_or(1),
             asked => device.port_number(asked.max(1))?.into(),
         };
-        let has_atomics = facts.capabilities & u64::from(capability::ATOMICS) != 0;
-        let rights = match wish.transport as u32 {
+        let has_atomics = info.capabilities & u64::from(capability::ATOMICS) != 0;
+        let rights = match options.transport as u32 {
             transport::RELIABLE if has_atomics => access::ANY_REMOTE,
             transport::RELIABLE => access::REMOTE_WRITE | access::REMOTE_READ,
             _ => access::REMOTE_WRITE,
         };
         let settings = Attributes {
             port,
-            partition_key_index: wish.partition_key_index,
-            queue_key: wish.queue_key,
+            partition_key_index: options.partition_key_index,
+            queue_key: options.queue_key,
             access: rights.into(),
             send_sequence: RandomState::new().hash_one(0) & u64::from(limit::NUMBER),
-            served_reads: facts.max_served_reads.min(usual::READS.into()),
-            receiver_retry_timer: usual::RECEIVER_RETRY_TIMER.into(),
+            served_reads: info.max_served_reads.min(defaults::READS.into()),
+            receiver_retry_timer: defaults::RECEIVER_RETRY_TIMER.into(),
             ..Attributes::default()
         };
-        Ok(Self { settings, gid_index: wish.gid_index as i64 })
+        Ok(Self { settings, gid_index: options.gid_index as i64 })
     }
 }
 
@@ -110,7 +112,7 @@ impl QueuePair {
     fn stop(&self) {
         self.end_connection();
         self.target.takes_requests.store(false, SeqCst);
-        CLOSINGS.fetch_add(1, SeqCst);
+        CLOSE_EPOCH.fetch_add(1, SeqCst);
         gate::synchronize();
     }
 
@@ -130,7 +132,7 @@ impl QueuePair {
         self.target.device.require(capability::MANUAL_CONNECTION, attempt)
     }
 
-    fn source_gid(&self, local: &Local, far: Option<Far>, attempt: &str) -> Result<GidFacts> {
+    fn source_gid(&self, local: &Local, far: Option<Far>, attempt: &str) -> Result<GidInfo> {
         self.target.device.source_gid(local.settings.port, local.gid_index, far, attempt)
     }
 
@@ -206,9 +208,9 @@ impl QueuePair {
             path_mtu: device.port(route.port)?.active_mtu.min(peer.mtu),
             peer_number: peer.number,
             receive_sequence: peer.sequence,
-            issued_reads: device.0.facts().max_issued_reads.min(peer.served_reads),
+            issued_reads: device.0.info().max_issued_reads.min(peer.served_reads),
             ack_timeout: if (retries.ack_timeout as i64) < 0 {
-                usual::ACK_TIMEOUT.into()
+                defaults::ACK_TIMEOUT.into()
             } else {
                 retries.ack_timeout
             },

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire};
 
 use super::headers::Headers;
-use super::{Device, Domain, QueuePair, SharedQueue, within};
+use super::{Device, Domain, QueuePair, SharedReceiveQueue, within};
 use crate::abi::codes::transport;
-use crate::abi::records::QueuePairFacts;
+use crate::abi::records::QueuePairInfo;
 use crate::error::{Error, Result, fail};
 use crate::handle::{self, Handle};
-use crate::provider::{Queues, Sizes};
+use crate::provider::{Sizes, WorkQueues};
 use crate::sync::gate::Guard;
 
 const DEFAULT_SEGMENTS: u64 = 4;
 
 pub struct Target {
-    pub backend: Arc<dyn Queues>,
+    pub backend: Arc<dyn WorkQueues>,
     /// As the user sees them, without a datagram's hidden segment.
     pub sizes: Sizes,
     pub domain: u64,
@@ -30,7 +30,7 @@ impl Target {
     /// `places` is how many datagrams' headers it needs room for.
     pub fn new(
         domain: &Domain,
-        backend: Arc<dyn Queues>,
+        backend: Arc<dyn WorkQueues>,
         transport: u32,
         mut sizes: Sizes,
         places: u32,
@@ -52,8 +52,8 @@ impl Target {
 
     #[inline(always)]
     pub fn borrow<'a>(handle: Handle, attempt: &str, guard: &'a Guard) -> Result<&'a Self> {
-        if handle::is_for::<SharedQueue>(handle) {
-            return Ok(&handle::borrow::<SharedQueue>(handle, attempt, guard)?.target);
+        if handle::is_for::<SharedReceiveQueue>(handle) {
+            return Ok(&handle::borrow::<SharedReceiveQueue>(handle, attempt, guard)?.target);
         }
         Ok(&handle::borrow::<QueuePair>(handle, attempt, guard)?.target)
     }
@@ -64,18 +64,18 @@ impl Target {
     }
 
     #[inline(always)]
-    pub fn queues(&self) -> Result<&dyn Queues> {
+    pub fn queues(&self) -> Result<&dyn WorkQueues> {
         if self.takes_requests.load(Acquire) { Ok(&*self.backend) } else { Err(is_reset()) }
     }
 
-    pub fn facts(&self) -> QueuePairFacts {
-        QueuePairFacts {
+    pub fn info(&self) -> QueuePairInfo {
+        QueuePairInfo {
             send_depth: self.sizes.send_depth.into(),
             receive_depth: self.sizes.receive_depth.into(),
             send_segments: self.sizes.send_segments.into(),
             receive_segments: self.sizes.receive_segments.into(),
             inline_size: self.sizes.inline_size.unwrap_or(0).into(),
-            ..QueuePairFacts::default()
+            ..QueuePairInfo::default()
         }
     }
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::Domain;
 use crate::abi::codes::capability;
-use crate::abi::records::WindowFacts;
+use crate::abi::records::WindowInfo;
 use crate::error::Result;
 use crate::handle::{self, Handle, Resource, named};
 use crate::provider;
@@ -38,7 +38,7 @@ impl Resource for Window {
 pub struct Windows(Mutex<Vec<(Handle, Weak<Window>)>>);
 
 impl Window {
-    pub fn create(domain: &Domain, is_type_2: bool) -> Result<WindowFacts> {
+    pub fn create(domain: &Domain, is_type_2: bool) -> Result<WindowInfo> {
         let needed =
             if is_type_2 { capability::WINDOWS_TYPE_2 } else { capability::WINDOWS_TYPE_1 };
         domain.device.require(needed, "create a memory window")?;
@@ -60,7 +60,7 @@ impl Window {
             all.retain(|(_, other)| other.strong_count() > 0);
         }
         all.push((handle, Arc::downgrade(&window)));
-        Ok(WindowFacts { handle, key: first_key.into() })
+        Ok(WindowInfo { handle, key: first_key.into() })
     }
 
     pub(super) fn note_bind(&self, region: u64) {

@@ -19,9 +19,9 @@ use super::send_checks::Use;
 use super::target::Target;
 use crate::abi::codes::{access, limit};
 use crate::abi::layout::Segment;
-use crate::abi::records::{CallFacts, RequestFields};
+use crate::abi::records::{CallInfo, RequestFields};
 use crate::error::{Error, Result};
-use crate::handle::{self, CLOSINGS, Handle};
+use crate::handle::{self, CLOSE_EPOCH, Handle};
 use crate::provider::Chain;
 use crate::sync::gate::Guard;
 
@@ -36,9 +36,9 @@ pub struct WorkList<R> {
     regions: *mut Handle,
     /// Non-zero for each request that is to be sent inline.
     inline_marks: *mut u32,
-    /// The value of [`CLOSINGS`] at which the list was found plain. Java clears it when it changes
+    /// The value of [`CLOSE_EPOCH`] at which the list was found plain. Java clears it when it changes
     /// a region, an opcode or an inline mark, or empties a segment.
-    verdict: *const AtomicU64,
+    validated_epoch: *const AtomicU64,
     pub descriptor: Arc<Descriptor>,
 }
 
@@ -70,20 +70,21 @@ impl<R: Request> WorkList<R> {
         let (length, segment_count) =
             check_shape::<R>(decode(encoded).map(|(fields, _)| fields), target)?;
 
-        let (descriptor, [verdict, requests, segments, regions, inline_marks]) = Descriptor::of([
-            size_of::<AtomicU64>(),
-            length * size_of::<R>(),
-            segment_count * size_of::<Segment>(),
-            segment_count * size_of::<Handle>(),
-            length * size_of::<u32>(),
-        ])?;
+        let (descriptor, [validated_epoch, requests, segments, regions, inline_marks]) =
+            Descriptor::of([
+                size_of::<AtomicU64>(),
+                length * size_of::<R>(),
+                segment_count * size_of::<Segment>(),
+                segment_count * size_of::<Handle>(),
+                length * size_of::<u32>(),
+            ])?;
         let list = Self {
             length,
             requests: requests.cast(),
             segments: segments.cast(),
             regions: regions.cast(),
             inline_marks: inline_marks.cast(),
-            verdict: verdict.cast(),
+            validated_epoch: validated_epoch.cast(),
             descriptor: Arc::new(descriptor),
         };
         list.fill(encoded, guard)?;
@@ -120,21 +121,21 @@ impl<R: Request> WorkList<R> {
     }
 
     /// The addresses that Java needs.
-    pub fn facts(&self) -> CallFacts {
-        CallFacts {
+    pub fn info(&self) -> CallInfo {
+        CallInfo {
             entries: self.requests as u64,
             segments: self.segments as u64,
             regions: self.regions as u64,
             inline_marks: self.inline_marks as u64,
-            verdict: self.verdict as u64,
-            ..CallFacts::default()
+            validated_epoch: self.validated_epoch as u64,
+            ..CallInfo::default()
         }
     }
 
     #[inline(always)]
-    fn verdict(&self) -> &AtomicU64 {
+    fn validated_epoch(&self) -> &AtomicU64 {
         // SAFETY: it points to eight aligned bytes of `descriptor`.
-        unsafe { &*self.verdict }
+        unsafe { &*self.validated_epoch }
     }
 
     /// The `count` requests from `first` on, if they can go to the device as they are. Their queue is
@@ -142,7 +143,8 @@ impl<R: Request> WorkList<R> {
     #[inline(always)]
     pub fn plain_chain(&self, first: usize, count: usize) -> Option<Chain<'_, R>> {
         let runs_to_the_end = first < self.length && first + count == self.length;
-        let plain = runs_to_the_end && self.verdict().load(Relaxed) == CLOSINGS.load(Relaxed);
+        let plain =
+            runs_to_the_end && self.validated_epoch().load(Relaxed) == CLOSE_EPOCH.load(Relaxed);
         // SAFETY: these requests are linked to the end of the list, within the queue pair's limits,
         // and without the inline flag; Java can change none of that.
         plain.then(|| unsafe { Chain::new(self.requests.add(first), count) })
@@ -161,9 +163,11 @@ impl<R: Request> WorkList<R> {
             // SAFETY: `index` is inside the list.
             let mut request = unsafe { R::snapshot(self.requests.add(index)) };
             if let ((shared, 1), true) = (request.segments(), request.is_simple()) {
-                let (mut segment, sturdy) =
+                let (mut segment, fault_free) =
                     self.read_segment(shared, index, false, target, guard)?;
-                if sturdy && (1..=target.sizes.inline_size.unwrap_or(0)).contains(&segment.length) {
+                if fault_free
+                    && (1..=target.sizes.inline_size.unwrap_or(0)).contains(&segment.length)
+                {
                     request.make_inline();
                     request.set_segments(&raw mut segment, 1);
                     // SAFETY: both are private copies, and the segment's region stays mapped while
@@ -212,7 +216,7 @@ impl<R: Request> WorkList<R> {
         let accepted = R::post_copies(target, batch.chain(copied), guard)?;
         // Only now, so that a verdict also says that the queue pair is connected.
         if plain && count == self.length {
-            self.verdict().store(closings, Relaxed);
+            self.validated_epoch().store(closings, Relaxed);
         }
         if accepted < copied || copied == count {
             return Ok(accepted);
@@ -265,7 +269,7 @@ impl<R: Request> WorkList<R> {
         target: &Target,
         guard: &Guard,
     ) -> Result<bool> {
-        if guard.is_brief() {
+        if guard.is_critical() {
             return Err(Error::RETRY);
         }
         let (mut batch, mut all_plain) = (Batch::new(), true);
@@ -302,11 +306,11 @@ impl<R: Request> WorkList<R> {
             if used + count > BATCH_SEGMENTS {
                 break;
             }
-            let (first_piece, mut bytes, mut all_sturdy) = (used, 0, true);
+            let (first_piece, mut bytes, mut all_fault_free) = (used, 0, true);
             for shared in (0..count).map(|position| segments.wrapping_add(position)) {
-                let (segment, sturdy) =
+                let (segment, fault_free) =
                     self.read_segment(shared, index, request.fills_memory(), target, guard)?;
-                all_sturdy &= sturdy;
+                all_fault_free &= fault_free;
                 // Some adapters take a length of 0 for 2 GiB.
                 if segment.length != 0 {
                     // SAFETY: `used` is below `BATCH_SEGMENTS`, as checked above.
@@ -316,13 +320,13 @@ impl<R: Request> WorkList<R> {
                 }
             }
             if inline {
-                if !(request.can_be_inline() && all_sturdy)
+                if !(request.can_be_inline() && all_fault_free)
                     || bytes > target.sizes.inline_size.unwrap_or(0).into()
                 {
                     return Err(cannot_inline(
                         index,
                         request.can_be_inline(),
-                        all_sturdy,
+                        all_fault_free,
                         bytes,
                         target,
                     ));
@@ -345,7 +349,7 @@ impl<R: Request> WorkList<R> {
     }
 
     /// Reads one of the list's segments once, and checks it against its region. Also returns whether
-    /// that region is sturdy.
+    /// that region is fault-free.
     #[inline(always)]
     fn read_segment(
         &self,
@@ -370,7 +374,7 @@ impl<R: Request> WorkList<R> {
         {
             return Err(bad_segment(R::ATTEMPT, index, segment, inside, region, target));
         }
-        Ok((Segment { local_key: region.local_key, ..segment }, region.is_sturdy))
+        Ok((Segment { local_key: region.local_key, ..segment }, region.is_fault_free))
     }
 }
 

@@ -22,7 +22,7 @@ const MAX_BELLS: usize = 1 << 16;
 const UNIQUE_LOCAL: u8 = 0xfd;
 
 /// A right that only regions have, and only those that our own code may copy.
-pub const STURDY: u32 = 1 << 31;
+pub const FAULT_FREE: u32 = 1 << 31;
 
 #[inline(always)]
 pub fn index_of(key: u32) -> usize {

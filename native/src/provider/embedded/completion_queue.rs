@@ -151,7 +151,7 @@ impl CompletionQueue {
         limit: usize,
         guard: &Guard,
     ) -> Result<usize> {
-        if guard.is_brief() {
+        if guard.is_critical() {
             return Err(Error::RETRY);
         }
         let mut state = self.state.lock(guard);

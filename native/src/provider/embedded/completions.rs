@@ -9,7 +9,7 @@ use crate::abi::codes::device_event;
 use crate::abi::layout::WorkCompletion;
 use crate::error::{Error, Result, fail};
 use crate::memory::room_for;
-use crate::provider::events::Hub;
+use crate::provider::events::Subscribers;
 
 pub struct Completions {
     /// The running poll's next free entry, and how many it has left. Between polls that is 0.
@@ -19,7 +19,7 @@ pub struct Completions {
     capacity: usize,
     overrun: bool,
     /// Where an overrun is reported, and the token that it carries.
-    events: (&'static Hub, u64),
+    events: (&'static Subscribers, u64),
 }
 
 struct Waiting {
@@ -31,7 +31,7 @@ struct Waiting {
 }
 
 impl Completions {
-    pub fn new(capacity: u32, events: (&'static Hub, u64)) -> Result<Self> {
+    pub fn new(capacity: u32, events: (&'static Subscribers, u64)) -> Result<Self> {
         let (capacity, out) = (capacity as usize, ptr::null_mut());
         let waiting = room_for(capacity, "create a completion queue")?.into();
         Ok(Self { out, room: 0, waiting, capacity, overrun: false, events })

@@ -8,16 +8,16 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rustix::mm::{Advice, madvise};
 
-use super::board::{Grant, STURDY};
+use super::board::{FAULT_FREE, Grant};
 use super::queue_pair::QueuePair;
-use super::shared_queue::SharedQueue;
+use super::shared_queue::SharedReceiveQueue;
 use super::windows::{Window, Windows};
 use super::{Device, switchboard};
 use crate::abi::codes::access;
 use crate::abi::records::Route;
 use crate::error::{Bytes, Result, fail};
-use crate::memory::{self, Mapping, Pages, fragile};
-use crate::provider::{self, Backing, Keys, Plan, Sizes, gid, own};
+use crate::memory::{self, Mapping, Pages, kernel_copy};
+use crate::provider::{self, Backing, Keys, QueuePairInit, Sizes, gid, own};
 use crate::sync::{barrier, gate};
 
 pub struct Domain {
@@ -95,12 +95,12 @@ impl provider::Domain for Domain {
         backing: Backing,
     ) -> Result<Box<dyn provider::Registration>> {
         let is_there =
-            || [0, length - 1].iter().all(|at| fragile::is_readable(start.wrapping_add(*at)));
+            || [0, length - 1].iter().all(|at| kernel_copy::is_readable(start.wrapping_add(*at)));
         let (access, file) = match backing {
-            Backing::Allocated(file) => (rights | STURDY, file),
-            Backing::Lent => (rights | STURDY, None),
-            Backing::Fragile if rights & access::ON_DEMAND != 0 || is_there() => (rights, None),
-            Backing::Fragile => {
+            Backing::Allocated(file) => (rights | FAULT_FREE, file),
+            Backing::Borrowed => (rights | FAULT_FREE, None),
+            Backing::MayFault if rights & access::ON_DEMAND != 0 || is_there() => (rights, None),
+            Backing::MayFault => {
                 return Err(fail!(
                     DEVICE,
                     "Cannot register {} at {start:p} on the embedded device: the processor cannot read \
@@ -136,7 +136,7 @@ impl provider::Domain for Domain {
         )?;
         // Peers map a file only if it cannot shrink under them.
         let file = memory::is_sealed(&file, offset + length as u64).then_some(file);
-        let access = if file.is_some() { rights | STURDY } else { rights };
+        let access = if file.is_some() { rights | FAULT_FREE } else { rights };
         let range = Grant {
             access,
             address: start as u64,
@@ -144,7 +144,7 @@ impl provider::Domain for Domain {
             file_offset: offset,
             ..Grant::default()
         };
-        // SAFETY: the region keeps the mapping, which is sturdy only if its file is sealed.
+        // SAFETY: the region keeps the mapping, which is fault-free only if its file is sealed.
         unsafe { self.publish(range, file, Some(mapping)) }
     }
 
@@ -166,11 +166,14 @@ impl provider::Domain for Domain {
         self: Arc<Self>,
         sizes: Sizes,
         token: u64,
-    ) -> Result<Arc<dyn provider::SharedQueue>> {
-        Ok(SharedQueue::new(self.device, sizes, token)?)
+    ) -> Result<Arc<dyn provider::SharedReceiveQueue>> {
+        Ok(SharedReceiveQueue::new(self.device, sizes, token)?)
     }
 
-    fn create_queue_pair(self: Arc<Self>, plan: Plan) -> Result<Arc<dyn provider::QueuePair>> {
+    fn create_queue_pair(
+        self: Arc<Self>,
+        plan: QueuePairInit,
+    ) -> Result<Arc<dyn provider::QueuePair>> {
         let (queues, shared) = (
             [own(plan.send_queue)?, own(plan.receive_queue)?],
             plan.shared_queue.map(own).transpose()?,

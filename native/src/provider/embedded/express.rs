@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::board::STURDY;
+use super::board::FAULT_FREE;
 use super::inbox::message_flag::{CARRIED, FOLLOWERS_SHIFT, IMMEDIATE, WRITE};
 use super::inbox::{MOST_CARRIED, VISITING};
 use super::link::Link;
@@ -61,7 +61,7 @@ impl Link {
         let (address, local_key) = (request.remote_address(), request.remote_key());
         self.visit(local_key.max(VISITING));
         let remote = Segment { address, length: source.length() as u32, local_key };
-        let (grant, offset) = self.grant(remote, access::REMOTE_WRITE | STURDY)?;
+        let (grant, offset) = self.grant(remote, access::REMOTE_WRITE | FAULT_FREE)?;
         let target =
             self.peer.region(local_key, grant.file_serial, guard)?.part(offset, source.length())?;
         let is_denied = self.inbox.flags().denied.load(Relaxed) & access::REMOTE_WRITE != 0;
@@ -171,7 +171,7 @@ impl Link {
         self.await_offer().ok()?;
         self.grant(
             self.inbox.offers.first_segment(self.offer_number(), source.length())?,
-            access::LOCAL_WRITE | STURDY,
+            access::LOCAL_WRITE | FAULT_FREE,
         )?;
         let (message, room) = self.inbox.message(self.delivered);
         room.copy_from(source);

@@ -18,13 +18,13 @@ use super::wire::{Card, Note, Service, Space, Wire};
 use crate::abi::codes::connection_state::ESTABLISHED;
 use crate::abi::codes::{access, opcode, send_flag, transport};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
-use crate::abi::records::{QueueWish, RegionFacts, RequestFields};
+use crate::abi::records::{QueueInitAttributes, RegionInfo, RequestFields};
 use crate::cm::{Choice, Connection, Listener, Sink};
 use crate::handle::{self, Handle, Resource, get};
 use crate::provider::connection::Parameters;
 use crate::provider::own;
 use crate::sync::wait_until;
-use crate::verbs::{self, CompletionQueue, Device, Domain, Region, SharedQueue, post_once};
+use crate::verbs::{self, CompletionQueue, Device, Domain, Region, SharedReceiveQueue, post_once};
 
 const DEPTH: u32 = 4;
 const SIZE: usize = 4096;
@@ -34,9 +34,9 @@ struct End {
     queue: Handle,
     queue_pair: Handle,
     shared: Option<Handle>,
-    open: RegionFacts,
+    open: RegionInfo,
     /// One region with no rights, and one with all of them in another domain.
-    guarded: [RegionFacts; 2],
+    guarded: [RegionInfo; 2],
     device_side: Arc<QueuePair>,
 }
 
@@ -45,18 +45,19 @@ impl End {
         let device = Device::open(super::NAME).unwrap();
         let [domain, other] = [(); 2].map(|()| Domain::new(&device).unwrap());
         let queue = CompletionQueue::create(&device, 64, None).unwrap().handle;
-        let wish = QueueWish {
+        let options = QueueInitAttributes {
             transport: transport::RELIABLE.into(),
             send_depth: DEPTH.into(),
             receive_depth: DEPTH.into(),
             send_segments: 1,
             receive_segments: 1,
-            ..QueueWish::default()
+            ..QueueInitAttributes::default()
         };
-        let shared = has_shelf.then(|| SharedQueue::create(&domain, &wish).unwrap().handle);
+        let shared =
+            has_shelf.then(|| SharedReceiveQueue::create(&domain, &options).unwrap().handle);
         let shelf = shared.map(|shared| get(shared, "test").unwrap());
         let completions = get::<CompletionQueue>(queue, "test").unwrap();
-        let queue_pair = verbs::QueuePair::create(&domain, [&completions; 2], shelf, &wish);
+        let queue_pair = verbs::QueuePair::create(&domain, [&completions; 2], shelf, &options);
         let queue_pair = queue_pair.unwrap().handle;
         let all = access::LOCAL_WRITE | access::ANY_REMOTE;
         let [open, guarded @ ..] = [(&domain, all), (&domain, 0), (&other, all)]
@@ -76,7 +77,7 @@ impl End {
     }
 
     /// Calls may fail, since the connection may be ruined.
-    fn take(&self, step: Step, target: &RegionFacts) {
+    fn take(&self, step: Step, target: &RegionInfo) {
         let regions = [self.open, self.guarded[0], self.guarded[1]];
         match step {
             Step::Send(opcode, length) => {
@@ -102,7 +103,7 @@ impl End {
                 words[pick % words.len()].store(value, SeqCst);
             }
             Step::Redirect(number, region) => {
-                let RegionFacts { address, local_key, .. } = regions[region];
+                let RegionInfo { address, local_key, .. } = regions[region];
                 let segment = crate::abi::layout::Segment {
                     address,
                     length: SIZE as u32,
@@ -111,7 +112,7 @@ impl End {
                 self.device_side.inbox.offers.write_offer(number, 0, segment, false);
             }
             Step::Note(kind, region, number) => {
-                let RegionFacts { address, remote_key, .. } = regions[region];
+                let RegionInfo { address, remote_key, .. } = regions[region];
                 let (key, address) = (remote_key as u32, address + u64::from(number % 16));
                 let right = [0, access::LOCAL_WRITE, access::REMOTE_WRITE, access::REMOTE_READ]
                     [number as usize % 4];

@@ -10,7 +10,7 @@ use super::pairing::Peers;
 use super::queue_pair::{QueuePair, VISITOR_PATIENCE};
 use super::{MAX_READS, MTU};
 use crate::abi::codes::queue_pair_state::*;
-use crate::abi::codes::{access, attribute, usual};
+use crate::abi::codes::{access, attribute, defaults};
 use crate::abi::records::{Attributes, Retries, Route};
 use crate::error::{Result, fail};
 use crate::reactor::Task;
@@ -110,11 +110,11 @@ impl QueuePair {
         self.while_alive(|life| {
             life.settings = Attributes {
                 path_mtu: MTU,
-                served_reads: usual::READS.into(),
-                issued_reads: usual::READS.into(),
-                receiver_retry_timer: usual::RECEIVER_RETRY_TIMER.into(),
+                served_reads: defaults::READS.into(),
+                issued_reads: defaults::READS.into(),
+                receiver_retry_timer: defaults::RECEIVER_RETRY_TIMER.into(),
                 ack_timeout: u8::try_from(retries.ack_timeout)
-                    .map_or(usual::ACK_TIMEOUT.into(), u64::from),
+                    .map_or(defaults::ACK_TIMEOUT.into(), u64::from),
                 retries: retries.unanswered,
                 receiver_retries: retries.receiver,
                 ..life.settings

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
-use super::board::{Grant, STURDY};
+use super::board::{FAULT_FREE, Grant};
 use super::inbox::message_flag::{CARRIED, IMMEDIATE, INVALIDATED, SLOT_SHIFT, WRITE};
 use super::inbox::{Inbox, MOST_CARRIED, VISITING, trouble};
 use super::payload::Payload;
@@ -155,7 +155,7 @@ impl Link {
             return Err(self.spoil_receive(status::LOCAL_LENGTH, status::REMOTE_INVALID_REQUEST));
         }
         let is_carried = local.length() <= MOST_CARRIED
-            && common_rights & STURDY != 0
+            && common_rights & FAULT_FREE != 0
             && (self.direct_sends == 0 || !mappable);
         if is_carried {
             local.gather(0, self.inbox.message(self.delivered).1);

@@ -9,24 +9,25 @@ use rustix::io::Errno;
 use super::doorway::Doorway;
 use super::link::Link;
 use super::lookup::Lookup;
-use super::path::{Path, padded};
+use super::path::{CmId, padded};
 use super::shared;
 use super::wire::{Arrival, Note, Space, Wire};
 use crate::abi::codes::{limit, purpose};
 use crate::error::{Error, Result};
-use crate::provider::connection::{self, Reception, Wish, address_in_use};
+use crate::provider::connection::{self, IdOptions, RequestHandler, address_in_use};
 
-struct Binding {
+struct ListenId {
     port: u16,
     _doorway: Doorway,
 }
 
 pub fn listen(
     address: SocketAddr,
-    wish: Wish,
-    reception: Weak<dyn Reception>,
-) -> Result<Box<dyn connection::Binding>> {
-    let space = if wish.purpose == purpose::LOOKUP { Space::Datagrams } else { Space::Connections };
+    options: IdOptions,
+    reception: Weak<dyn RequestHandler>,
+) -> Result<Box<dyn connection::ListenId>> {
+    let space =
+        if options.purpose == purpose::LOOKUP { Space::Datagrams } else { Space::Connections };
     let (wire, port) = Wire::bind(space, address.port()).map_err(|cause| match cause {
         Errno::ADDRINUSE => address_in_use(address, "the embedded device"),
         _ => Error::os(format_args!("listen on {address}"), cause),
@@ -46,9 +47,9 @@ pub fn listen(
                 Space::Connections,
             ) if answers_for(to) => {
                 let link = Link::new(wire.clone(), card, files);
-                let type_of_service = wish.type_of_service.unwrap_or(type_of_service);
+                let type_of_service = options.type_of_service.unwrap_or(type_of_service);
                 (
-                    link.and_then(|link| Path::incoming(link, to, from, type_of_service)),
+                    link.and_then(|link| CmId::incoming(link, to, from, type_of_service)),
                     padded(private_data, limit::CONNECT_DATA),
                 )
             }
@@ -68,10 +69,10 @@ pub fn listen(
             reception.request(path, private_data);
         }
     })?;
-    Ok(Box::new(Binding { port, _doorway }))
+    Ok(Box::new(ListenId { port, _doorway }))
 }
 
-impl connection::Binding for Binding {
+impl connection::ListenId for ListenId {
     fn port(&self) -> u16 {
         self.port
     }

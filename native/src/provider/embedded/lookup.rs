@@ -10,10 +10,10 @@ use rustix::io::Errno;
 use super::path::{garbled, padded};
 use super::wire::{Arrival, Note, ROOM, Space, Wire};
 use super::{Device, shared};
-use crate::abi::codes::{limit, purpose, usual};
+use crate::abi::codes::{defaults, limit, purpose};
 use crate::abi::records::Route;
 use crate::error::{Attempt, Error, Result};
-use crate::provider::connection::{self, Destination, Notice, Observer, Parameters, Wish};
+use crate::provider::connection::{self, CmEvent, Destination, IdOptions, Observer, Parameters};
 use crate::provider::{self, gid};
 use crate::reactor::{self, Task, Watch};
 
@@ -21,7 +21,7 @@ pub struct Lookup {
     device: &'static Arc<Device>,
     local: SocketAddr,
     remote: SocketAddr,
-    wish: Wish,
+    options: IdOptions,
     is_incoming: bool,
     destination: OnceLock<Destination>,
     observer: OnceLock<Weak<dyn Observer>>,
@@ -29,11 +29,11 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn outgoing(remote: SocketAddr, wish: Wish) -> Result<Arc<dyn connection::Path>> {
+    pub fn outgoing(remote: SocketAddr, options: IdOptions) -> Result<Arc<dyn connection::CmId>> {
         let (wire, port) = Wire::bind(Space::Datagrams, 0)
             .attempting(format_args!("get a port to reach {remote}"))?;
-        let lookup = Self::new(Arc::new(wire), (remote.ip(), port).into(), remote, wish, false)?;
-        if wish.joins_group() {
+        let lookup = Self::new(Arc::new(wire), (remote.ip(), port).into(), remote, options, false)?;
+        if options.joins_group() {
             lookup.find(gid::of(remote.ip()), limit::NUMBER);
         }
         Ok(lookup)
@@ -43,12 +43,12 @@ impl Lookup {
         wire: Arc<Wire>,
         local: SocketAddr,
         remote: SocketAddr,
-    ) -> Result<Arc<dyn connection::Path>> {
+    ) -> Result<Arc<dyn connection::CmId>> {
         Ok(Self::new(
             wire,
             local,
             remote,
-            Wish { purpose: purpose::LOOKUP, type_of_service: None },
+            IdOptions { purpose: purpose::LOOKUP, type_of_service: None },
             true,
         )?)
     }
@@ -57,7 +57,7 @@ impl Lookup {
         wire: Arc<Wire>,
         local: SocketAddr,
         remote: SocketAddr,
-        wish: Wish,
+        options: IdOptions,
         is_incoming: bool,
     ) -> Result<Arc<Self>> {
         let (destination, observer, wire) =
@@ -66,7 +66,7 @@ impl Lookup {
             device: shared()?,
             local,
             remote,
-            wish,
+            options,
             is_incoming,
             destination,
             observer,
@@ -75,17 +75,21 @@ impl Lookup {
     }
 
     fn find(&self, gid: Ipv6Addr, number: u32) {
-        let traffic_class = self.wish.type_of_service.unwrap_or(0).into();
+        let traffic_class = self.options.type_of_service.unwrap_or(0).into();
         let route = Route { port: 1, traffic_class, ..Route::default() }.to(gid);
-        self.destination.get_or_init(|| Destination { route, number, queue_key: usual::QUEUE_KEY });
+        self.destination.get_or_init(|| Destination {
+            route,
+            number,
+            queue_key: defaults::QUEUE_KEY,
+        });
     }
 
     fn wire(&self) -> Option<Arc<Wire>> {
         self.wire.lock().as_ref().map(|(wire, _)| wire.clone())
     }
 
-    fn tell(&self, notice: Notice) {
-        self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.notice(notice));
+    fn tell(&self, notice: CmEvent) {
+        self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.on_event(notice));
     }
 }
 
@@ -96,21 +100,21 @@ impl Task for Lookup {
             Arrival::Nothing => return,
             Arrival::Note(Note::Found { process, number, private_data }, _) => {
                 self.find(Ipv6Addr::from_bits(process), number);
-                Notice::Established(Some(padded(private_data, limit::ANSWER_DATA)))
+                CmEvent::Established(Some(padded(private_data, limit::ANSWER_DATA)))
             }
             Arrival::Note(Note::Reject { private_data }, _) => {
-                Notice::Rejected(padded(private_data, limit::ANSWER_DATA))
+                CmEvent::Rejected(padded(private_data, limit::ANSWER_DATA))
             }
-            Arrival::Note(Note::WrongAddress, _) => Notice::NobodyListening,
-            Arrival::HungUp => Notice::Ended,
-            _ => Notice::Failed(garbled(self.remote)),
+            Arrival::Note(Note::WrongAddress, _) => CmEvent::NobodyListening,
+            Arrival::HungUp => CmEvent::Ended,
+            _ => CmEvent::Failed(garbled(self.remote)),
         };
         self.wire.lock().take();
         self.tell(notice);
     }
 }
 
-impl connection::Path for Lookup {
+impl connection::CmId for Lookup {
     fn device(&self) -> Arc<dyn provider::Device> {
         self.device.clone()
     }
@@ -124,7 +128,7 @@ impl connection::Path for Lookup {
     }
 
     fn purpose(&self) -> u32 {
-        self.wish.purpose
+        self.options.purpose
     }
 
     fn port(&self) -> u8 {
@@ -138,7 +142,7 @@ impl connection::Path for Lookup {
     fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()> {
         self.observer.get_or_init(|| observer);
         if !self.is_incoming {
-            self.tell(Notice::Resolved);
+            self.tell(CmEvent::Resolved);
         }
         Ok(())
     }
@@ -148,7 +152,7 @@ impl connection::Path for Lookup {
         match wire.connect(&Space::Datagrams.name_of(self.remote.port())) {
             Ok(()) => {}
             Err(Errno::CONNREFUSED) => {
-                self.tell(Notice::NobodyListening);
+                self.tell(CmEvent::NobodyListening);
                 return Ok(());
             }
             Err(cause) => return Err(Error::os(format_args!("connect to {}", self.remote), cause)),
@@ -173,7 +177,7 @@ impl connection::Path for Lookup {
             (self.device.board.process, queue_pair.number(), &with.private_data);
         let wire = self.wire.lock().take();
         wire.inspect(|(wire, _)| _ = wire.send(Note::Found { process, number, private_data }, &[]));
-        self.tell(Notice::Established(None));
+        self.tell(CmEvent::Established(None));
         Ok(())
     }
 

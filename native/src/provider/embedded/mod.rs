@@ -51,13 +51,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use once_cell::sync::OnceCell;
 
 pub use self::listener::listen;
-pub use self::path::path_to;
+pub use self::path::id_to;
 use self::{
     board::OwnBoard, channel::Channel, domain::Domain, regions::Regions, switchboard::Switchboard,
 };
-use super::{events::Hub, gid};
+use super::{events::Subscribers, gid};
 use crate::abi::codes::{gid_type, limit, link_layer, link_state, port_state, provider};
-use crate::abi::records::{DeviceFacts, GidFacts, PortFacts};
+use crate::abi::records::{DeviceInfo, GidInfo, PortInfo};
 use crate::error::Result;
 
 pub const NAME: &str = "embedded";
@@ -77,7 +77,7 @@ struct Device {
     board: OwnBoard,
     regions: Regions,
     serials: AtomicU64,
-    events: Hub,
+    events: Subscribers,
     switchboard: Switchboard,
     port_is_down: AtomicBool,
 }
@@ -125,8 +125,8 @@ impl super::Device for Device {
         NAME
     }
 
-    fn facts(&self) -> DeviceFacts {
-        DeviceFacts {
+    fn info(&self) -> DeviceInfo {
+        DeviceInfo {
             identity: 0,
             provider: provider::EMBEDDED.into(),
             guid: self.board.process as u64,
@@ -150,11 +150,11 @@ impl super::Device for Device {
         env!("CARGO_PKG_VERSION").into()
     }
 
-    fn gids(&self, _port: u8) -> Result<Vec<GidFacts>> {
+    fn gids(&self, _port: u8) -> Result<Vec<GidInfo>> {
         // Whoever has the GID may call.
         self.switchboard.open(shared()?)?;
         let (high, low) = gid::halves(self.gid());
-        Ok(vec![GidFacts { index: 0, high, low, kind: gid_type::INFINIBAND.into(), interface: 0 }])
+        Ok(vec![GidInfo { index: 0, high, low, kind: gid_type::INFINIBAND.into(), interface: 0 }])
     }
 
     fn partition_keys(&self, _port: u8) -> Result<Vec<u16>> {
@@ -165,13 +165,17 @@ impl super::Device for Device {
         Ok(vec!["lo".into()])
     }
 
-    fn events(&self) -> &Hub {
+    fn pins_memory(&self) -> bool {
+        false
+    }
+
+    fn events(&self) -> &Subscribers {
         &self.events
     }
 
-    fn port(&self, _number: u8) -> Result<PortFacts> {
+    fn port(&self, _number: u8) -> Result<PortInfo> {
         let is_down = self.port_is_down.load(SeqCst);
-        Ok(PortFacts {
+        Ok(PortInfo {
             state: if is_down { port_state::DOWN } else { port_state::ACTIVE }.into(),
             physical_state: if is_down { link_state::DISABLED } else { link_state::UP }.into(),
             link_layer: link_layer::SHARED_MEMORY.into(),
@@ -179,7 +183,7 @@ impl super::Device for Device {
             active_mtu: MTU,
             max_mtu: MTU,
             max_message_size: MAX_MESSAGE_SIZE as u64,
-            ..PortFacts::default()
+            ..PortInfo::default()
         })
     }
 

@@ -17,11 +17,11 @@ use super::wire::{Arrival, Note, ROOM, Space, Wire};
 use super::{Device, shared};
 use crate::abi::codes::{limit, purpose};
 use crate::error::{Attempt, Error, Result, fail};
-use crate::provider::connection::{self, Notice, Observer, Parameters, Wish};
+use crate::provider::connection::{self, CmEvent, IdOptions, Observer, Parameters};
 use crate::provider::{self, own};
 use crate::reactor::{self, Task, Watch};
 
-pub struct Path {
+pub struct CmId {
     device: &'static Arc<Device>,
     local: SocketAddr,
     remote: SocketAddr,
@@ -50,24 +50,24 @@ enum Handshake {
     AwaitingReady(Link),
 }
 
-pub fn path_to(
+pub fn id_to(
     remote: SocketAddr,
     source: Option<SocketAddr>,
-    wish: Wish,
-) -> Result<Arc<dyn connection::Path>> {
-    if wish.purpose != purpose::CONNECTION {
-        return Lookup::outgoing(remote, wish);
+    options: IdOptions,
+) -> Result<Arc<dyn connection::CmId>> {
+    if options.purpose != purpose::CONNECTION {
+        return Lookup::outgoing(remote, options);
     }
     let (wire, port) = Wire::bind(Space::Connections, 0)
         .attempting(format_args!("get a port to reach {remote}"))?;
     // The source is only a name here: the peer is told of it, and nothing is routed by it.
     let mut local = source.filter(|source| !source.ip().is_unspecified()).unwrap_or(remote);
     local.set_port(source.map(|source| source.port()).filter(|port| *port != 0).unwrap_or(port));
-    Ok(Path::new(
+    Ok(CmId::new(
         Arc::new(wire),
         local,
         remote,
-        wish.type_of_service.unwrap_or(0),
+        options.type_of_service.unwrap_or(0),
         Handshake::Idle,
     )?)
 }
@@ -88,13 +88,13 @@ pub fn garbled(remote: SocketAddr) -> Error {
     )
 }
 
-impl Path {
+impl CmId {
     pub fn incoming(
         link: Link,
         local: SocketAddr,
         remote: SocketAddr,
         type_of_service: u8,
-    ) -> Result<Arc<dyn connection::Path>> {
+    ) -> Result<Arc<dyn connection::CmId>> {
         Ok(Self::new(
             link.wire.clone(),
             local,
@@ -130,9 +130,9 @@ impl Path {
         Ok(())
     }
 
-    fn tell(&self, notice: Notice) {
+    fn tell(&self, notice: CmEvent) {
         let observer = self.state.lock().observer.as_ref().and_then(Weak::upgrade);
-        observer.inspect(|observer| observer.notice(notice));
+        observer.inspect(|observer| observer.on_event(notice));
     }
 
     fn read(
@@ -140,7 +140,7 @@ impl Path {
         note: Note<'_>,
         files: Vec<OwnedFd>,
         wire: &Arc<Wire>,
-    ) -> Result<Option<Notice>> {
+    ) -> Result<Option<CmEvent>> {
         let (_turn, mut state) = (self.turn.lock(), self.state.lock());
         let queue_pair = state.queue_pair.upgrade();
         let handshake = std::mem::take(&mut state.handshake);
@@ -159,17 +159,17 @@ impl Path {
                 queue_pair.activate(&with.retries, self.type_of_service);
                 wire.send(Note::Ready, &[]);
                 queue_pair.attach(&mut queue_pair.life.lock(), link);
-                Notice::Established(Some(padded(private_data, limit::ACCEPT_DATA)))
+                CmEvent::Established(Some(padded(private_data, limit::ACCEPT_DATA)))
             }
             (Note::Ready, Handshake::AwaitingReady(link), Some(queue_pair)) => {
                 queue_pair.attach(&mut queue_pair.life.lock(), link);
-                Notice::Established(None)
+                CmEvent::Established(None)
             }
             (Note::Reject { private_data }, Handshake::AwaitingAccept(_), _) => {
-                Notice::Rejected(padded(private_data, limit::REJECT_DATA))
+                CmEvent::Rejected(padded(private_data, limit::REJECT_DATA))
             }
-            (Note::WrongAddress, Handshake::AwaitingAccept(_), _) => Notice::NobodyListening,
-            (_, _, None) => Notice::Ended,
+            (Note::WrongAddress, Handshake::AwaitingAccept(_), _) => CmEvent::NobodyListening,
+            (_, _, None) => CmEvent::Ended,
             _ => return Err(garbled(self.remote)),
         }))
     }
@@ -185,19 +185,19 @@ impl Path {
     }
 }
 
-impl Task for Path {
+impl Task for CmId {
     fn run(self: Arc<Self>) {
         let Some(wire) = self.state.lock().wire.clone() else { return };
         let mut room = ROOM;
         let notice = match wire.receive(&mut room) {
             Arrival::Nothing => None,
             Arrival::Note(note, files) => {
-                self.read(note, files, &wire).unwrap_or_else(|error| Some(Notice::Failed(error)))
+                self.read(note, files, &wire).unwrap_or_else(|error| Some(CmEvent::Failed(error)))
             }
-            Arrival::Garbled => Some(Notice::Failed(garbled(self.remote))),
+            Arrival::Garbled => Some(CmEvent::Failed(garbled(self.remote))),
             Arrival::HungUp => {
                 self.close();
-                Some(Notice::Ended)
+                Some(CmEvent::Ended)
             }
         };
         if let Some(notice) = notice {
@@ -206,7 +206,7 @@ impl Task for Path {
     }
 }
 
-impl connection::Path for Path {
+impl connection::CmId for CmId {
     fn device(&self) -> Arc<dyn provider::Device> {
         self.device.clone()
     }
@@ -234,7 +234,7 @@ impl connection::Path for Path {
             return self.watch(&mut state);
         }
         drop(state);
-        self.tell(Notice::Resolved);
+        self.tell(CmEvent::Resolved);
         Ok(())
     }
 
@@ -254,7 +254,7 @@ impl connection::Path for Path {
             Ok(()) => {}
             Err(Errno::CONNREFUSED) => {
                 drop(state);
-                self.tell(Notice::NobodyListening);
+                self.tell(CmEvent::NobodyListening);
                 return Ok(());
             }
             Err(cause) => return Err(Error::os(format_args!("connect to {}", self.remote), cause)),

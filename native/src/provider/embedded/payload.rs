@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Release, fence};
 
 use crate::abi::codes::limit;
-use crate::memory::{Mapping, fragile};
+use crate::memory::{Mapping, kernel_copy};
 
 /// Bytes that stay mapped for `'a`. Others may write them at any time, so they are never a slice.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl<'a> Span<'a> {
             |(at, length)| {
                 // SAFETY: the target is part of this span.
                 unsafe {
-                    fragile::copy(
+                    kernel_copy::copy(
                         source.start.wrapping_add(at),
                         self.start.wrapping_add(at),
                         length,
@@ -158,7 +158,7 @@ const MOST_SPANS: usize = limit::SEGMENTS as usize + 1;
 pub struct Payload<'a> {
     count: usize,
     length: usize,
-    is_fragile: bool,
+    may_fault: bool,
     has_faulted: Cell<bool>,
     spans: [MaybeUninit<Span<'a>>; MOST_SPANS],
 }
@@ -169,7 +169,7 @@ impl<'a> Payload<'a> {
         Self {
             count: 0,
             length: 0,
-            is_fragile: false,
+            may_fault: false,
             has_faulted: Cell::new(false),
             spans: [const { MaybeUninit::uninit() }; MOST_SPANS],
         }
@@ -189,13 +189,13 @@ impl<'a> Payload<'a> {
 
     /// Adds memory that may vanish. The kernel then makes all of this payload's copies.
     pub fn push_fragile(&mut self, span: Span<'a>) {
-        self.is_fragile = true;
+        self.may_fault = true;
         self.push(span);
     }
 
     #[inline(always)]
     pub fn append(&mut self, other: &Payload<'a>) {
-        self.is_fragile |= other.is_fragile;
+        self.may_fault |= other.may_fault;
         // SAFETY: `push` has written the first `count` spans.
         other.spans[..other.count].iter().for_each(|span| self.push(unsafe { span.assume_init() }));
     }
@@ -208,7 +208,7 @@ impl<'a> Payload<'a> {
 
     /// The payload as one atomic word, if it is one.
     pub fn word(&self) -> Option<&'a AtomicU64> {
-        if self.count != 1 || self.is_fragile {
+        if self.count != 1 || self.may_fault {
             return None;
         }
         // SAFETY: `push` has written the first span.
@@ -222,7 +222,7 @@ impl<'a> Payload<'a> {
         from: Span<'s>,
         by_ourselves: impl Fn(Span<'t>, Span<'s>),
     ) {
-        if !self.is_fragile {
+        if !self.may_fault {
             by_ourselves(to, from);
         } else if !to.copy_fragile_from(from) {
             self.has_faulted.set(true);

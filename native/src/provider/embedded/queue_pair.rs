@@ -19,7 +19,7 @@ use super::peer::Peer;
 use super::receiver::Receives;
 use super::regions::LocalMemory;
 use super::sender::Sends;
-use super::shared_queue::SharedQueue;
+use super::shared_queue::SharedReceiveQueue;
 use super::wire::{Card, Service, Wire};
 use super::{DEFAULT_INLINE_SIZE, MAX_INLINE_SIZE};
 use crate::abi::codes::{access, device_event, queue_pair_state, transport};
@@ -27,7 +27,7 @@ use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompl
 use crate::abi::records::{Attributes, Route};
 use crate::error::{Result, fail};
 use crate::memory::prefetch::Guess;
-use crate::provider::{self, Chain, Queues, Sizes};
+use crate::provider::{self, Chain, Sizes, WorkQueues};
 use crate::reactor::{self, Reactor};
 use crate::sync::gate::{self, Guard};
 use crate::sync::{barrier, wait_until};
@@ -46,7 +46,7 @@ pub struct QueuePair {
     pub receives: Receives,
     pub send_queue: Arc<CompletionQueue>,
     pub receive_queue: Arc<CompletionQueue>,
-    pub shared_queue: Option<Arc<SharedQueue>>,
+    pub shared_queue: Option<Arc<SharedReceiveQueue>>,
     /// Set if this only takes one sender's datagrams for another queue pair.
     pub parent: Option<Parent>,
     pub serial: u64,
@@ -66,7 +66,7 @@ impl QueuePair {
         domain: Arc<Domain>,
         transport: u32,
         [send_queue, receive_queue]: [Arc<CompletionQueue>; 2],
-        mut shared_queue: Option<Arc<SharedQueue>>,
+        mut shared_queue: Option<Arc<SharedReceiveQueue>>,
         asked: Sizes,
         token: u64,
         parent: Option<Parent>,
@@ -81,7 +81,7 @@ impl QueuePair {
         }
         let (sizes, device) = (Sizes { inline_size: Some(inline_size), ..asked }, domain.device);
         if transport == transport::DATAGRAM && shared_queue.is_none() {
-            shared_queue = Some(SharedQueue::new(device, sizes, 0)?);
+            shared_queue = Some(SharedReceiveQueue::new(device, sizes, 0)?);
         }
         let shelf = shared_queue.as_ref().map(|shared| shared.shelf.clone());
         let shape = if shelf.is_some() {
@@ -301,7 +301,7 @@ impl QueuePair {
     }
 }
 
-impl Queues for QueuePair {
+impl WorkQueues for QueuePair {
     fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
         self.send(chain, guard)
     }
@@ -312,7 +312,7 @@ impl Queues for QueuePair {
 }
 
 impl provider::QueuePair for QueuePair {
-    fn queues(self: Arc<Self>) -> Arc<dyn Queues> {
+    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 

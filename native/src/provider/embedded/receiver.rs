@@ -13,7 +13,7 @@ use super::inbox::message_flag::{
 };
 use super::payload::{Payload, Span};
 use super::queue_pair::QueuePair;
-use super::shared_queue::{SharedQueue, Slot, VACANT};
+use super::shared_queue::{SharedReceiveQueue, Slot, VACANT};
 use super::wire::{Note, Service, Wire};
 use crate::abi::codes::{access, completed, completion_flag, device_event, status};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, WorkCompletion};
@@ -59,7 +59,7 @@ impl QueuePair {
         }
         let receives = &self.receives;
         let flushing = receives.flushing.lock_unless_slow(guard).ok_or(Error::RETRY)?;
-        if *flushing && guard.is_brief() {
+        if *flushing && guard.is_critical() {
             return Err(Error::RETRY);
         }
         let first = receives.offered.load(Relaxed);
@@ -81,7 +81,7 @@ impl QueuePair {
     #[inline(never)]
     fn offer_on_shelf(
         &self,
-        shared: &SharedQueue,
+        shared: &SharedReceiveQueue,
         chain: Chain<'_, ReceiveWorkRequest>,
         guard: &Guard,
     ) -> Result<usize> {
@@ -93,7 +93,7 @@ impl QueuePair {
     }
 
     /// The shelf of a datagram queue pair that does not share its receives.
-    fn own_shelf(&self) -> Option<&SharedQueue> {
+    fn own_shelf(&self) -> Option<&SharedReceiveQueue> {
         self.shared_queue.as_deref().filter(|_| self.sizes.receive_depth > 0)
     }
 
@@ -178,7 +178,7 @@ impl QueuePair {
     #[inline(never)]
     fn collect_from_shelf(
         &self,
-        shared: &SharedQueue,
+        shared: &SharedReceiveQueue,
         first: u32,
         into: &mut Completions,
         guard: &Guard,

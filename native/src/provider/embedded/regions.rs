@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 use super::board::{
-    Grant, Indexes, KEY_GENERATION_BITS, KEY_GENERATIONS, MAX_REGIONS, STURDY, index_of,
+    FAULT_FREE, Grant, Indexes, KEY_GENERATION_BITS, KEY_GENERATIONS, MAX_REGIONS, index_of,
 };
 use super::payload::{Payload, Span};
 use crate::abi::layout::Segment;
@@ -48,7 +48,7 @@ impl Regions {
     }
 
     /// # Safety
-    /// A sturdy range must stay mapped, and writable if the grant allows any write, until
+    /// A fault-free range must stay mapped, and writable if the grant allows any write, until
     /// [`Self::remove`] returns. Whatever is mapped in any other must be the device's to use.
     pub unsafe fn add(&self, grant: Grant, file: Option<OwnedFd>, _mapping: Option<Mapping>) {
         self.table
@@ -74,13 +74,13 @@ pub struct LocalMemory {
 }
 
 impl LocalMemory {
-    /// The memory that a segment names, if its key allows these rights there and it is sturdy.
+    /// The memory that a segment names, if its key allows these rights there and it is fault-free.
     #[inline(always)]
     pub fn span<'a>(&self, segment: Segment, rights: u32, guard: &'a Guard) -> Option<Span<'a>> {
-        self.find(segment, rights | STURDY, guard)
+        self.find(segment, rights | FAULT_FREE, guard)
     }
 
-    /// Adds the memory that a segment names to a payload, whether or not it is sturdy. Returns
+    /// Adds the memory that a segment names to a payload, whether or not it is fault-free. Returns
     /// whether its key allows these rights there.
     #[inline(always)]
     pub fn add_to<'a>(
@@ -103,7 +103,7 @@ impl LocalMemory {
             (self.regions.get(segment.local_key, guard)?, segment.length as usize);
         region.grant.locate(self.domain, rights, segment.address, length)?;
         // SAFETY: the range is inside a region, which `remove` keeps mapped while `guard` lives; or
-        // else it is not sturdy, and our callers leave the copying to the kernel.
+        // else it is not fault-free, and our callers leave the copying to the kernel.
         Some(unsafe { Span::new(segment.address as *mut u8, length) })
     }
 }

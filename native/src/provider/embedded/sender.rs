@@ -25,7 +25,7 @@ use crate::sync::gate::Guard;
 const UNRELIABLE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The most that a call may copy while it holds up the JVM's safepoints.
-const MOST_BRIEF_BYTES: usize = 16 << 10;
+const MAX_CRITICAL_BYTES: usize = 16 << 10;
 
 pub struct Sends {
     queue: BiasedLock<Queue, 0>,
@@ -75,7 +75,7 @@ impl QueuePair {
             self.send_queue.is_owned_by(guard)
                 && (chain.length == 1 || self.is_quick(queue, chain, guard))
         };
-        if guard.is_brief() && !quick() {
+        if guard.is_critical() && !quick() {
             return Err(Error::RETRY);
         }
         let held = queue.finished.wrapping_sub(self.sends.freed.load(Acquire)) as usize;
@@ -102,7 +102,7 @@ impl QueuePair {
             let Some(later) = rest.after(finished) else { return Ok(chain.length) };
             rest = later;
         }
-        if guard.is_brief() && chain.length == 1 && !self.is_quick(queue, chain, guard) {
+        if guard.is_critical() && chain.length == 1 && !self.is_quick(queue, chain, guard) {
             return Err(Error::RETRY);
         }
         Ok(chain.length - rest.length + self.send_generally(queue, rest, guard)?)
@@ -170,7 +170,10 @@ impl QueuePair {
                     self.memory.span(segment, 0, guard).is_some()
                 })
         });
-        is_plain && bytes <= MOST_BRIEF_BYTES && queue.backlog.is_empty() && queue.express_depth > 0
+        is_plain
+            && bytes <= MAX_CRITICAL_BYTES
+            && queue.backlog.is_empty()
+            && queue.express_depth > 0
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use super::offers::Offers;
 use super::shelf::Shelf;
 use crate::abi::layout::ReceiveWorkRequest;
 use crate::error::{Error, Result};
-use crate::provider::{self, Chain, Queues, Sizes};
+use crate::provider::{self, Chain, Sizes, WorkQueues};
 use crate::sync::biased_lock::BiasedLock;
 use crate::sync::gate::Guard;
 
@@ -20,7 +20,7 @@ pub const VACANT: u32 = 0;
 const OFFERED: u32 = 1;
 const ANSWERED: u32 = 2;
 
-pub struct SharedQueue {
+pub struct SharedReceiveQueue {
     offers: Offers,
     pub shelf: Arc<Shelf>,
     pub file: OwnedFd,
@@ -50,7 +50,7 @@ struct Listing {
     claimant: Option<u32>,
 }
 
-impl SharedQueue {
+impl SharedReceiveQueue {
     pub fn new(device: &Device, sizes: Sizes, token: u64) -> Result<Arc<Self>> {
         let (shelf, file) =
             Shelf::create(Shape { depth: sizes.receive_depth, segments: sizes.receive_segments })?;
@@ -80,7 +80,7 @@ impl SharedQueue {
         guard: &Guard,
     ) -> Result<(usize, bool)> {
         let poster = &mut *self.poster.lock_unless_slow(guard).ok_or(Error::RETRY)?;
-        if poster.flushing && guard.is_brief() {
+        if poster.flushing && guard.is_critical() {
             return Err(Error::RETRY);
         }
         let mut accepted = 0;
@@ -150,14 +150,14 @@ impl SharedQueue {
     }
 }
 
-impl Queues for SharedQueue {
+impl WorkQueues for SharedReceiveQueue {
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
         self.offer(chain, guard).map(|(accepted, _)| accepted)
     }
 }
 
-impl provider::SharedQueue for SharedQueue {
-    fn queues(self: Arc<Self>) -> Arc<dyn Queues> {
+impl provider::SharedReceiveQueue for SharedReceiveQueue {
+    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 
@@ -188,7 +188,7 @@ mod tests {
     fn a_claim_that_a_dead_sender_held_is_offered_again_however_many_laps_ago_it_was() {
         for laps in [0, 1, 20] {
             let sizes = Sizes { receive_depth: 2, receive_segments: 1, ..Sizes::default() };
-            let queue = SharedQueue::new(super::super::shared().unwrap(), sizes, 0).unwrap();
+            let queue = SharedReceiveQueue::new(super::super::shared().unwrap(), sizes, 0).unwrap();
             let guard = gate::enter();
             let post = |id| {
                 let mut request = ReceiveWorkRequest {

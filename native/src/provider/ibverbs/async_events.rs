@@ -16,14 +16,14 @@ use super::device::Device;
 use super::library::{RawEvent, status};
 use crate::abi::codes::device_event::*;
 use crate::error::{Attempt, Result};
-use crate::provider::events::Hub;
+use crate::provider::events::Subscribers;
 use crate::reactor::{self, Task, Watch};
 
 const WORK_QUEUE_FATAL: u32 = 19;
 
 #[derive(Default)]
 pub struct Dispatcher {
-    pub hub: Hub,
+    pub hub: Subscribers,
     /// By the address of the driver's object.
     tokens: Mutex<HashMap<usize, u64>>,
     watch: Mutex<Option<Watch>>,

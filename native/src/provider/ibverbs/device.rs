@@ -18,9 +18,9 @@ use super::domain::Domain;
 use super::library::{self, Calls, Zeroed, object, status};
 use crate::abi::codes::{limit, provider as provider_code};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{DeviceFacts, GidFacts, PortFacts};
+use crate::abi::records::{DeviceInfo, GidInfo, PortInfo};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
-use crate::provider::{self, events::Hub};
+use crate::provider::{self, events::Subscribers};
 
 pub struct Device {
     pub calls: Calls,
@@ -175,9 +175,9 @@ impl provider::Device for Device {
         &self.name
     }
 
-    fn facts(&self) -> DeviceFacts {
+    fn info(&self) -> DeviceInfo {
         let attributes = &self.attributes;
-        DeviceFacts {
+        DeviceInfo {
             identity: self.context.addr() as u64,
             provider: provider_code::IBVERBS.into(),
             guid: u64::from_be(attributes.node_guid),
@@ -202,11 +202,11 @@ impl provider::Device for Device {
         bytes.map(|byte| char::from(byte.to_ne_bytes()[0])).collect()
     }
 
-    fn port(&self, number: u8) -> Result<PortFacts> {
-        self.port_facts(number)
+    fn port(&self, number: u8) -> Result<PortInfo> {
+        self.port_info(number)
     }
 
-    fn gids(&self, port: u8) -> Result<Vec<GidFacts>> {
+    fn gids(&self, port: u8) -> Result<Vec<GidInfo>> {
         self.gid_table(port)
     }
 
@@ -218,7 +218,7 @@ impl provider::Device for Device {
         self.interface_names(port)
     }
 
-    fn events(&self) -> &Hub {
+    fn events(&self) -> &Subscribers {
         &self.events.hub
     }
 

@@ -10,11 +10,11 @@ use super::library::{destroyed, object};
 use super::queue_pair::QueuePair;
 use super::registration::{Registration, Window};
 use super::route::AddressHandle;
-use super::shared_queue::SharedQueue;
+use super::shared_queue::SharedReceiveQueue;
 use crate::abi::records::Route;
 use crate::error::Result;
 use crate::memory::{Mapping, Pages};
-use crate::provider::{self, Backing, Plan, Sizes};
+use crate::provider::{self, Backing, QueuePairInit, Sizes};
 
 pub struct Domain {
     pub device: Arc<Device>,
@@ -76,11 +76,14 @@ impl provider::Domain for Domain {
         self: Arc<Self>,
         sizes: Sizes,
         token: u64,
-    ) -> Result<Arc<dyn provider::SharedQueue>> {
-        Ok(Arc::new(SharedQueue::new(self, sizes, token)?))
+    ) -> Result<Arc<dyn provider::SharedReceiveQueue>> {
+        Ok(Arc::new(SharedReceiveQueue::new(self, sizes, token)?))
     }
 
-    fn create_queue_pair(self: Arc<Self>, plan: Plan) -> Result<Arc<dyn provider::QueuePair>> {
+    fn create_queue_pair(
+        self: Arc<Self>,
+        plan: QueuePairInit,
+    ) -> Result<Arc<dyn provider::QueuePair>> {
         Ok(Arc::new(QueuePair::new(self, plan)?))
     }
 }

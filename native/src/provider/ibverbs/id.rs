@@ -92,12 +92,12 @@ impl Id {
     pub fn join(&self, group: SocketAddr, only_to_send: bool) -> io::Result<()> {
         const ADDRESS_AND_FLAGS: u32 = 3;
         let group = SockaddrStorage::from(group);
-        let mut wish = rdma_cm_join_mc_attr_ex {
+        let mut options = rdma_cm_join_mc_attr_ex {
             comp_mask: ADDRESS_AND_FLAGS,
             join_flags: only_to_send.into(),
             addr: group.as_ptr().cast_mut().cast(),
         };
-        call!(self.rdma_join_multicast_ex(&mut wish, ptr::null_mut()))
+        call!(self.rdma_join_multicast_ex(&mut options, ptr::null_mut()))
     }
 
     pub fn port(&self) -> u8 {

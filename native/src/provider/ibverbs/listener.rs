@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use super::events::{Event, Recipient};
 use super::id::Id;
-use super::path::Path;
+use super::path::CmId;
 use crate::error::{Error, Result};
-use crate::provider::connection::{Binding, Reception, Wish, address_in_use};
+use crate::provider::connection::{IdOptions, ListenId, RequestHandler, address_in_use};
 
 struct Listener {
     port: u16,
@@ -17,21 +17,25 @@ struct Listener {
     _requests: Arc<Requests>,
 }
 
-struct Requests(Weak<dyn Reception>, Wish);
+struct Requests(Weak<dyn RequestHandler>, IdOptions);
 
 /// `address` must be a device's. A wildcard covers every device and both address families.
 pub fn listen(
     address: SocketAddr,
-    wish: Wish,
-    reception: Weak<dyn Reception>,
-) -> Result<Box<dyn Binding>> {
+    options: IdOptions,
+    reception: Weak<dyn RequestHandler>,
+) -> Result<Box<dyn ListenId>> {
     let refusal = |cause: std::io::Error| match cause.raw_os_error() {
         // The second is for a clash between a wildcard and a single address.
         Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL) => address_in_use(address, "the RDMA devices"),
         _ => Error::os(format_args!("listen on {address}"), cause),
     };
-    let id = Id::new(wish.purpose)?;
-    wish.type_of_service.map(|value| id.set_type_of_service(value)).transpose().map_err(refusal)?;
+    let id = Id::new(options.purpose)?;
+    options
+        .type_of_service
+        .map(|value| id.set_type_of_service(value))
+        .transpose()
+        .map_err(refusal)?;
     if address.ip().is_unspecified() {
         id.take_both_families().map_err(refusal)?;
         let everywhere = |any: IpAddr| id.bind((any, address.port()).into());
@@ -43,7 +47,7 @@ pub fn listen(
         id.bind(address)
     }
     .map_err(refusal)?;
-    let requests = Arc::new(Requests(reception, wish));
+    let requests = Arc::new(Requests(reception, options));
     id.report_to(Arc::<Requests>::downgrade(&requests));
     id.listen().map_err(refusal)?;
     let port = id.local_address().port();
@@ -55,13 +59,13 @@ impl Recipient for Requests {
         // An id that is dropped here rejects its request.
         let (Some(id), Some(reception)) = (event.request, self.0.upgrade()) else { return };
         let remote = id.remote_address();
-        if let Ok(Some(path)) = Path::over(id, remote, self.1, Some(event.reads)) {
+        if let Ok(Some(path)) = CmId::over(id, remote, self.1, Some(event.reads)) {
             reception.request(path, event.private_data);
         }
     }
 }
 
-impl Binding for Listener {
+impl ListenId for Listener {
     fn port(&self) -> u16 {
         self.port
     }

@@ -24,7 +24,7 @@ use rdma_sys::{ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_wc};
 pub use self::device::devices;
 pub use self::diagnosis::{check_room_to_search, why_unusable};
 pub use self::listener::listen;
-pub use self::path::{device_at, path_between};
+pub use self::path::{device_at, id_between};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
 
 /// Our descriptors go to the driver as they are, so a difference must stop the build.

@@ -12,9 +12,9 @@ use super::events::{Event, Reads, Recipient};
 use super::id::Id;
 use super::queue_pair::QueuePair;
 use crate::abi::codes::queue_pair_state::{INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND};
-use crate::abi::codes::{purpose, usual};
+use crate::abi::codes::{defaults, purpose};
 use crate::error::{Attempt, Error, Result, fail};
-use crate::provider::connection::{self, Destination, Notice, Observer, Parameters, Wish};
+use crate::provider::connection::{self, CmEvent, Destination, IdOptions, Observer, Parameters};
 use crate::provider::{self, own};
 
 /// InfiniBand's reject reason for a port with no listener.
@@ -25,12 +25,12 @@ const LOOKUP_REJECTED: i32 = 2;
 /// The kernel's own ENOTSUPP, which has no name or message in user space.
 const KERNEL_UNSUPPORTED: i32 = 524;
 
-pub struct Path {
+pub struct CmId {
     device: Arc<Device>,
     local: SocketAddr,
     remote: SocketAddr,
     port: u8,
-    wish: Wish,
+    options: IdOptions,
     destination: OnceLock<Destination>,
     /// What the peer asked for, if it is the one that connects.
     requested: Option<Reads>,
@@ -46,13 +46,14 @@ struct Open {
 }
 
 /// Returns `None` if no RDMA device has the address `local`.
-pub fn path_between(
+pub fn id_between(
     local: SocketAddr,
     remote: SocketAddr,
-    wish: Wish,
-) -> Result<Option<Arc<dyn connection::Path>>> {
-    let id = Id::new(wish.purpose)?;
-    wish.type_of_service
+    options: IdOptions,
+) -> Result<Option<Arc<dyn connection::CmId>>> {
+    let id = Id::new(options.purpose)?;
+    options
+        .type_of_service
         .map(|value| id.set_type_of_service(value))
         .transpose()
         .attempting("set the type of service")?;
@@ -62,7 +63,7 @@ pub fn path_between(
         }
         outcome => outcome.attempting(format_args!("get a port to reach {remote}"))?,
     }
-    Ok(Path::over(id, remote, wish, None)?.map(|path| path as _))
+    Ok(CmId::over(id, remote, options, None)?.map(|path| path as _))
 }
 
 /// The name of the device that has this address.
@@ -71,11 +72,11 @@ pub fn device_at(local: SocketAddr) -> Result<Option<String>> {
     Ok(id.bind(local).ok().and_then(|()| id.device().ok()?).map(|device| device.name.clone()))
 }
 
-impl Path {
+impl CmId {
     pub fn over(
         id: Id,
         remote: SocketAddr,
-        wish: Wish,
+        options: IdOptions,
         requested: Option<Reads>,
     ) -> Result<Option<Arc<Self>>> {
         let Some(device) = id.device()? else { return Ok(None) };
@@ -87,7 +88,7 @@ impl Path {
             local,
             remote,
             port,
-            wish,
+            options,
             destination,
             requested,
             observer,
@@ -95,12 +96,12 @@ impl Path {
         })))
     }
 
-    fn tell(&self, notice: Notice) {
-        self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.notice(notice));
+    fn tell(&self, notice: CmEvent) {
+        self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.on_event(notice));
     }
 
     fn reads(&self) -> Reads {
-        let most = |limit: i32| limit.clamp(0, usual::READS as i32) as u8;
+        let most = |limit: i32| limit.clamp(0, defaults::READS as i32) as u8;
         let peer = self.requested.unwrap_or(Reads { served: u8::MAX, issued: u8::MAX });
         Reads {
             served: most(self.device.attributes.max_qp_rd_atom).min(peer.served),
@@ -134,7 +135,7 @@ impl Path {
     fn activate(&self, open: &Open, queue_pair: &QueuePair) -> Result<()> {
         for state in [INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND] {
             let (mut attributes, mask) = self.step(open.id.attributes_for(state))?;
-            attributes.min_rnr_timer = usual::RECEIVER_RETRY_TIMER as u8;
+            attributes.min_rnr_timer = defaults::RECEIVER_RETRY_TIMER as u8;
             let retries = &open.parameters.retries;
             (attributes.retry_cnt, attributes.rnr_retry) =
                 (retries.unanswered as u8, retries.receiver as u8);
@@ -149,21 +150,21 @@ impl Path {
         Ok(())
     }
 
-    fn react(&self, event: Event, open: &Open) -> Result<Option<Notice>> {
+    fn react(&self, event: Event, open: &Open) -> Result<Option<CmEvent>> {
         let (outgoing, is_lookup) =
-            (self.requested.is_none(), self.wish.purpose == purpose::LOOKUP);
+            (self.requested.is_none(), self.options.purpose == purpose::LOOKUP);
         let cause = || io::Error::from_raw_os_error(event.status.wrapping_abs());
         let (remote, device) = (self.remote, &self.device.name);
         Ok(Some(match event.kind {
-            kind::RDMA_CM_EVENT_ADDR_RESOLVED if self.wish.joins_group() => {
-                let joined = open.id.join(remote, self.wish.purpose == purpose::JOIN_TO_SEND);
+            kind::RDMA_CM_EVENT_ADDR_RESOLVED if self.options.joins_group() => {
+                let joined = open.id.join(remote, self.options.purpose == purpose::JOIN_TO_SEND);
                 return joined.map(|()| None).map_err(|cause| self.join_refused(cause));
             }
             kind::RDMA_CM_EVENT_MULTICAST_JOIN => {
                 self.destination.get_or_init(|| event.destination);
-                Notice::Resolved
+                CmEvent::Resolved
             }
-            kind::RDMA_CM_EVENT_MULTICAST_ERROR => Notice::Failed(fail!(
+            kind::RDMA_CM_EVENT_MULTICAST_ERROR => CmEvent::Failed(fail!(
                 NO_ROUTE,
                 "Cannot join the group {} on {device}: {}. Check that the port is active, and on \
                  InfiniBand that the subnet manager allows the group.",
@@ -172,41 +173,41 @@ impl Path {
             )),
             kind::RDMA_CM_EVENT_ESTABLISHED if is_lookup => {
                 self.destination.get_or_init(|| event.destination);
-                Notice::Established(Some(event.private_data))
+                CmEvent::Established(Some(event.private_data))
             }
             kind::RDMA_CM_EVENT_UNREACHABLE if is_lookup && event.status == LOOKUP_UNSUPPORTED => {
-                Notice::NobodyListening
+                CmEvent::NobodyListening
             }
             kind::RDMA_CM_EVENT_UNREACHABLE if is_lookup && event.status == LOOKUP_REJECTED => {
-                Notice::Rejected(event.private_data)
+                CmEvent::Rejected(event.private_data)
             }
             kind::RDMA_CM_EVENT_ADDR_RESOLVED => {
                 return self.step(open.id.resolve_route()).map(|()| None);
             }
-            kind::RDMA_CM_EVENT_ROUTE_RESOLVED => Notice::Resolved,
+            kind::RDMA_CM_EVENT_ROUTE_RESOLVED => CmEvent::Resolved,
             kind::RDMA_CM_EVENT_CONNECT_RESPONSE => {
                 let Some(queue_pair) = open.queue_pair.upgrade() else {
-                    return Ok(Some(Notice::Ended));
+                    return Ok(Some(CmEvent::Ended));
                 };
                 self.activate(open, &queue_pair)?;
                 self.step(open.id.establish())?;
-                Notice::Established(Some(event.private_data))
+                CmEvent::Established(Some(event.private_data))
             }
             // On iWARP the side that connects gets this too, and the kernel has readied its queue pair.
             kind::RDMA_CM_EVENT_ESTABLISHED => {
                 open.queue_pair.upgrade().inspect(|queue_pair| queue_pair.start_sending());
-                Notice::Established(outgoing.then_some(event.private_data))
+                CmEvent::Established(outgoing.then_some(event.private_data))
             }
             kind::RDMA_CM_EVENT_REJECTED if outgoing => match event.status {
-                NO_SUCH_SERVICE => Notice::NobodyListening,
+                NO_SUCH_SERVICE => CmEvent::NobodyListening,
                 status if status == -libc::ECONNREFUSED && event.private_data.is_empty() => {
-                    Notice::NobodyListening
+                    CmEvent::NobodyListening
                 }
-                _ => Notice::Rejected(event.private_data),
+                _ => CmEvent::Rejected(event.private_data),
             },
-            kind::RDMA_CM_EVENT_REJECTED | kind::RDMA_CM_EVENT_DISCONNECTED => Notice::Ended,
+            kind::RDMA_CM_EVENT_REJECTED | kind::RDMA_CM_EVENT_DISCONNECTED => CmEvent::Ended,
             kind::RDMA_CM_EVENT_ADDR_ERROR | kind::RDMA_CM_EVENT_ROUTE_ERROR => {
-                Notice::Failed(fail!(
+                CmEvent::Failed(fail!(
                     NO_ROUTE,
                     "Cannot reach {remote} from {device}: {}. Check the address, that the host is up, \
                  and that the port is active (on InfiniBand, that a subnet manager runs).",
@@ -214,14 +215,14 @@ impl Path {
                 ))
             }
             kind::RDMA_CM_EVENT_UNREACHABLE | kind::RDMA_CM_EVENT_CONNECT_ERROR => {
-                Notice::Failed(fail!(
+                CmEvent::Failed(fail!(
                     NO_ROUTE,
                     "Cannot connect with {remote} on {device}: {}. Check that the other host has RDMA \
                  on that address, and that no firewall drops RoCE (UDP port 4791).",
                     cause()
                 ))
             }
-            kind::RDMA_CM_EVENT_DEVICE_REMOVAL => Notice::Failed(fail!(
+            kind::RDMA_CM_EVENT_DEVICE_REMOVAL => CmEvent::Failed(fail!(
                 DEVICE,
                 "The connection with {remote} ended because {device} was removed. Close its \
                  objects, and connect again on another device."
@@ -237,7 +238,7 @@ impl Path {
         then: impl FnOnce(&Open, &QueuePair) -> Result<()>,
     ) -> Result<()> {
         let queue_pair: Arc<QueuePair> = own(queue_pair)?;
-        let is_ours = self.wish.purpose == purpose::CONNECTION;
+        let is_ours = self.options.purpose == purpose::CONNECTION;
         let Some(open) = &mut *self.open.lock() else {
             is_ours.then(|| queue_pair.disconnect());
             return Ok(());
@@ -249,20 +250,20 @@ impl Path {
     }
 }
 
-impl Recipient for Path {
+impl Recipient for CmId {
     fn receive(&self, event: Event) {
         if event.kind == kind::RDMA_CM_EVENT_DEVICE_REMOVAL {
             self.device.events.note_removal();
         }
         let outcome = self.open.lock().as_ref().map_or(Ok(None), |open| self.react(event, open));
-        let notice = outcome.unwrap_or_else(|error| Some(Notice::Failed(error)));
+        let notice = outcome.unwrap_or_else(|error| Some(CmEvent::Failed(error)));
         if let Some(notice) = notice {
             self.tell(notice);
         }
     }
 }
 
-impl connection::Path for Path {
+impl connection::CmId for CmId {
     fn device(&self) -> Arc<dyn provider::Device> {
         self.device.clone()
     }
@@ -276,7 +277,7 @@ impl connection::Path for Path {
     }
 
     fn purpose(&self) -> u32 {
-        self.wish.purpose
+        self.options.purpose
     }
 
     fn port(&self) -> u8 {
@@ -313,7 +314,7 @@ impl connection::Path for Path {
         queue_pair: Arc<dyn provider::QueuePair>,
         with: &Parameters,
     ) -> Result<()> {
-        let is_lookup = self.wish.purpose == purpose::LOOKUP;
+        let is_lookup = self.options.purpose == purpose::LOOKUP;
         self.adopt(queue_pair, with, |open, queue_pair| {
             if !is_lookup {
                 self.activate(open, queue_pair)?;
@@ -321,7 +322,7 @@ impl connection::Path for Path {
             self.step(open.id.accept(queue_pair, with, self.reads()))
         })?;
         // Nothing follows the answer to a lookup.
-        is_lookup.then(|| self.tell(Notice::Established(None)));
+        is_lookup.then(|| self.tell(CmEvent::Established(None)));
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use rdma_sys::ibv_port_attr;
 use super::device::Device;
 use super::library::{GidEntry, Zeroed, status};
 use crate::abi::codes::link_layer;
-use crate::abi::records::{GidFacts, PortFacts};
+use crate::abi::records::{GidInfo, PortInfo};
 use crate::error::{Attempt, Result, fail};
 use crate::provider::gid;
 
@@ -31,11 +31,11 @@ impl Device {
         Ok(port)
     }
 
-    pub fn port_facts(&self, number: u8) -> Result<PortFacts> {
+    pub fn port_info(&self, number: u8) -> Result<PortInfo> {
         let port = self.port_attributes(number)?;
         let by_bit =
             |table: &[u64], bit: u8| table.get(bit.trailing_zeros() as usize).copied().unwrap_or(0);
-        Ok(PortFacts {
+        Ok(PortInfo {
             state: port.state.into(),
             // Old InfiniBand drivers leave the link layer unspecified, which is 0.
             link_layer: u32::from(port.link_layer).max(link_layer::INFINIBAND).into(),
@@ -50,7 +50,7 @@ impl Device {
         })
     }
 
-    pub fn gid_table(&self, port: u8) -> Result<Vec<GidFacts>> {
+    pub fn gid_table(&self, port: u8) -> Result<Vec<GidInfo>> {
         let attempt = format!("read the GIDs of {}", self.name);
         let query = self.calls._ibv_query_gid_table.ok_or_else(|| {
             fail!(
@@ -72,7 +72,7 @@ impl Device {
             entries.iter().take(count as usize).filter(|entry| entry.port == u32::from(port));
         Ok(Vec::from_iter(ours.map(|entry| {
             let (high, low) = gid::halves(Ipv6Addr::from(entry.gid));
-            GidFacts {
+            GidInfo {
                 index: entry.index.into(),
                 high,
                 low,

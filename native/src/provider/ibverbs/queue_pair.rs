@@ -19,14 +19,14 @@ use super::domain::Domain;
 use super::library::{Zeroed, destroyed, object, status};
 use super::port::mtu_bytes;
 use super::route;
-use super::shared_queue::SharedQueue;
+use super::shared_queue::SharedReceiveQueue;
 use crate::abi::codes::{attribute, limit, opcode, queue_pair_state};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
 use crate::abi::records::{Attributes, Route};
 use crate::error::{Attempt, Error, Result, fail};
 use crate::handle;
 use crate::provider::direct::DirectPost;
-use crate::provider::{self, Chain, Plan, Queues, Sizes, not_connected, own};
+use crate::provider::{self, Chain, QueuePairInit, Sizes, WorkQueues, not_connected, own};
 use crate::sync::gate::Guard;
 
 /// No attribute gives a device's inline limit, so the default is found by trying.
@@ -48,7 +48,7 @@ pub struct QueuePair {
     alive: Mutex<bool>,
     domain: Arc<Domain>,
     _queues: [Arc<CompletionQueue>; 2],
-    pub shared_queue: Option<Arc<SharedQueue>>,
+    pub shared_queue: Option<Arc<SharedReceiveQueue>>,
 }
 
 // SAFETY: libibverbs is thread-safe, and `alive` or the contract of `destroy` covers each use of `raw`.
@@ -57,25 +57,26 @@ unsafe impl Send for QueuePair {}
 unsafe impl Sync for QueuePair {}
 
 impl QueuePair {
-    pub fn new(domain: Arc<Domain>, plan: Plan) -> Result<Self> {
+    pub fn new(domain: Arc<Domain>, plan: QueuePairInit) -> Result<Self> {
         let (device, asked) = (&domain.device, plan.sizes);
         let (send_queue, receive_queue) =
             (own::<CompletionQueue>(plan.send_queue)?, own::<CompletionQueue>(plan.receive_queue)?);
-        let shared_queue = plan.shared_queue.map(own::<SharedQueue>).transpose()?;
+        let shared_queue = plan.shared_queue.map(own::<SharedReceiveQueue>).transpose()?;
         let create = |inline_size| {
-            let mut wish = ibv_qp_init_attr::zeroed();
-            (wish.send_cq, wish.recv_cq) = (send_queue.raw, receive_queue.raw);
-            (wish.qp_type, wish.srq) = (
+            let mut options = ibv_qp_init_attr::zeroed();
+            (options.send_cq, options.recv_cq) = (send_queue.raw, receive_queue.raw);
+            (options.qp_type, options.srq) = (
                 plan.transport,
                 shared_queue.as_ref().map_or(std::ptr::null_mut(), |shared| shared.raw),
             );
-            (wish.cap.max_send_wr, wish.cap.max_recv_wr) = (asked.send_depth, asked.receive_depth);
-            (wish.cap.max_send_sge, wish.cap.max_recv_sge) =
+            (options.cap.max_send_wr, options.cap.max_recv_wr) =
+                (asked.send_depth, asked.receive_depth);
+            (options.cap.max_send_sge, options.cap.max_recv_sge) =
                 (asked.send_segments, asked.receive_segments);
-            wish.cap.max_inline_data = inline_size;
+            options.cap.max_inline_data = inline_size;
             // SAFETY: the domain and the queues are alive, and we keep them so.
-            object(unsafe { (device.calls.ibv_create_qp)(domain.raw, &mut wish) })
-                .map(|raw| (raw, wish.cap))
+            object(unsafe { (device.calls.ibv_create_qp)(domain.raw, &mut options) })
+                .map(|raw| (raw, options.cap))
         };
         let [first, others @ ..] = INLINE_SIZES_TO_TRY;
         let mut created = create(asked.inline_size.unwrap_or(first));
@@ -217,12 +218,12 @@ impl QueuePair {
     }
 }
 
-impl Queues for QueuePair {
+impl WorkQueues for QueuePair {
     fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
         if !self.can_send.load(Acquire) {
             return Err(not_connected());
         }
-        if guard.is_brief() && self.is_software {
+        if guard.is_critical() && self.is_software {
             return Err(Error::RETRY);
         }
         // SAFETY: the chain keeps its requests alive.
@@ -234,7 +235,7 @@ impl Queues for QueuePair {
     }
 
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
-        if guard.is_brief() && self.is_software {
+        if guard.is_critical() && self.is_software {
             return Err(Error::RETRY);
         }
         // SAFETY: no post runs beside `destroy`.
@@ -256,7 +257,7 @@ impl Queues for QueuePair {
 }
 
 impl provider::QueuePair for QueuePair {
-    fn queues(self: Arc<Self>) -> Arc<dyn Queues> {
+    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 

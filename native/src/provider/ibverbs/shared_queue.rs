@@ -12,12 +12,12 @@ use crate::abi::codes::limit;
 use crate::abi::layout::ReceiveWorkRequest;
 use crate::error::{Attempt, Error, Result};
 use crate::provider::direct::DirectPost;
-use crate::provider::{self, Chain, Queues, Sizes};
+use crate::provider::{self, Chain, Sizes, WorkQueues};
 use crate::sync::gate::Guard;
 
 const LIMIT_ATTRIBUTE: i32 = 2;
 
-pub struct SharedQueue {
+pub struct SharedReceiveQueue {
     pub raw: *mut ibv_srq,
     receive: DirectPost<ReceiveWorkRequest>,
     sizes: Sizes,
@@ -25,11 +25,11 @@ pub struct SharedQueue {
 }
 
 // SAFETY: libibverbs is thread-safe, and only `Drop` destroys the queue.
-unsafe impl Send for SharedQueue {}
+unsafe impl Send for SharedReceiveQueue {}
 // SAFETY: as above.
-unsafe impl Sync for SharedQueue {}
+unsafe impl Sync for SharedReceiveQueue {}
 
-impl SharedQueue {
+impl SharedReceiveQueue {
     pub fn new(domain: Arc<Domain>, asked: Sizes, token: u64) -> Result<Self> {
         let device = &domain.device;
         let refusal = |cause| {
@@ -46,24 +46,24 @@ impl SharedQueue {
         let function = unsafe {
             transmute::<unsafe extern "C" fn(_, _, _) -> _, Post<ReceiveWorkRequest>>(function)
         };
-        let mut wish = ibv_srq_init_attr::zeroed();
-        (wish.attr.max_wr, wish.attr.max_sge) = (asked.receive_depth, asked.receive_segments);
+        let mut options = ibv_srq_init_attr::zeroed();
+        (options.attr.max_wr, options.attr.max_sge) = (asked.receive_depth, asked.receive_segments);
         // SAFETY: the domain is alive, and we keep it so.
-        let raw = object(unsafe { (device.calls.ibv_create_srq)(domain.raw, &mut wish) })
+        let raw = object(unsafe { (device.calls.ibv_create_srq)(domain.raw, &mut options) })
             .map_err(refusal)?;
         device.events.enrol(raw, token);
         let sizes = Sizes {
-            receive_depth: wish.attr.max_wr,
-            receive_segments: wish.attr.max_sge.min(limit::SEGMENTS),
+            receive_depth: options.attr.max_wr,
+            receive_segments: options.attr.max_sge.min(limit::SEGMENTS),
             ..asked
         };
         Ok(Self { raw, receive: DirectPost { function, queue_pair: raw.cast() }, sizes, domain })
     }
 }
 
-impl Queues for SharedQueue {
+impl WorkQueues for SharedReceiveQueue {
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
-        if guard.is_brief() && self.domain.device.is_software {
+        if guard.is_critical() && self.domain.device.is_software {
             return Err(Error::RETRY);
         }
         // SAFETY: `raw` is alive until `Drop`.
@@ -75,8 +75,8 @@ impl Queues for SharedQueue {
     }
 }
 
-impl provider::SharedQueue for SharedQueue {
-    fn queues(self: Arc<Self>) -> Arc<dyn Queues> {
+impl provider::SharedReceiveQueue for SharedReceiveQueue {
+    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 
@@ -102,7 +102,7 @@ impl provider::SharedQueue for SharedQueue {
     }
 }
 
-impl Drop for SharedQueue {
+impl Drop for SharedReceiveQueue {
     fn drop(&mut self) {
         self.domain.device.events.forget(self.raw);
         // SAFETY: every queue pair holds an `Arc` of its shared queue, so none is left.

@@ -39,7 +39,7 @@ public final class BufferPool {
     public LeasedBuffer acquire(long length) throws RdmaException {
         long lease = tryLease(length, Native.NONE, 0);
         if (lease == Native.NONE) {
-            Native.throwShortage(group, length);
+            Native.throwOverBudget(group, length);
         }
         return wrap(lease);
     }

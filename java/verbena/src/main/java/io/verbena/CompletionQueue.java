@@ -19,10 +19,10 @@ public final class CompletionQueue implements AutoCloseable {
     private final @Nullable CompletionChannel channel;
     private final Reclaimer reclaimer;
 
-    CompletionQueue(long[] facts, @Nullable CompletionChannel channel) {
-        this.handle = facts[Abi.QUEUE_HANDLE];
-        this.token = facts[Abi.QUEUE_TOKEN];
-        this.capacity = (int) facts[Abi.QUEUE_CAPACITY];
+    CompletionQueue(long[] info, @Nullable CompletionChannel channel) {
+        this.handle = info[Abi.QUEUE_HANDLE];
+        this.token = info[Abi.QUEUE_TOKEN];
+        this.capacity = (int) info[Abi.QUEUE_CAPACITY];
         this.channel = channel;
         reclaimer = new Reclaimer(this, "A completion queue", handle);
     }

@@ -303,7 +303,7 @@ public final class Connection implements AutoCloseable {
     }
 
     private void join(boolean accepting, QueuePair queuePair, ConnectionOptions options) throws RdmaException {
-        Native.join(
+        Native.establish(
                 handle,
                 accepting,
                 queuePair.handle,

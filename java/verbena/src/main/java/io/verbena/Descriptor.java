@@ -8,7 +8,7 @@ import java.util.List;
 /** The native memory of a prepared list of sends or receives. */
 final class Descriptor {
     final long call;
-    private final long[] facts;
+    private final long[] info;
     private final long verdict;
 
     @SuppressWarnings("unused") // Being reachable is its job.
@@ -19,20 +19,20 @@ final class Descriptor {
 
     private int segmentsMade;
 
-    Descriptor(long[] facts, Object queue) {
+    Descriptor(long[] info, Object queue) {
         this.queue = queue;
-        this.facts = facts;
-        this.call = facts[Abi.CALL_HANDLE];
-        this.verdict = facts[Abi.CALL_VERDICT];
-        this.memory = new NativeMemory(facts[Abi.CALL_MEMORY], call);
+        this.info = info;
+        this.call = info[Abi.CALL_HANDLE];
+        this.verdict = info[Abi.CALL_VALIDATED_EPOCH];
+        this.memory = new NativeMemory(info[Abi.CALL_MEMORY], call);
     }
 
     long requestAddress(int index, int requestBytes) {
-        return facts[Abi.CALL_ENTRIES] + (long) index * requestBytes;
+        return info[Abi.CALL_ENTRIES] + (long) index * requestBytes;
     }
 
     long inlineMarkAddress(int index) {
-        return facts[Abi.CALL_INLINE_MARKS] + (long) index * Integer.BYTES;
+        return info[Abi.CALL_INLINE_MARKS] + (long) index * Integer.BYTES;
     }
 
     /** Makes the flyweights for the next request's segments. Call it once for each request, in order. */
@@ -40,8 +40,8 @@ final class Descriptor {
         Segment[] segments = new Segment[ranges.size()];
         for (int i = 0; i < segments.length; i++) {
             long position = segmentsMade++;
-            long address = facts[Abi.CALL_SEGMENTS] + position * Abi.SEGMENT_BYTES;
-            segments[i] = new Segment(this, address, facts[Abi.CALL_REGIONS] + position * Long.BYTES, ranges.get(i));
+            long address = info[Abi.CALL_SEGMENTS] + position * Abi.SEGMENT_BYTES;
+            segments[i] = new Segment(this, address, info[Abi.CALL_REGIONS] + position * Long.BYTES, ranges.get(i));
         }
         return segments;
     }

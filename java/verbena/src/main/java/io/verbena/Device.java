@@ -23,14 +23,14 @@ public final class Device implements AutoCloseable {
 
     private final long shared;
     private final String name;
-    private final long[] facts;
+    private final long[] info;
     private volatile boolean closed;
 
     Device(long opened) {
         name = Native.deviceName(opened);
-        facts = Native.deviceFacts(opened);
+        info = Native.deviceInfo(opened);
         // A device that was removed and added again has a new identity.
-        shared = HANDLES.computeIfAbsent(name + "/" + facts[Abi.DEVICE_IDENTITY], key -> opened);
+        shared = HANDLES.computeIfAbsent(name + "/" + info[Abi.DEVICE_IDENTITY], key -> opened);
         if (shared != opened) {
             Native.close(opened);
         }
@@ -68,27 +68,27 @@ public final class Device implements AutoCloseable {
 
     /** Returns the provider that drives this device. */
     public Provider provider() {
-        return facts[Abi.DEVICE_PROVIDER] == Abi.PROVIDER_EMBEDDED ? Provider.EMBEDDED : Provider.IBVERBS;
+        return info[Abi.DEVICE_PROVIDER] == Abi.PROVIDER_EMBEDDED ? Provider.EMBEDDED : Provider.IBVERBS;
     }
 
     /** Returns the node GUID. On the embedded device each process is a node, with a random one. */
     public long guid() {
-        return facts[Abi.DEVICE_GUID];
+        return info[Abi.DEVICE_GUID];
     }
 
     /** Returns the GUID that the devices of one chassis or card share. */
     public long systemImageGuid() {
-        return facts[Abi.DEVICE_SYSTEM_IMAGE_GUID];
+        return info[Abi.DEVICE_SYSTEM_IMAGE_GUID];
     }
 
     /** Returns its maker's IEEE number ({@code vendor_id}). */
     public int vendorId() {
-        return (int) facts[Abi.DEVICE_VENDOR];
+        return (int) info[Abi.DEVICE_VENDOR];
     }
 
     /** Returns its maker's number for the model ({@code vendor_part_id}). */
     public int partId() {
-        return (int) facts[Abi.DEVICE_PART];
+        return (int) info[Abi.DEVICE_PART];
     }
 
     /** Returns the version of its firmware, which for the embedded device is Verbena's. */
@@ -98,47 +98,47 @@ public final class Device implements AutoCloseable {
 
     /** Returns whether it can do something that not every device can. */
     public boolean supports(Capability capability) {
-        return (facts[Abi.DEVICE_CAPABILITIES] & capability.flag) != 0;
+        return (info[Abi.DEVICE_CAPABILITIES] & capability.flag) != 0;
     }
 
     /** Returns the number of ports. They are numbered from 1. */
     public int portCount() {
-        return (int) facts[Abi.DEVICE_PORTS];
+        return (int) info[Abi.DEVICE_PORTS];
     }
 
     /** Returns the largest region in bytes ({@code max_mr_size}). The locked-memory limit is often lower. */
     public long maxRegionSize() {
-        return facts[Abi.DEVICE_MAX_REGION_SIZE];
+        return info[Abi.DEVICE_MAX_REGION_SIZE];
     }
 
     /** Returns the greatest depth of a send or receive queue ({@code max_qp_wr}). */
     public int maxQueueDepth() {
-        return (int) facts[Abi.DEVICE_MAX_QUEUE_DEPTH];
+        return (int) info[Abi.DEVICE_MAX_QUEUE_DEPTH];
     }
 
     /** Returns the greatest depth of a shared receive queue ({@code max_srq_wr}). */
     public int maxSharedReceiveQueueDepth() {
-        return (int) facts[Abi.DEVICE_MAX_SHARED_DEPTH];
+        return (int) info[Abi.DEVICE_MAX_SHARED_DEPTH];
     }
 
     /** Returns the most reads and atomics that a queue pair can serve at a time ({@code max_qp_rd_atom}). */
     public int maxServedReads() {
-        return (int) facts[Abi.DEVICE_MAX_SERVED_READS];
+        return (int) info[Abi.DEVICE_MAX_SERVED_READS];
     }
 
     /** Returns the most reads and atomics that a queue pair can have in flight ({@code max_qp_init_rd_atom}). */
     public int maxIssuedReads() {
-        return (int) facts[Abi.DEVICE_MAX_ISSUED_READS];
+        return (int) info[Abi.DEVICE_MAX_ISSUED_READS];
     }
 
     /** Returns the most segments that a queue pair can allow in one request ({@code max_sge}, and at most 32). */
     public int maxSegments() {
-        return (int) facts[Abi.DEVICE_MAX_SEGMENTS];
+        return (int) info[Abi.DEVICE_MAX_SEGMENTS];
     }
 
     /** Returns the greatest capacity of a completion queue ({@code max_cqe}). */
     public int maxCompletionQueueCapacity() {
-        return (int) facts[Abi.DEVICE_MAX_COMPLETION_QUEUE_CAPACITY];
+        return (int) info[Abi.DEVICE_MAX_COMPLETION_QUEUE_CAPACITY];
     }
 
     /**

@@ -70,10 +70,10 @@ public final class DeviceEvent {
     }
 
     /** Returns nothing for a kind that this version does not know. */
-    static Optional<DeviceEvent> of(long[] facts) {
+    static Optional<DeviceEvent> of(long[] info) {
         return Stream.of(Type.values())
-                .filter(type -> type.code == facts[Abi.HAPPENING_KIND])
-                .map(type -> new DeviceEvent(type, facts[Abi.HAPPENING_SUBJECT]))
+                .filter(type -> type.code == info[Abi.ASYNC_EVENT_KIND])
+                .map(type -> new DeviceEvent(type, info[Abi.ASYNC_EVENT_SUBJECT]))
                 .findFirst();
     }
 

@@ -28,16 +28,16 @@ public final class Endpoint implements AutoCloseable {
     private final EndpointGroup group;
     private final Mailbox mailbox;
     private final Transfers transfers;
-    private final List<String> facts;
+    private final List<String> info;
 
     Endpoint(EndpointGroup group, Mailbox mailbox) {
         this.group = group;
         this.mailbox = mailbox;
         transfers = new Transfers(mailbox);
-        facts = Native.describeMailbox(mailbox.keeper.group, mailbox.id, 0)
+        info = Native.describeEndpoint(mailbox.keeper.group, mailbox.id, 0)
                 .lines()
                 .toList();
-        if (facts.isEmpty()) {
+        if (info.isEmpty()) {
             throw new IllegalStateException(
                     "Cannot connect: the endpoint group is closed. Keep it open while it is in use.");
         }
@@ -45,17 +45,17 @@ public final class Endpoint implements AutoCloseable {
 
     /** Returns the name of the device that it uses. */
     public String deviceName() {
-        return facts.get(0);
+        return info.get(0);
     }
 
     /** Returns this side's address. */
     public InetSocketAddress localAddress() {
-        return Addresses.parse(facts.get(1));
+        return Addresses.parse(info.get(1));
     }
 
     /** Returns the peer's address. */
     public InetSocketAddress remoteAddress() {
-        return Addresses.parse(facts.get(2));
+        return Addresses.parse(info.get(2));
     }
 
     /**
@@ -294,6 +294,6 @@ public final class Endpoint implements AutoCloseable {
 
     @Override
     public String toString() {
-        return "Endpoint[" + facts.get(2) + " on " + deviceName() + "]";
+        return "Endpoint[" + info.get(2) + " on " + deviceName() + "]";
     }
 }

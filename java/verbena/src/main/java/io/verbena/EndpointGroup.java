@@ -33,13 +33,13 @@ public final class EndpointGroup implements AutoCloseable {
     private final Set<Long> doors = ConcurrentHashMap.newKeySet();
     private volatile EndpointCounters counters = EndpointCounters.NONE;
 
-    private EndpointGroup(long[] facts, EndpointOptions options) {
-        var slabs = new Slabs(facts);
+    private EndpointGroup(long[] info, EndpointOptions options) {
+        var slabs = new Slabs(info);
         this.options = options;
-        handle = facts[Abi.NEW_GROUP_HANDLE];
+        handle = info[Abi.NEW_GROUP_HANDLE];
         keeper = new Keeper(handle, slabs);
-        pool = new BufferPool(keeper, slabs, facts[Abi.NEW_GROUP_BUDGET], options.tracesLeaks);
-        maxMessageSize = facts[Abi.NEW_GROUP_LONGEST_MESSAGE];
+        pool = new BufferPool(keeper, slabs, info[Abi.NEW_GROUP_BUDGET], options.tracesLeaks);
+        maxMessageSize = info[Abi.NEW_GROUP_LONGEST_MESSAGE];
         // Its endpoints and buffers hold the pool, and so keep the group.
         reclaimer = new Reclaimer(pool, "An endpoint group", reclaiming(keeper, slabs, options.linger));
     }
@@ -83,18 +83,18 @@ public final class EndpointGroup implements AutoCloseable {
      * takes a free one.
      */
     public EndpointListener listen(InetSocketAddress address) throws RdmaException {
-        long[] opened = openDoor(address, false);
-        return new EndpointListener(this, opened[Abi.DOOR_ID], boundTo(address, opened));
+        long[] opened = openAcceptor(address, false);
+        return new EndpointListener(this, opened[Abi.ACCEPTOR_ID], boundTo(address, opened));
     }
 
-    private long[] openDoor(InetSocketAddress address, boolean isTagged) throws RdmaException {
-        long[] opened = Native.openDoor(handle, Addresses.format(address), isTagged);
-        doors.add(opened[Abi.DOOR_ID]);
+    private long[] openAcceptor(InetSocketAddress address, boolean isTagged) throws RdmaException {
+        long[] opened = Native.openAcceptor(handle, Addresses.format(address), isTagged);
+        doors.add(opened[Abi.ACCEPTOR_ID]);
         return opened;
     }
 
     private static InetSocketAddress boundTo(InetSocketAddress address, long[] opened) {
-        return new InetSocketAddress(address.getAddress(), (int) opened[Abi.DOOR_PORT]);
+        return new InetSocketAddress(address.getAddress(), (int) opened[Abi.ACCEPTOR_PORT]);
     }
 
     /** As {@link #connect(InetSocketAddress)}, with a host's name or IP address. */
@@ -131,7 +131,7 @@ public final class EndpointGroup implements AutoCloseable {
                 Operation.Kind.SETUP,
                 Native.NONE,
                 result,
-                operation -> operation.owner = Native.connectMailbox(handle, addresses, operation.token));
+                operation -> operation.owner = Native.connectEndpoint(handle, addresses, operation.token));
     }
 
     Endpoint adopt(long mailbox) {
@@ -145,12 +145,12 @@ public final class EndpointGroup implements AutoCloseable {
 
     /** Opens a connectionless endpoint, which peers reach at this address. Port 0 takes a free one. */
     public TaggedEndpoint openTagged(InetSocketAddress address) throws RdmaException {
-        long[] opened = openDoor(address, true);
+        long[] opened = openAcceptor(address, true);
         return new TaggedEndpoint(
                 this,
                 boundTo(address, opened),
-                new Mailbox(this, opened[Abi.DOOR_MAILBOX], opened[Abi.DOOR_ID]),
-                opened[Abi.DOOR_IDENTITY]);
+                new Mailbox(this, opened[Abi.ACCEPTOR_ENDPOINT], opened[Abi.ACCEPTOR_ID]),
+                opened[Abi.ACCEPTOR_IDENTITY]);
     }
 
     /** Returns the memory that its endpoints send from and receive into. */
@@ -178,7 +178,7 @@ public final class EndpointGroup implements AutoCloseable {
     @SuppressWarnings("FutureReturnValueIgnored") // Cutting off ends the first future too.
     public void close() throws RdmaException {
         reclaimer.dismiss();
-        doors.forEach(this::closeDoor);
+        doors.forEach(this::closeAcceptor);
         CompletableFuture<Void> closing = shutAll(keeper, options.linger);
         if (keeper.isCurrent()) {
             closing.whenComplete((unused, failure) -> dismantle());
@@ -192,7 +192,7 @@ public final class EndpointGroup implements AutoCloseable {
     }
 
     private static CompletableFuture<Void> shutAll(Keeper keeper, Duration timeout) {
-        return CompletableFuture.allOf(LongStream.of(Native.mailboxes(keeper.group))
+        return CompletableFuture.allOf(LongStream.of(Native.endpointIds(keeper.group))
                 .mapToObj(id -> Mailbox.shut(keeper, id, timeout))
                 .toArray(CompletableFuture<?>[]::new));
     }
@@ -207,9 +207,9 @@ public final class EndpointGroup implements AutoCloseable {
         Native.close(handle);
     }
 
-    void closeDoor(long door) {
+    void closeAcceptor(long door) {
         doors.remove(door);
-        Native.closeDoor(handle, door);
+        Native.closeAcceptor(handle, door);
     }
 
     @Override

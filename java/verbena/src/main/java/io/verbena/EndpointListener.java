@@ -22,7 +22,7 @@ public final class EndpointListener implements AutoCloseable {
         this.keeper = group.keeper;
         this.door = door;
         this.address = address;
-        reclaimer = new Reclaimer(this, "An endpoint listener", () -> group.closeDoor(door)).within(group.reclaimer);
+        reclaimer = new Reclaimer(this, "An endpoint listener", () -> group.closeAcceptor(door)).within(group.reclaimer);
     }
 
     /** Returns the address that it listens on, with the real port. */
@@ -60,12 +60,12 @@ public final class EndpointListener implements AutoCloseable {
                 Operation.Kind.SETUP,
                 door,
                 result,
-                operation -> Native.acceptMailbox(keeper.group, door, operation.token));
+                operation -> Native.acceptEndpoint(keeper.group, door, operation.token));
     }
 
     /** Returns the next endpoint, or null if none is waiting. */
     public @Nullable Endpoint tryAccept() {
-        long mailbox = Native.acceptMailbox(keeper.group, door, 0);
+        long mailbox = Native.acceptEndpoint(keeper.group, door, 0);
         return mailbox == Native.NONE ? null : group.adopt(mailbox);
     }
 

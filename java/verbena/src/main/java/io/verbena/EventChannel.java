@@ -72,8 +72,8 @@ public final class EventChannel implements AutoCloseable {
 
     /** Takes the oldest event without blocking, or returns null if there is none. */
     public @Nullable ConnectionEvent poll() throws RdmaException {
-        for (long[] facts = Native.nextEvent(handle); facts.length > 0; facts = Native.nextEvent(handle)) {
-            ConnectionEvent event = eventFor(facts);
+        for (long[] info = Native.nextEvent(handle); info.length > 0; info = Native.nextEvent(handle)) {
+            ConnectionEvent event = eventFor(info);
             if (event != null) {
                 return event;
             }
@@ -93,16 +93,16 @@ public final class EventChannel implements AutoCloseable {
     }
 
     /** Returns null if the event's subject has been closed, or its request withdrawn. */
-    private @Nullable ConnectionEvent eventFor(long[] facts) throws RdmaException {
+    private @Nullable ConnectionEvent eventFor(long[] info) throws RdmaException {
         // Holding the lock keeps a listener from closing between the lookup and its use.
         synchronized (membership) {
-            Object member = membership.get(facts[Abi.EVENT_TOKEN]);
+            Object member = membership.get(info[Abi.EVENT_TOKEN]);
             if (member instanceof Listener listener) {
                 Connection request = listener.takeRequest();
                 return request == null ? null : new ConnectionEvent(ConnectionEvent.Type.REQUESTED, request, listener);
             }
             return member instanceof Connection connection
-                    ? new ConnectionEvent(typeOf((int) facts[Abi.EVENT_STATE]), connection, null)
+                    ? new ConnectionEvent(typeOf((int) info[Abi.EVENT_STATE]), connection, null)
                     : null;
         }
     }

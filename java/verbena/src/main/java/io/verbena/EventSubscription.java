@@ -24,9 +24,9 @@ public final class EventSubscription implements AutoCloseable {
         Thread me = Thread.currentThread();
         while (!closed) {
             try {
-                long[] facts = Waits.until(handle, Waits.LONGEST, this::next);
-                if (facts != null && !closed) {
-                    DeviceEvent.of(facts).ifPresent(listener);
+                long[] info = Waits.until(handle, Waits.LONGEST, this::next);
+                if (info != null && !closed) {
+                    DeviceEvent.of(info).ifPresent(listener);
                 }
             } catch (InterruptedException e) {
                 close();
@@ -42,8 +42,8 @@ public final class EventSubscription implements AutoCloseable {
     /** Returns an empty array once closed. */
     private long @Nullable [] next() {
         try {
-            long[] facts = Native.nextDeviceEvent(handle);
-            return facts.length == 0 ? null : facts;
+            long[] info = Native.nextDeviceEvent(handle);
+            return info.length == 0 ? null : info;
         } catch (IllegalStateException closedMeanwhile) {
             return new long[0];
         }

@@ -109,9 +109,9 @@ final class Gateway extends Selectable implements Closeable {
         }
         long[] wishes = settings.forStream();
         wishes[Abi.STREAM_BACKLOG] = backlog;
-        doorman = Native.openDoorman(Addresses.format(wanted), sockets.deviceHandle(), wishes, welcome);
+        doorman = Native.openStreamListener(Addresses.format(wanted), sockets.deviceHandle(), wishes, welcome);
         reclaimer = new Reclaimer(this, "A server socket", doorman).reportingTo(sockets.log());
-        return new InetSocketAddress(wanted.getAddress(), Native.portOfDoorman(doorman));
+        return new InetSocketAddress(wanted.getAddress(), Native.streamListenerPort(doorman));
     }
 
     /** Returns null if it does not block and nobody is waiting. A timeout of 0 is none. */
@@ -168,9 +168,9 @@ final class Gateway extends Selectable implements Closeable {
     }
 
     private @Nullable Conduit takeRdma() throws IOException {
-        long[] facts;
+        long[] info;
         try {
-            facts = doorman == Native.NONE ? new long[0] : Native.acceptStream(doorman);
+            info = doorman == Native.NONE ? new long[0] : Native.acceptStream(doorman);
         } catch (RdmaException e) {
             // Servers take a failed accept for fatal, and this client may well come back on TCP.
             if (!hasWarned) {
@@ -179,10 +179,10 @@ final class Gateway extends Selectable implements Closeable {
             }
             return null;
         }
-        if (facts.length == 0) {
+        if (info.length == 0) {
             return null;
         }
-        var stream = new StreamCarrier(facts, sockets);
+        var stream = new StreamCarrier(info, sockets);
         Conduit conduit = sockets.newConduit(style);
         conduit.dialer.adopt(stream, stream.remoteAddress);
         return conduit;
@@ -197,7 +197,7 @@ final class Gateway extends Selectable implements Closeable {
         requireOpen();
         settings.set(option, value);
         if (doorman != Native.NONE) {
-            Native.resizeStreams(doorman, settings.forStream()[Abi.STREAM_RECEIVE_BUFFER]);
+            Native.setListenerReceiveBuffer(doorman, settings.forStream()[Abi.STREAM_RECEIVE_BUFFER]);
         }
     }
 

@@ -16,27 +16,27 @@ public final class GidEntry {
         ROCE_V2
     }
 
-    private final long[] facts;
+    private final long[] info;
     private final String interfaceName;
 
-    GidEntry(long[] facts) {
-        this.facts = facts;
-        this.interfaceName = Native.interfaceName((int) facts[Abi.GID_INTERFACE]);
+    GidEntry(long[] info) {
+        this.info = info;
+        this.interfaceName = Native.interfaceName((int) info[Abi.GID_INTERFACE]);
     }
 
     /** Returns its place in the table, counted from 0. */
     public int index() {
-        return (int) facts[Abi.GID_INDEX];
+        return (int) info[Abi.GID_INDEX];
     }
 
     /** Returns the GID. */
     public Gid gid() {
-        return new Gid(facts[Abi.GID_HIGH], facts[Abi.GID_LOW]);
+        return new Gid(info[Abi.GID_HIGH], info[Abi.GID_LOW]);
     }
 
     /** Returns the type. */
     public Type type() {
-        return switch ((int) facts[Abi.GID_KIND]) {
+        return switch ((int) info[Abi.GID_KIND]) {
             case Abi.GID_TYPE_ROCE_V1 -> Type.ROCE_V1;
             case Abi.GID_TYPE_ROCE_V2 -> Type.ROCE_V2;
             default -> Type.INFINIBAND;

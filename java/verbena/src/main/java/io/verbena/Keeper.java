@@ -166,13 +166,13 @@ final class Keeper {
         }
         boolean hasNapped = false;
         for (long stamp = Native.stamp(group), nap;
-                !isAwaited() && (nap = Native.napOfGroup(group)) > 0;
+                !isAwaited() && (nap = Native.groupBackoffNanos(group)) > 0;
                 stamp = Native.stamp(group)) {
             sleep(stamp, nap);
             hasNapped = true;
         }
         long stamp = Native.stamp(group);
-        long rest = hasNapped ? 0 : Native.restGroup(group);
+        long rest = hasNapped ? 0 : Native.armGroup(group);
         if (rest > 0 && decided.isEmpty()) {
             sleep(stamp, rest);
         }
@@ -221,12 +221,12 @@ final class Keeper {
     private boolean collect() throws RdmaException {
         collecting.lock();
         try {
-            if (!Native.serveGroup(group)) {
+            if (!Native.progressGroup(group)) {
                 return false;
             }
             long[] reports;
             do {
-                reports = Native.takeReports(group);
+                reports = Native.takeResults(group);
                 for (int at = 0; at < reports.length; at += 2) {
                     dispatch(reports, at);
                 }
@@ -255,7 +255,7 @@ final class Keeper {
         Throwable failure = null;
         try {
             if (at + 1 == reports.length) {
-                Native.throwReport(group);
+                Native.throwFailedResult(group);
             } else if (reports[at] == Abi.ENDPOINT_SLAB_RETIRED) {
                 slabs.forget(reports[at + 1]);
             }

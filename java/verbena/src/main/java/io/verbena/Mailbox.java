@@ -21,7 +21,7 @@ final class Mailbox {
 
     private final long group;
     private final Reclaimer reclaimer;
-    private final Runnable closeDoor;
+    private final Runnable closeAcceptor;
     private final Spin sendSpin = new Spin(3);
     private final Spin receiveSpin = new Spin(1);
     private final ReentrantLock peersLock = new ReentrantLock();
@@ -39,17 +39,17 @@ final class Mailbox {
         keeper = owner.keeper;
         linger = owner.options.linger;
         group = keeper.group;
-        closeDoor = isTagged ? () -> owner.closeDoor(door) : () -> {};
+        closeAcceptor = isTagged ? () -> owner.closeAcceptor(door) : () -> {};
         reclaimer = new Reclaimer(
-                        this, isTagged ? "A tagged endpoint" : "An endpoint", reclaiming(owner, id, closeDoor))
+                        this, isTagged ? "A tagged endpoint" : "An endpoint", reclaiming(owner, id, closeAcceptor))
                 .within(owner.reclaimer)
                 .keptWhile(servesPeer(group, id, shared));
     }
 
     @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to tell.
-    private static Runnable reclaiming(EndpointGroup owner, long id, Runnable closeDoor) {
+    private static Runnable reclaiming(EndpointGroup owner, long id, Runnable closeAcceptor) {
         return () -> {
-            closeDoor.run();
+            closeAcceptor.run();
             shut(owner.keeper, id, owner.options.linger);
         };
     }
@@ -60,7 +60,7 @@ final class Mailbox {
     }
 
     boolean trySend(long peer, long tag, LeasedBuffer message) throws RdmaException {
-        boolean isSent = offer(peer, tag, message, Abi.SENDING_TRY, 0);
+        boolean isSent = offer(peer, tag, message, Abi.SEND_MODE_TRY, 0);
         if (isSent) {
             message.letGo();
         }
@@ -79,7 +79,7 @@ final class Mailbox {
         try {
             if (lease != Native.NONE) {
                 pool.slabs.of(lease).put(pool.slabs.fact(lease, Abi.LEASE_OFFSET), message, message.position(), size);
-                isSent = Native.checked(Native.sendMessage(group, id, peer, lease, size, tag, Abi.SENDING_TRY, 0)) != 0;
+                isSent = Native.checked(Native.sendMessage(group, id, peer, lease, size, tag, Abi.SEND_MODE_TRY, 0)) != 0;
             }
         } finally {
             if (isSent) {
@@ -92,7 +92,7 @@ final class Mailbox {
     }
 
     void send(long peer, long tag, LeasedBuffer message, Duration timeout) throws RdmaException, InterruptedException {
-        for (long spin = Spin.START; !offer(peer, tag, message, Abi.SENDING_BLOCKING, 0); ) {
+        for (long spin = Spin.START; !offer(peer, tag, message, Abi.SEND_MODE_BLOCKING, 0); ) {
             spin = sendSpin.next(spin, Waits.nanos(timeout));
             if (spin == Spin.OVER) {
                 awaitSend(peer, tag, message, timeout);
@@ -108,7 +108,7 @@ final class Mailbox {
             throws RdmaException, InterruptedException {
         keeper.refuseOwnThread();
         keeper.<Void>start(Operation.Kind.BLOCKED, id, null, operation -> {
-                    if (offer(peer, tag, message, Abi.SENDING_BLOCKING, operation.token)) {
+                    if (offer(peer, tag, message, Abi.SEND_MODE_BLOCKING, operation.token)) {
                         operation.succeedAtOnce(0);
                     }
                 })
@@ -137,7 +137,7 @@ final class Mailbox {
     CompletableFuture<Void> sendAsync(long peer, long tag, LeasedBuffer message) {
         return keeper.start(Operation.Kind.ASYNC, id, null, operation -> {
             try {
-                offer(peer, tag, message, Abi.SENDING_ASYNC, operation.token);
+                offer(peer, tag, message, Abi.SEND_MODE_ASYNC, operation.token);
                 message.letGo();
             } catch (RdmaException e) {
                 message.close();
@@ -202,7 +202,7 @@ final class Mailbox {
     }
 
     private Peer meet(long peer) {
-        String address = Native.describeMailbox(group, id, peer);
+        String address = Native.describeEndpoint(group, id, peer);
         if (address.isEmpty()) {
             throw new IllegalStateException(
                     "Cannot tell who the peer is: it was removed, or its endpoint is closed. Ask before that.");
@@ -228,7 +228,7 @@ final class Mailbox {
 
     CompletableFuture<Void> closeAsync(Duration timeout) {
         reclaimer.dismiss();
-        closeDoor.run();
+        closeAcceptor.run();
         counters();
         return shut(keeper, id, timeout).whenComplete((unused, failure) -> shared.clear());
     }
@@ -244,7 +244,7 @@ final class Mailbox {
                     Operation.Kind.BLOCKED,
                     Native.NONE,
                     null,
-                    operation -> Native.shutMailbox(keeper.group, id, Waits.nanos(timeout), operation.token));
+                    operation -> Native.shutDownEndpoint(keeper.group, id, Waits.nanos(timeout), operation.token));
             // Closing the group closes every endpoint, and with no time allowed, loss is what was asked for.
             return ended.exceptionallyCompose(
                     cause -> cause instanceof RdmaException && !timeout.isZero() ? ended : closed());

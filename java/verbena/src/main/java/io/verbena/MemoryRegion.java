@@ -44,16 +44,16 @@ public final class MemoryRegion implements AutoCloseable {
     /** Only for good messages: the memory stays mapped, and native code checks for itself. */
     private boolean closed;
 
-    MemoryRegion(long[] facts, Kind kind, boolean readOnly, @Nullable ProtectionDomain domain, int rights) {
+    MemoryRegion(long[] info, Kind kind, boolean readOnly, @Nullable ProtectionDomain domain, int rights) {
         this.kind = kind;
-        this.handle = facts[Abi.REGION_HANDLE];
-        this.address = facts[Abi.REGION_ADDRESS];
-        this.length = facts[Abi.REGION_LENGTH];
-        this.localKey = (int) facts[Abi.REGION_LOCAL_KEY];
-        this.remoteKey = (int) facts[Abi.REGION_REMOTE_KEY];
+        this.handle = info[Abi.REGION_HANDLE];
+        this.address = info[Abi.REGION_ADDRESS];
+        this.length = info[Abi.REGION_LENGTH];
+        this.localKey = (int) info[Abi.REGION_LOCAL_KEY];
+        this.remoteKey = (int) info[Abi.REGION_REMOTE_KEY];
         this.readOnly = readOnly;
         this.readableLength = kind == Kind.FOREIGN ? -1 : length;
-        this.memory = new NativeMemory(facts[Abi.REGION_MEMORY], Native.NONE);
+        this.memory = new NativeMemory(info[Abi.REGION_MEMORY], Native.NONE);
         this.domain = domain;
         // Its buffers hold the memory, and so keep the registration.
         reclaimer = domain == null ? null : domain.tenancy.ofRegion(memory, handle, rights);

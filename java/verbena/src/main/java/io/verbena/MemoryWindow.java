@@ -30,10 +30,10 @@ public final class MemoryWindow implements AutoCloseable {
     private final AtomicInteger keys;
     private final Reclaimer reclaimer;
 
-    MemoryWindow(long[] facts, Type type, Tenancy tenancy) {
-        this.handle = facts[Abi.WINDOW_HANDLE];
+    MemoryWindow(long[] info, Type type, Tenancy tenancy) {
+        this.handle = info[Abi.WINDOW_HANDLE];
         this.type = type;
-        this.firstKey = (int) facts[Abi.WINDOW_KEY];
+        this.firstKey = (int) info[Abi.WINDOW_KEY];
         this.keys = new AtomicInteger(firstKey);
         reclaimer = tenancy.ofOperand(this, "A memory window", handle);
     }

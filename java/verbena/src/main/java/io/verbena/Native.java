@@ -93,9 +93,9 @@ final class Native {
 
     static native String deviceName(long device);
 
-    static native long[] deviceFacts(long device);
+    static native long[] deviceInfo(long device);
 
-    static native long[] portFacts(long device, int number) throws RdmaException;
+    static native long[] portInfo(long device, int number) throws RdmaException;
 
     static native long createDomain(long device) throws RdmaException;
 
@@ -162,7 +162,7 @@ final class Native {
 
     static native void modifyQueuePair(long queuePair, long[] change, long[] route) throws RdmaException;
 
-    static native void renewQueuePair(long queuePair) throws RdmaException;
+    static native void resetQueuePair(long queuePair) throws RdmaException;
 
     static native long[] queuePairAddress(long queuePair) throws RdmaException;
 
@@ -234,7 +234,7 @@ final class Native {
 
     static native byte[] privateData(long connection);
 
-    static native void join(
+    static native void establish(
             long connection, boolean accepting, long queuePair, byte[] privateData, long[] retries, long nanos)
             throws RdmaException;
 
@@ -246,33 +246,33 @@ final class Native {
 
     static native long[] openGroup(long[] settings, long device) throws RdmaException;
 
-    static native boolean serveGroup(long group) throws RdmaException;
+    static native boolean progressGroup(long group) throws RdmaException;
 
-    static native long napOfGroup(long group);
+    static native long groupBackoffNanos(long group);
 
-    static native long restGroup(long group) throws RdmaException;
+    static native long armGroup(long group) throws RdmaException;
 
-    static native long[] takeReports(long group);
+    static native long[] takeResults(long group);
 
-    static native void throwReport(long group) throws RdmaException;
+    static native void throwFailedResult(long group) throws RdmaException;
 
     static native boolean cancel(long group, long owner, long token);
 
     static native long[] counters(long group, long mailbox);
 
-    static native long[] openDoor(long group, String address, boolean isTagged) throws RdmaException;
+    static native long[] openAcceptor(long group, String address, boolean isTagged) throws RdmaException;
 
-    static native void closeDoor(long group, long door);
+    static native void closeAcceptor(long group, long door);
 
-    static native long acceptMailbox(long group, long door, long token);
+    static native long acceptEndpoint(long group, long door, long token);
 
-    static native long connectMailbox(long group, String addresses, long token);
+    static native long connectEndpoint(long group, String addresses, long token);
 
-    static native String describeMailbox(long group, long mailbox, long peer);
+    static native String describeEndpoint(long group, long mailbox, long peer);
 
-    static native long[] mailboxes(long group);
+    static native long[] endpointIds(long group);
 
-    static native void shutMailbox(long group, long mailbox, long nanos, long token);
+    static native void shutDownEndpoint(long group, long mailbox, long nanos, long token);
 
     static native long insertPeer(long group, long mailbox, String addresses, long identity);
 
@@ -286,7 +286,7 @@ final class Native {
 
     static native long[] share(long group, long mailbox, long lease) throws RdmaException;
 
-    static native void throwShortage(long group, long length) throws ResourceLimitException;
+    static native void throwOverBudget(long group, long length) throws ResourceLimitException;
 
     static native void trimPool(long group);
 
@@ -305,7 +305,7 @@ final class Native {
 
     static native long receiveMessage(long group, long mailbox, long peer, long tag, long mask, long token);
 
-    static native long orderTransfer(
+    static native long startTransfer(
             long group,
             long mailbox,
             int opcode,
@@ -348,21 +348,21 @@ final class Native {
 
     static native void keepStreamAlive(long stream, long periodNanos);
 
-    static native void leaveStream(long stream, boolean abruptly);
+    static native void disconnectStream(long stream, boolean abruptly);
 
     static native long[] streamTotals();
 
-    static native long openDoorman(String address, long device, long[] settings, byte[] welcome) throws RdmaException;
+    static native long openStreamListener(String address, long device, long[] settings, byte[] welcome) throws RdmaException;
 
-    static native int portOfDoorman(long doorman);
+    static native int streamListenerPort(long doorman);
 
-    static native void resizeStreams(long doorman, long bytes);
+    static native void setListenerReceiveBuffer(long doorman, long bytes);
 
     static native long[] acceptStream(long doorman) throws RdmaException;
 
     static native long openSelector() throws RdmaException;
 
-    static native void setMember(long selector, int token, long source, int descriptor, int interest)
+    static native void setSelectorEntry(long selector, int token, long source, int descriptor, int interest)
             throws RdmaException;
 
     static native SelectorProvider jdkProvider();
@@ -383,13 +383,13 @@ final class Native {
 
     static native long commitStream(long stream, int length);
 
-    static native long unreadOfStream(long stream);
+    static native long streamAvailable(long stream);
 
-    static native long shutStream(long stream, boolean reads);
+    static native long shutDownStream(long stream, boolean reads);
 
     static native long armStream(long stream, int interest);
 
-    static native long lookAtSelector(long selector, int how);
+    static native long pollSelector(long selector, int how);
 
-    static native long findingOfSelector(long selector, int index);
+    static native long selectorResult(long selector, int index);
 }

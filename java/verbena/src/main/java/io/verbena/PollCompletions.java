@@ -19,18 +19,18 @@ public final class PollCompletions implements AutoCloseable {
     private final CompletionWait wait;
     private int count;
 
-    PollCompletions(CompletionQueue queue, long[] facts, int capacity) {
+    PollCompletions(CompletionQueue queue, long[] info, int capacity) {
         this.queue = queue;
-        this.call = facts[Abi.CALL_HANDLE];
+        this.call = info[Abi.CALL_HANDLE];
         this.wait = new CompletionWait(queue, this::execute);
-        var memory = new NativeMemory(facts[Abi.CALL_MEMORY], call);
+        var memory = new NativeMemory(info[Abi.CALL_MEMORY], call);
         completions = new Completion.Window[capacity];
-        long first = facts[Abi.CALL_ENTRIES];
+        long first = info[Abi.CALL_ENTRIES];
         Arrays.setAll(
                 completions,
                 index -> new Completion.Window(
                         first + (long) index * Abi.COMPLETION_BYTES,
-                        facts[Abi.CALL_ORIGINS] + (long) index * Abi.ORIGIN_BYTES,
+                        info[Abi.CALL_ORIGINS] + (long) index * Abi.ORIGIN_BYTES,
                         memory));
         oldest = completions[0];
     }

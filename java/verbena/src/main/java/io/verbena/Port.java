@@ -49,12 +49,12 @@ public final class Port {
 
     private final long device;
     private final int number;
-    private final long[] facts;
+    private final long[] info;
 
     Port(long device, int number) throws RdmaException {
         this.device = device;
         this.number = number;
-        this.facts = Native.portFacts(device, number);
+        this.info = Native.portInfo(device, number);
     }
 
     /** Returns the port's number, counted from 1. */
@@ -64,7 +64,7 @@ public final class Port {
 
     /** Returns the state. Only an active port carries traffic. */
     public State state() {
-        return switch ((int) facts[Abi.PORT_STATE]) {
+        return switch ((int) info[Abi.PORT_STATE]) {
             case Abi.PORT_STATE_INITIALIZING -> State.INITIALIZING;
             case Abi.PORT_STATE_ARMED -> State.ARMED;
             case Abi.PORT_STATE_ACTIVE, Abi.PORT_STATE_ACTIVE_DEFERRED -> State.ACTIVE;
@@ -74,7 +74,7 @@ public final class Port {
 
     /** Returns the state of the link. */
     public PhysicalState physicalState() {
-        return switch ((int) facts[Abi.PORT_PHYSICAL_STATE]) {
+        return switch ((int) info[Abi.PORT_PHYSICAL_STATE]) {
             case Abi.LINK_STATE_POLLING -> PhysicalState.POLLING;
             case Abi.LINK_STATE_DISABLED -> PhysicalState.DISABLED;
             case Abi.LINK_STATE_TRAINING, Abi.LINK_STATE_RECOVERING -> PhysicalState.TRAINING;
@@ -94,12 +94,12 @@ public final class Port {
 
     /** Returns the link's nominal speed, or 0 if it has none. */
     public long megabitsPerSecond() {
-        return facts[Abi.PORT_MEGABITS];
+        return info[Abi.PORT_MEGABITS];
     }
 
     /** Returns the link layer. */
     public LinkLayer linkLayer() {
-        return switch ((int) facts[Abi.PORT_LINK_LAYER]) {
+        return switch ((int) info[Abi.PORT_LINK_LAYER]) {
             case Abi.LINK_LAYER_ETHERNET -> LinkLayer.ETHERNET;
             case Abi.LINK_LAYER_SHARED_MEMORY -> LinkLayer.SHARED_MEMORY;
             default -> LinkLayer.INFINIBAND;
@@ -108,12 +108,12 @@ public final class Port {
 
     /** Returns the InfiniBand local identifier, which is 0 on other link layers. */
     public int lid() {
-        return (int) facts[Abi.PORT_LID];
+        return (int) info[Abi.PORT_LID];
     }
 
     /** Returns the LID of the subnet manager, or 0 if there is none. */
     public int subnetManagerLid() {
-        return (int) facts[Abi.PORT_SUBNET_MANAGER_LID];
+        return (int) info[Abi.PORT_SUBNET_MANAGER_LID];
     }
 
     /** Reads the port's GUID, which is the low half of the GID at index 0, or 0 if that is empty. */
@@ -155,17 +155,17 @@ public final class Port {
 
     /** Returns the MTU in use, in bytes. */
     public int activeMtu() {
-        return (int) facts[Abi.PORT_ACTIVE_MTU];
+        return (int) info[Abi.PORT_ACTIVE_MTU];
     }
 
     /** Returns the greatest MTU that the port supports, in bytes. */
     public int maxMtu() {
-        return (int) facts[Abi.PORT_MAX_MTU];
+        return (int) info[Abi.PORT_MAX_MTU];
     }
 
     /** Returns the most bytes that one request can move. */
     public long maxMessageSize() {
-        return facts[Abi.PORT_MAX_MESSAGE_SIZE];
+        return info[Abi.PORT_MAX_MESSAGE_SIZE];
     }
 
     @Override

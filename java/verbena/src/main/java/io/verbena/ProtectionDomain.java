@@ -73,8 +73,8 @@ public final class ProtectionDomain implements AutoCloseable {
     }
 
     private MemoryRegion map(Path file, boolean whole, long offset, long length, int flags) throws RdmaException {
-        long[] facts = Native.map(handle, nameOf(file), whole, offset, length, flags);
-        return new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0, this, flags);
+        long[] info = Native.map(handle, nameOf(file), whole, offset, length, flags);
+        return new MemoryRegion(info, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0, this, flags);
     }
 
     static String nameOf(Path file) {
@@ -99,9 +99,9 @@ public final class ProtectionDomain implements AutoCloseable {
     public MemoryRegion register(ByteBuffer buffer, Access... rights) throws RdmaException {
         ByteBuffer range = buffer.slice();
         DirectBuffers.requireSelfOwned(range);
-        long[] facts =
+        long[] info =
                 Native.register(handle, range, flagsFor(range.isReadOnly(), rights), DirectBuffers.mapsFile(range));
-        return new MemoryRegion(facts, MemoryRegion.Kind.BUFFER, range.isReadOnly(), this, Access.flags(rights));
+        return new MemoryRegion(info, MemoryRegion.Kind.BUFFER, range.isReadOnly(), this, Access.flags(rights));
     }
 
     /**
@@ -126,8 +126,8 @@ public final class ProtectionDomain implements AutoCloseable {
         return foreign(Native.register(handle, range, flagsFor(range.isReadOnly(), rights), true), rights);
     }
 
-    private MemoryRegion foreign(long[] facts, Access... rights) {
-        return new MemoryRegion(facts, MemoryRegion.Kind.FOREIGN, false, this, Access.flags(rights));
+    private MemoryRegion foreign(long[] info, Access... rights) {
+        return new MemoryRegion(info, MemoryRegion.Kind.FOREIGN, false, this, Access.flags(rights));
     }
 
     static int flagsFor(boolean readOnly, Access... rights) {
@@ -196,8 +196,8 @@ public final class ProtectionDomain implements AutoCloseable {
     public QueuePair createQueuePair(CompletionQueue sendQueue, CompletionQueue receiveQueue, QueuePairOptions options)
             throws RdmaException {
         long shared = options.sharedQueue == null ? Native.NONE : options.sharedQueue.handle;
-        long[] facts = Native.createQueuePair(handle, sendQueue.handle, receiveQueue.handle, shared, options.wish);
-        return new QueuePair(facts, this, sendQueue, receiveQueue, options);
+        long[] info = Native.createQueuePair(handle, sendQueue.handle, receiveQueue.handle, shared, options.wish);
+        return new QueuePair(info, this, sendQueue, receiveQueue, options);
     }
 
     /** Closes this object. Its regions and queue pairs keep working, and the domain goes with the last of them. */

@@ -49,19 +49,19 @@ public final class QueuePair implements AutoCloseable {
     final Reclaimer reclaimer;
     private final Device device;
     private final Transport transport;
-    private final long[] facts;
+    private final long[] info;
 
     QueuePair(
-            long[] facts,
+            long[] info,
             ProtectionDomain domain,
             CompletionQueue sendQueue,
             CompletionQueue receiveQueue,
             QueuePairOptions options) {
-        this.handle = facts[Abi.QUEUE_PAIR_HANDLE];
-        this.token = facts[Abi.QUEUE_PAIR_TOKEN];
+        this.handle = info[Abi.QUEUE_PAIR_HANDLE];
+        this.token = info[Abi.QUEUE_PAIR_TOKEN];
         this.device = domain.device();
-        this.transport = Transport.of(options.wish[Abi.WISH_TRANSPORT]);
-        this.facts = facts;
+        this.transport = Transport.of(options.wish[Abi.INIT_TRANSPORT]);
+        this.info = info;
         tenancy = domain.tenancy;
         // The options hold its shared receive queue.
         reclaimer = tenancy.ofQueuePair(
@@ -75,32 +75,32 @@ public final class QueuePair implements AutoCloseable {
 
     /** Returns the number that its completions carry ({@code qp_num}). */
     public int number() {
-        return (int) facts[Abi.QUEUE_PAIR_NUMBER];
+        return (int) info[Abi.QUEUE_PAIR_NUMBER];
     }
 
     /** Returns the send queue's depth, as the device granted it. */
     public int sendDepth() {
-        return (int) facts[Abi.QUEUE_PAIR_SEND_DEPTH];
+        return (int) info[Abi.QUEUE_PAIR_SEND_DEPTH];
     }
 
     /** Returns the receive queue's depth, as the device granted it, or 0 if it uses a shared one. */
     public int receiveDepth() {
-        return (int) facts[Abi.QUEUE_PAIR_RECEIVE_DEPTH];
+        return (int) info[Abi.QUEUE_PAIR_RECEIVE_DEPTH];
     }
 
     /** Returns how many segments a send, write or read may have. */
     public int sendSegments() {
-        return (int) facts[Abi.QUEUE_PAIR_SEND_SEGMENTS];
+        return (int) info[Abi.QUEUE_PAIR_SEND_SEGMENTS];
     }
 
     /** Returns how many segments a receive may have. */
     public int receiveSegments() {
-        return (int) facts[Abi.QUEUE_PAIR_RECEIVE_SEGMENTS];
+        return (int) info[Abi.QUEUE_PAIR_RECEIVE_SEGMENTS];
     }
 
     /** Returns how many bytes an inline request may have. */
     public int inlineSize() {
-        return (int) facts[Abi.QUEUE_PAIR_INLINE_SIZE];
+        return (int) info[Abi.QUEUE_PAIR_INLINE_SIZE];
     }
 
     /** Asks the device for the state ({@code ibv_query_qp}). */
@@ -137,7 +137,7 @@ public final class QueuePair implements AutoCloseable {
      * its prepared calls stay valid. A peer that it is to rejoin must be reset too.
      */
     public void reset() throws RdmaException {
-        Native.renewQueuePair(handle);
+        Native.resetQueuePair(handle);
     }
 
     /**

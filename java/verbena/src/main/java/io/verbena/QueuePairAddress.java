@@ -48,7 +48,7 @@ public final class QueuePairAddress {
         fields[Abi.ADDRESS_GID_LOW] = gid.low;
         fields[Abi.ADDRESS_NUMBER] = Settings.within(number, 0, Abi.LIMIT_NUMBER, "queue pair number");
         fields[Abi.ADDRESS_SEQUENCE] = Settings.within(firstSequence, 0, Abi.LIMIT_NUMBER, "packet sequence number");
-        return new QueuePairAddress(fields).mtu(1024).servedReads(1).queueKey(Abi.USUAL_QUEUE_KEY);
+        return new QueuePairAddress(fields).mtu(1024).servedReads(1).queueKey(Abi.DEFAULTS_QUEUE_KEY);
     }
 
     /** Returns the address of a multicast group, to send datagrams to. The LID counts on InfiniBand only. */

@@ -9,7 +9,7 @@ import org.jspecify.annotations.Nullable;
  */
 public final class QueuePairOptions {
     /** The queue key that the connection manager uses, for datagram services and multicast groups. */
-    public static final int DEFAULT_QUEUE_KEY = Abi.USUAL_QUEUE_KEY;
+    public static final int DEFAULT_QUEUE_KEY = Abi.DEFAULTS_QUEUE_KEY;
 
     private static final int DEFAULT_DEPTH = 128;
 
@@ -26,43 +26,43 @@ public final class QueuePairOptions {
      * request and 64 inline bytes or as many as the device has.
      */
     public static QueuePairOptions defaults() {
-        return new QueuePairOptions(new long[Abi.WISH_FIELDS], null)
+        return new QueuePairOptions(new long[Abi.INIT_FIELDS], null)
                 .transport(Transport.RELIABLE_CONNECTED)
                 .sendDepth(DEFAULT_DEPTH)
                 .receiveDepth(DEFAULT_DEPTH)
                 .queueKey(DEFAULT_QUEUE_KEY)
-                .with(Abi.WISH_INLINE_SIZE, -1)
-                .with(Abi.WISH_GID_INDEX, -1);
+                .with(Abi.INIT_INLINE_SIZE, -1)
+                .with(Abi.INIT_GID_INDEX, -1);
     }
 
     /** Sets the transport. */
     public QueuePairOptions transport(Transport value) {
-        return with(Abi.WISH_TRANSPORT, value.code);
+        return with(Abi.INIT_TRANSPORT, value.code);
     }
 
     /** Sets how many requests may be posted to the send queue and not yet polled. */
     public QueuePairOptions sendDepth(int requests) {
-        return with(Abi.WISH_SEND_DEPTH, Settings.atLeast(requests, 1, "send depth"));
+        return with(Abi.INIT_SEND_DEPTH, Settings.atLeast(requests, 1, "send depth"));
     }
 
     /** Sets how many receives may be posted and not yet polled. */
     public QueuePairOptions receiveDepth(int requests) {
-        return with(Abi.WISH_RECEIVE_DEPTH, Settings.atLeast(requests, 1, "receive depth"));
+        return with(Abi.INIT_RECEIVE_DEPTH, Settings.atLeast(requests, 1, "receive depth"));
     }
 
     /** Sets how many segments one send, write or read may have. */
     public QueuePairOptions sendSegments(int segments) {
-        return with(Abi.WISH_SEND_SEGMENTS, Settings.atLeast(segments, 1, "send segment count"));
+        return with(Abi.INIT_SEND_SEGMENTS, Settings.atLeast(segments, 1, "send segment count"));
     }
 
     /** Sets how many segments one receive may have. A datagram's header takes one more of the device's. */
     public QueuePairOptions receiveSegments(int segments) {
-        return with(Abi.WISH_RECEIVE_SEGMENTS, Settings.atLeast(segments, 1, "receive segment count"));
+        return with(Abi.INIT_RECEIVE_SEGMENTS, Settings.atLeast(segments, 1, "receive segment count"));
     }
 
     /** Sets how many bytes an {@linkplain SendRequest#inline() inline} request may have. */
     public QueuePairOptions inlineSize(int bytes) {
-        return with(Abi.WISH_INLINE_SIZE, Settings.atLeast(bytes, 0, "inline size"));
+        return with(Abi.INIT_INLINE_SIZE, Settings.atLeast(bytes, 0, "inline size"));
     }
 
     /** Has it take its receives from a queue of the same domain and transport. The receive sizes then do not count. */
@@ -72,22 +72,22 @@ public final class QueuePairOptions {
 
     /** Sets the port, counted from 1. A {@link Connection} uses the one that its address leads to instead. */
     public QueuePairOptions port(int value) {
-        return with(Abi.WISH_PORT, Settings.within(value, 1, 255, "port"));
+        return with(Abi.INIT_PORT, Settings.within(value, 1, 255, "port"));
     }
 
     /** Sets which of {@link Port#gids()} it sends from, in place of the one that Verbena would pick. */
     public QueuePairOptions gidIndex(int value) {
-        return with(Abi.WISH_GID_INDEX, Settings.within(value, 0, 255, "GID index"));
+        return with(Abi.INIT_GID_INDEX, Settings.within(value, 0, 255, "GID index"));
     }
 
     /** Sets which of {@link Port#partitionKeys()} it uses. The default is 0. */
     public QueuePairOptions partitionKeyIndex(int value) {
-        return with(Abi.WISH_PARTITION_KEY_INDEX, Settings.within(value, 0, 0xffff, "partition key index"));
+        return with(Abi.INIT_PARTITION_KEY_INDEX, Settings.within(value, 0, 0xffff, "partition key index"));
     }
 
     /** Sets the key that datagrams to it must carry (its Q_Key). Others are dropped. */
     public QueuePairOptions queueKey(int value) {
-        return with(Abi.WISH_QUEUE_KEY, Integer.toUnsignedLong(value));
+        return with(Abi.INIT_QUEUE_KEY, Integer.toUnsignedLong(value));
     }
 
     private QueuePairOptions with(int index, long value) {

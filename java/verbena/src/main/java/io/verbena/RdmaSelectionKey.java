@@ -57,7 +57,7 @@ final class RdmaSelectionKey extends AbstractSelectionKey {
                 ? ours.watch()
                 : new Selectable.Watch(Native.NONE, Native.descriptorOf(channel), channel.validOps());
         watched = interest & watch.operations();
-        Native.setMember(nativeSelector, token, watch.source(), watch.descriptor(), watched);
+        Native.setSelectorEntry(nativeSelector, token, watch.source(), watch.descriptor(), watched);
     }
 
     /** Returns the operations that a finding's bits stand for. */

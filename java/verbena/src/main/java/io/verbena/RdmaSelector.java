@@ -164,12 +164,12 @@ final class RdmaSelector extends AbstractSelector {
         long deadline = 0;
         long spin = Spin.START;
         long stamp = 0;
-        for (int how = Abi.LOOKING_FIRST; ; ) {
-            if (how != Abi.LOOKING_AGAIN) {
+        for (int how = Abi.SELECT_PASS_FIRST; ; ) {
+            if (how != Abi.SELECT_PASS_AGAIN) {
                 dropCancelled();
                 applyUpdates();
             }
-            long look = Native.checked(Native.lookAtSelector(handle, how));
+            long look = Native.checked(Native.pollSelector(handle, how));
             // Before any action runs, since one may wake the next selection.
             boolean wasWoken = isWoken;
             if (wasWoken) {
@@ -177,7 +177,7 @@ final class RdmaSelector extends AbstractSelector {
             }
             int count = (int) look == 0 ? NOTHING_TO_TELL : collect((int) look, action);
             if (count != NOTHING_TO_TELL) {
-                if (how == Abi.LOOKING_AGAIN) {
+                if (how == Abi.SELECT_PASS_AGAIN) {
                     spinner.paid();
                 }
                 return count;
@@ -187,7 +187,7 @@ final class RdmaSelector extends AbstractSelector {
             }
             deadline = deadline == 0 ? (System.nanoTime() + nanos) | 1 : deadline;
             boolean hasHotStreams = look >> Integer.SIZE > 0;
-            if (how == Abi.LOOKING_LAST || (int) look != 0) {
+            if (how == Abi.SELECT_PASS_LAST || (int) look != 0) {
                 long left = deadline - System.nanoTime();
                 if (left <= 0) {
                     return 0;
@@ -195,13 +195,13 @@ final class RdmaSelector extends AbstractSelector {
                 if ((int) look == 0) {
                     Waits.sleep(handle, stamp, left);
                 }
-                how = Abi.LOOKING_FIRST;
+                how = Abi.SELECT_PASS_FIRST;
             } else if (hasHotStreams && spin != Spin.OVER) {
                 spin = spinner.next(spin, nanos);
-                how = Abi.LOOKING_AGAIN;
+                how = Abi.SELECT_PASS_AGAIN;
             } else {
                 stamp = Native.stamp(handle);
-                how = Abi.LOOKING_LAST;
+                how = Abi.SELECT_PASS_LAST;
             }
         }
     }
@@ -212,7 +212,7 @@ final class RdmaSelector extends AbstractSelector {
         boolean hasNews = false;
         collections++;
         for (int index = 0; index < findings; index++) {
-            long finding = Native.checked(Native.findingOfSelector(handle, index));
+            long finding = Native.checked(Native.selectorResult(handle, index));
             RdmaSelectionKey key = byToken.get((int) (finding >> Integer.SIZE));
             // The JDK cancels a channel's keys only at the end of its close, which meanwhile makes it look ready.
             if (key == null || !key.isValid() || !key.channel().isOpen()) {
@@ -281,7 +281,7 @@ final class RdmaSelector extends AbstractSelector {
             return;
         }
         if (key.token != RdmaSelectionKey.NO_TOKEN) {
-            Native.setMember(handle, key.token, Native.NONE, Carrier.NO_DESCRIPTOR, 0);
+            Native.setSelectorEntry(handle, key.token, Native.NONE, Carrier.NO_DESCRIPTOR, 0);
             byToken.set(key.token, null);
             tokensInUse.clear(key.token);
         }

@@ -14,24 +14,24 @@ import java.util.List;
 public final class SharedReceiveQueue implements AutoCloseable {
     final long handle;
     final long token;
-    private final long[] facts;
+    private final long[] info;
     private final Reclaimer reclaimer;
 
-    SharedReceiveQueue(long[] facts, ProtectionDomain domain) {
-        this.handle = facts[Abi.QUEUE_PAIR_HANDLE];
-        this.token = facts[Abi.QUEUE_PAIR_TOKEN];
-        this.facts = facts;
+    SharedReceiveQueue(long[] info, ProtectionDomain domain) {
+        this.handle = info[Abi.QUEUE_PAIR_HANDLE];
+        this.token = info[Abi.QUEUE_PAIR_TOKEN];
+        this.info = info;
         reclaimer = domain.tenancy.ofSharedQueue(this, handle, domain);
     }
 
     /** Returns the depth, as the device granted it. */
     public int depth() {
-        return (int) facts[Abi.QUEUE_PAIR_RECEIVE_DEPTH];
+        return (int) info[Abi.QUEUE_PAIR_RECEIVE_DEPTH];
     }
 
     /** Returns how many segments a receive may have. */
     public int segments() {
-        return (int) facts[Abi.QUEUE_PAIR_RECEIVE_SEGMENTS];
+        return (int) info[Abi.QUEUE_PAIR_RECEIVE_SEGMENTS];
     }
 
     /** As {@link QueuePair#prepareReceive(ReceiveRequest...)}. */

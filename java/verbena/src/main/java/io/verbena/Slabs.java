@@ -50,15 +50,15 @@ final class Slabs {
 
     private boolean isClosed;
 
-    Slabs(long[] facts) {
-        group = facts[Abi.NEW_GROUP_HANDLE];
-        table = facts[Abi.NEW_GROUP_LEASES];
-        memory = new NativeMemory(facts[Abi.NEW_GROUP_MEMORY], Native.NONE);
+    Slabs(long[] info) {
+        group = info[Abi.NEW_GROUP_HANDLE];
+        table = info[Abi.NEW_GROUP_LEASES];
+        memory = new NativeMemory(info[Abi.NEW_GROUP_MEMORY], Native.NONE);
     }
 
     long fact(long lease, int field) {
         long value =
-                RAW.getLong(table + ((lease & (Abi.ENDPOINT_MOST_LEASES - 1)) * Abi.LEASE_FIELDS + field) * Long.BYTES);
+                RAW.getLong(table + ((lease & (Abi.ENDPOINT_MAX_LEASES - 1)) * Abi.LEASE_FIELDS + field) * Long.BYTES);
         Reference.reachabilityFence(this);
         return value;
     }
@@ -81,9 +81,9 @@ final class Slabs {
         try {
             Slab slab = find(id);
             if (slab == null) {
-                long[] facts = Native.viewSlab(group, id);
+                long[] info = Native.viewSlab(group, id);
                 slab = new Slab(
-                        id, new MemoryRegion(facts, MemoryRegion.Kind.MAPPED, facts[Abi.REGION_FIELDS] != 0, null, 0));
+                        id, new MemoryRegion(info, MemoryRegion.Kind.MAPPED, info[Abi.REGION_FIELDS] != 0, null, 0));
                 known = Arrays.copyOf(known, Math.max(known.length, (int) id + 1));
                 replace((int) id, slab);
                 if (isClosed) {

@@ -24,16 +24,16 @@ final class StreamCarrier implements Carrier {
     private long readable;
     private long writable;
 
-    StreamCarrier(long[] facts, RdmaSockets sockets) {
-        long stream = facts[Abi.NEW_STREAM_HANDLE];
-        long mapping = facts[Abi.NEW_STREAM_MEMORY];
+    StreamCarrier(long[] info, RdmaSockets sockets) {
+        long stream = info[Abi.NEW_STREAM_HANDLE];
+        long mapping = info[Abi.NEW_STREAM_MEMORY];
         handle = stream;
         reclaimer = new Reclaimer(this, "A socket", () -> {
                     Native.close(stream);
                     Native.close(mapping);
                 })
                 .reportingTo(sockets.log());
-        memory = Native.viewStream(facts[Abi.NEW_STREAM_ADDRESS], (int) facts[Abi.NEW_STREAM_LENGTH]);
+        memory = Native.viewStream(info[Abi.NEW_STREAM_ADDRESS], (int) info[Abi.NEW_STREAM_LENGTH]);
         List<String> lines = Native.describeStream(stream).lines().toList();
         device = lines.get(0);
         localAddress = Addresses.parse(lines.get(1));
@@ -84,12 +84,12 @@ final class StreamCarrier implements Carrier {
 
     @Override
     public int available() throws SocketException {
-        return (int) checked(Native.unreadOfStream(handle), true);
+        return (int) checked(Native.streamAvailable(handle), true);
     }
 
     @Override
     public void shutdown(boolean reads) throws SocketException {
-        checked(Native.shutStream(handle, reads), reads);
+        checked(Native.shutDownStream(handle, reads), reads);
     }
 
     void keepAlive(int periodSeconds) {
@@ -130,7 +130,7 @@ final class StreamCarrier implements Carrier {
     public void close(int lingerSeconds) throws RdmaException {
         try {
             if (lingerSeconds >= 0) {
-                Native.leaveStream(handle, lingerSeconds == 0);
+                Native.disconnectStream(handle, lingerSeconds == 0);
                 Waits.until(handle, Duration.ofSeconds(lingerSeconds), () -> arm(Abi.READY_DELIVERED) ? null : this);
             }
         } catch (InterruptedException e) {

@@ -64,7 +64,7 @@ final class Transfers {
         for (int i = 0; i < count && (i == 0 || ticket != 0); i++) {
             ReadBatch.Entry read = batch.entry(i);
             boolean isLast = i == count - 1;
-            ticket = Native.checked(Native.orderTransfer(
+            ticket = Native.checked(Native.startTransfer(
                     group,
                     mailbox.id,
                     Abi.OPCODE_READ,
@@ -118,7 +118,7 @@ final class Transfers {
             long swap,
             long token)
             throws RdmaException {
-        return Native.checked(Native.orderTransfer(
+        return Native.checked(Native.startTransfer(
                 group,
                 mailbox.id,
                 opcode,

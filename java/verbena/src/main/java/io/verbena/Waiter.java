@@ -9,7 +9,7 @@ final class Waiter {
         if (selector == Native.NONE) {
             long opened = Native.openSelector();
             try {
-                Native.setMember(opened, 0, source, descriptor, interest);
+                Native.setSelectorEntry(opened, 0, source, descriptor, interest);
             } catch (RdmaException e) {
                 Native.close(opened);
                 throw e;

@@ -26,48 +26,53 @@ macro_rules! inlined {
 }
 
 #[inline(always)]
-pub fn post<R: Request>(call: Handle, first: u32, count: u32, brief: bool) -> i32
+pub fn post<R: Request>(call: Handle, first: u32, count: u32, critical: bool) -> i32
 where
     PostCall<R>: Named,
 {
-    if let Some(guard) = gate::enter_quickly(brief) {
+    if let Some(guard) = gate::enter_quickly(critical) {
         if let Some(call) = handle::peek::<PostCall<R>>(call, &guard) {
             return counted(inlined!(call.post(first, count, &guard)));
         }
     }
-    post_generally::<R>(call, first, count, brief)
+    post_generally::<R>(call, first, count, critical)
 }
 
 #[inline(never)]
-extern "C" fn post_generally<R: Request>(call: Handle, first: u32, count: u32, brief: bool) -> i32
+extern "C" fn post_generally<R: Request>(
+    call: Handle,
+    first: u32,
+    count: u32,
+    critical: bool,
+) -> i32
 where
     PostCall<R>: Named,
 {
-    let guard = gate::enter_as(brief);
+    let guard = gate::enter_as(critical);
     counted(|| handle::borrow::<PostCall<R>>(call, R::ATTEMPT, &guard)?.post(first, count, &guard))
 }
 
 #[inline(always)]
-pub fn poll(call: Handle, brief: bool) -> i32 {
-    if let Some(guard) = gate::enter_quickly(brief) {
+pub fn poll(call: Handle, critical: bool) -> i32 {
+    if let Some(guard) = gate::enter_quickly(critical) {
         if let Some(poll) = PollCall::ready(call, &guard) {
             return counted(inlined!(poll.run()));
         }
     }
-    poll_generally(call, brief)
+    poll_generally(call, critical)
 }
 
 #[inline(never)]
-extern "C" fn poll_generally(call: Handle, brief: bool) -> i32 {
-    let guard = gate::enter_as(brief);
+extern "C" fn poll_generally(call: Handle, critical: bool) -> i32 {
+    let guard = gate::enter_as(critical);
     counted(|| {
         PollCall::ready(call, &guard).ok_or_else(|| PollCall::why_not_ready(call, &guard))?.run()
     })
 }
 
 #[inline(always)]
-pub fn post_and_poll(send: Handle, count: u32, poll: Handle, brief: bool) -> i64 {
-    if let Some(guard) = gate::enter_quickly(brief) {
+pub fn post_and_poll(send: Handle, count: u32, poll: Handle, critical: bool) -> i64 {
+    if let Some(guard) = gate::enter_quickly(critical) {
         if let (Some(send), Some(poll)) =
             (handle::peek::<SendCall>(send, &guard), PollCall::ready(poll, &guard))
         {
@@ -77,12 +82,17 @@ pub fn post_and_poll(send: Handle, count: u32, poll: Handle, brief: bool) -> i64
             );
         }
     }
-    post_and_poll_generally(send, count, poll, brief)
+    post_and_poll_generally(send, count, poll, critical)
 }
 
 #[inline(never)]
-extern "C" fn post_and_poll_generally(send: Handle, count: u32, poll: Handle, brief: bool) -> i64 {
-    let guard = gate::enter_as(brief);
+extern "C" fn post_and_poll_generally(
+    send: Handle,
+    count: u32,
+    poll: Handle,
+    critical: bool,
+) -> i64 {
+    let guard = gate::enter_as(critical);
     let error = match (
         handle::borrow::<SendCall>(send, SendWorkRequest::ATTEMPT, &guard),
         PollCall::ready(poll, &guard),
@@ -112,7 +122,7 @@ pub fn last_error() -> Option<Error> {
 
 /// As [`counted`], for a result that needs 63 bits.
 #[inline(always)]
-pub fn widely(call: impl FnOnce() -> Result<u64>) -> i64 {
+pub fn counted_wide(call: impl FnOnce() -> Result<u64>) -> i64 {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => value as i64,
         Ok(Err(error)) => remember(error).into(),
@@ -154,7 +164,7 @@ mod tests {
     use super::*;
     use crate::abi::codes::connection_state::ESTABLISHED;
     use crate::abi::codes::{access, opcode, send_flag, transport};
-    use crate::abi::records::{QueueWish, RequestFields};
+    use crate::abi::records::{QueueInitAttributes, RequestFields};
     use crate::cm::{Choice, Connection, Listener, Sink};
     use crate::handle::get;
     use crate::provider::connection::Parameters;
@@ -164,19 +174,19 @@ mod tests {
     const SIZE: i64 = 1 << 20;
 
     #[test]
-    fn a_brief_call_declines_a_large_copy_and_does_nothing() {
+    fn a_critical_call_declines_a_large_copy_and_does_nothing() {
         let device = Device::open("embedded").unwrap();
         let domain = Domain::new(&device).unwrap();
         let queue = CompletionQueue::create(&device, 16, None).unwrap().handle;
         let shared = get::<CompletionQueue>(queue, "test").unwrap();
-        let wish = QueueWish {
+        let options = QueueInitAttributes {
             transport: transport::RELIABLE.into(),
             send_depth: 4,
             receive_depth: 4,
             ..Default::default()
         };
-        let [near, far] =
-            [(); 2].map(|()| QueuePair::create(&domain, [&shared; 2], None, &wish).unwrap().handle);
+        let [near, far] = [(); 2]
+            .map(|()| QueuePair::create(&domain, [&shared; 2], None, &options).unwrap().handle);
         let (with, limit) = (Parameters::default(), Duration::from_secs(60));
         let listener =
             Listener::bind(([127, 0, 0, 1], 0).into(), Choice::default(), Sink::default()).unwrap();
