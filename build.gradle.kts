@@ -1,5 +1,10 @@
 plugins { base }
 
+// The version stands in Cargo.toml alone, since the native library's fingerprint includes it.
+val cargoVersion = Regex("""(?m)^version = "(.+)"$""").find(file("Cargo.toml").readText())!!.groupValues[1]
+
+allprojects { version = cargoVersion }
+
 subprojects {
     apply(from = rootProject.file("gradle/java-conventions.gradle.kts"))
 }
@@ -19,7 +24,7 @@ tasks.register<Sync>("dist") {
     dependsOn(":verbena:publish")
     into(layout.buildDirectory.dir("dist"))
     from("LICENSE")
-    from("native/include") { into("include") }
+    from({ project(":verbena").tasks["generateAbi"] }) { include("verbena.h"); into("include") }
     from(shipped) { into("lib") }
     for (module in listOf(":benchmarks", ":plain-sockets")) from({ project(module).tasks["standaloneJar"] }) { into("bench") }
     from(project(":verbena").layout.buildDirectory.dir("repo")) { into("repo") }

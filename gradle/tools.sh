@@ -2,7 +2,9 @@
 # Finds the tools that `dev` needs. On Debian and Ubuntu it installs the missing ones; elsewhere it
 # lists them.
 
-readonly GRADLE_VERSION=9.3.1 LEAST_RUST=1.85 NEW_JDK=25
+GRADLE_VERSION=$(sed -n 's/^distributionUrl=.*gradle-\(.*\)-bin.zip/\1/p' "${BASH_SOURCE[0]%/*}/wrapper/gradle-wrapper.properties")
+MIN_RUST=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "${BASH_SOURCE[0]%/*}/../Cargo.toml")
+readonly GRADLE_VERSION MIN_RUST NEW_JDK=25
 readonly TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/verbena
 export PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
 
@@ -57,7 +59,7 @@ has_library() { ldconfig -p | grep "$1" >/dev/null; }
 has_libclang() { [ -n "${LIBCLANG_PATH:-}" ] || has_library 'libclang[-.0-9]*\.so'; }
 jdk_version() { sed -n 's/^JAVA_VERSION="\([0-9]*\).*/\1/p' "$1/release" 2>/dev/null; }
 has_jdk() { at_least "$(javac -version 2>&1 | sed -n 's/^javac //p')" 17; }
-has_rust() { has cargo && at_least "$(rustc --version 2>/dev/null | cut -d ' ' -f 2)" $LEAST_RUST; }
+has_rust() { has cargo && at_least "$(rustc --version 2>/dev/null | cut -d ' ' -f 2)" "$MIN_RUST"; }
 
 need_build_tools() {
   [ "$(uname -s)" = Linux ] || die "Verbena builds and runs on Linux"
@@ -73,7 +75,7 @@ need_build_tools() {
   need_rust
   has_jdk || die "the javac on PATH is older than 17. Set JAVA_HOME to a newer JDK."
   need_gradle
-  find_new_jdk || true
+  need_new_jdk
 }
 
 # A release's own rustc may be too old, and then a newer one has a suffix.
@@ -86,22 +88,22 @@ need_rust() {
     install_missing
     return
   fi
-  has apt-get || missing+=("rustc and cargo $LEAST_RUST or later (https://rustup.rs)")
+  has apt-get || missing+=("rustc and cargo $MIN_RUST or later (https://rustup.rs)")
   install_missing
   if has rustup; then
     say "installing the current stable Rust with rustup"
     rustup toolchain install stable --profile default >&2 && export RUSTUP_TOOLCHAIN=stable
     has_rust && return
   fi
-  for suffix in "" -web -$LEAST_RUST; do
-    if apt_offers "cargo$suffix" && at_least "$(apt_version "rustc$suffix")" $LEAST_RUST; then
+  for suffix in "" -web -$MIN_RUST; do
+    if apt_offers "cargo$suffix" && at_least "$(apt_version "rustc$suffix")" "$MIN_RUST"; then
       missing+=("rustc$suffix" "cargo$suffix" ca-certificates)
       install_missing
       PATH=/usr/lib/rust$suffix/bin:/usr/bin:$PATH
       return
     fi
   done
-  from_conda_forge rust rust || die "install Rust $LEAST_RUST or later first (https://rustup.rs)"
+  from_conda_forge rust rust || die "install Rust $MIN_RUST or later first (https://rustup.rs)"
   PATH=$TOOLS/rust/bin:$PATH
 }
 
@@ -139,16 +141,28 @@ find_new_jdk() {
   return 1
 }
 
-# For compiling and testing the FFM path. It goes beside the default JDK, not in its place.
+# Unpacks the JDK that the URL $1 redirects to in the folder $2, if it has the SHA-256 that is published beside it.
+download_jdk() (
+  archive=$(mktemp)
+  trap 'rm -f "$archive"' EXIT
+  url=$(curl -fsS -o /dev/null -w '%{redirect_url}' "$1") || die "$1 did not name a JDK"
+  published=$(curl -fsSL "$url.sha256.txt") || die "$url has no published SHA-256, so it was not downloaded"
+  curl -fsSL -o "$archive" "$url" || die "$url could not be downloaded"
+  sha256sum --check --status <<<"${published%% *}  $archive" ||
+    die "$url does not have its published SHA-256, so it was not unpacked"
+  mkdir -p "$2"
+  tar -xzf "$archive" -C "$2" --strip-components=1
+)
+
+# MemorySegments and the FFM path need it, so no jar is whole without it. It goes beside the default JDK.
 need_new_jdk() {
   find_new_jdk && return
   if ! from_conda_forge jdk "openjdk=$NEW_JDK"; then
     want curl has curl
     install_missing
     say "installing Temurin $NEW_JDK in $TOOLS/jdk"
-    mkdir -p "$TOOLS/jdk"
-    curl -fsSL "https://api.adoptium.net/v3/binary/latest/$NEW_JDK/ga/linux/$(uname -m | sed s/x86_64/x64/)/jdk/hotspot/normal/eclipse" |
-      tar -xz -C "$TOOLS/jdk" --strip-components=1 || true
+    download_jdk "https://api.adoptium.net/v3/binary/latest/$NEW_JDK/ga/linux/$(uname -m | sed s/x86_64/x64/)/jdk/hotspot/normal/eclipse" \
+      "$TOOLS/jdk" || true
   fi
   find_new_jdk || die "install JDK $NEW_JDK, and set VERBENA_NEW_JDK to its folder"
 }
@@ -161,8 +175,8 @@ need_linters() {
       rustup component add clippy rustfmt >&2
     elif dpkg -s rustc-web >/dev/null 2>&1; then
       missing+=(rust-web-clippy rustfmt-web)
-    elif dpkg -s rustc-$LEAST_RUST >/dev/null 2>&1; then
-      missing+=("rust-$LEAST_RUST-clippy" "rustfmt-$LEAST_RUST")
+    elif dpkg -s "rustc-$MIN_RUST" >/dev/null 2>&1; then
+      missing+=("rust-$MIN_RUST-clippy" "rustfmt-$MIN_RUST")
     else
       missing+=(rust-clippy rustfmt)
     fi

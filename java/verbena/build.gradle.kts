@@ -14,15 +14,35 @@ val buildNative by tasks.registering(Exec::class) {
     commandLine("cargo", "build", "--release", "--locked", "--package", "verbena")
 }
 
+val generatedHeader = layout.buildDirectory.file("generated/abi/verbena.h").get().asFile
+val committedHeader = rootDir.resolve("native/include/verbena.h")
+
 val generateAbi by tasks.registering(Exec::class) {
     description = "Writes Java's layout constants and the C header from the Rust types."
-    val sources = layout.buildDirectory.dir("generated/abi").get().asFile
+    val sources = generatedHeader.parentFile
     val constants = sources.resolve("io/verbena/Abi.java")
     inputs.files(rustSources)
     outputs.dir(sources)
     workingDir = rootDir
     doFirst { constants.parentFile.mkdirs() }
-    commandLine("cargo", "run", "--locked", "--package", "verbena-codegen", "native/include/verbena.h", constants)
+    commandLine("cargo", "run", "--locked", "--package", "verbena-codegen", generatedHeader, constants)
+}
+
+// No other task may write the committed header, or checkHeader could not fail.
+tasks.register("updateHeader") {
+    description = "Rewrites native/include/verbena.h."
+    dependsOn(generateAbi)
+    doLast { generatedHeader.copyTo(committedHeader, overwrite = true) }
+}
+
+tasks.register("checkHeader") {
+    description = "Fails if native/include/verbena.h is not what the Rust sources give."
+    dependsOn(generateAbi)
+    doLast {
+        check(committedHeader.readText() == generatedHeader.readText()) {
+            "native/include/verbena.h is out of date. Run ./dev api, and commit the new one."
+        }
+    }
 }
 
 sourceSets.main { java.srcDir(generateAbi) }
@@ -30,12 +50,16 @@ sourceSets.main { java.srcDir(generateAbi) }
 // That warning asks for JSpecify to be required transitively; see module-info.java.
 tasks.withType<JavaCompile>().configureEach { options.compilerArgs.add("-Xlint:-exports") }
 
-// The FFM classes need a JDK of 22 or later to compile. Without one the jar still works, through JNI.
+// MemorySegments and the FFM path need a JDK of 22 or later to compile. A build that includes this one from git may do
+// without them, but a jar that lacks a public class is never published.
 val newJdk: String? = System.getenv("VERBENA_NEW_JDK")?.ifEmpty { null }
     ?: System.getProperty("java.home").takeIf { Runtime.version().feature() >= 22 }
 
 if (newJdk == null) {
-    logger.warn("No JDK 22 or later is known (set VERBENA_NEW_JDK), so the jar will lack the FFM path.")
+    logger.warn("No JDK 22 or later is known (set VERBENA_NEW_JDK), so the jar will lack MemorySegments and the FFM path.")
+    tasks.withType<AbstractPublishToMaven>().configureEach {
+        doFirst { error("The jar lacks the public class MemorySegments. Run ./dev dist, or set VERBENA_NEW_JDK to a JDK of 22 or later.") }
+    }
 } else {
     val java22 by sourceSets.creating {
         java.setSrcDirs(listOf("src/main/java22"))
