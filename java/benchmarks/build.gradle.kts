@@ -39,7 +39,7 @@ tasks.register<Jar>("standaloneJar") {
     exclude("**/module-info.class")
     duplicatesStrategy = DuplicatesStrategy.EXCLUDE
     manifest.attributes(
-        "Main-Class" to "io.verbena.benchmarks.Comparison", "Multi-Release" to true, "Enable-Native-Access" to "ALL-UNNAMED",
+        "Main-Class" to "io.verbena.benchmarks.layers.Comparison", "Multi-Release" to true, "Enable-Native-Access" to "ALL-UNNAMED",
     )
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define NATIVE(type, name, ...) \
-    JNIEXPORT type JNICALL Java_io_verbena_benchmarks_Baselines_##name(JNIEnv *env, jclass owner, ##__VA_ARGS__)
+    JNIEXPORT type JNICALL Java_io_verbena_benchmarks_support_Baselines_##name(JNIEnv *env, jclass owner, ##__VA_ARGS__)
 
 NATIVE(jint, empty, jlong argument) { return 0; }
 

@@ -1,5 +1,20 @@
 package io.verbena.examples;
 
+import io.verbena.examples.endpoints.TaggedPingPong;
+import io.verbena.examples.rdmacore.Mckey;
+import io.verbena.examples.verbs.Loopback;
+import io.verbena.examples.sockets.Rstream;
+import io.verbena.examples.rdmacore.Udaddy;
+import io.verbena.examples.rdmacore.VerbsPingPong;
+import io.verbena.examples.verbs.PingPong;
+import io.verbena.examples.sockets.SocketHello;
+import io.verbena.examples.endpoints.KvStore;
+import io.verbena.examples.verbs.AtomicCounter;
+import io.verbena.examples.endpoints.Rpc;
+import io.verbena.examples.verbs.OneSided;
+import io.verbena.examples.rdmacore.RdmaServer;
+import io.verbena.examples.rdmacore.RdmaClient;
+import io.verbena.examples.endpoints.FileTransfer;
 import java.io.IOException;
 import java.io.PrintStream;
 import java.util.Arrays;

@@ -6,10 +6,10 @@ import static io.verbena.tests.Rig.randomBytes;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.NobodyListeningException;
-import io.verbena.examples.FileTransfer;
-import io.verbena.examples.KvStore;
-import io.verbena.examples.Rpc;
-import io.verbena.examples.TaggedPingPong;
+import io.verbena.examples.endpoints.FileTransfer;
+import io.verbena.examples.endpoints.KvStore;
+import io.verbena.examples.endpoints.Rpc;
+import io.verbena.examples.endpoints.TaggedPingPong;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.concurrent.Future;

@@ -1,5 +1,15 @@
 package io.verbena.benchmarks;
 
+import io.verbena.benchmarks.support.Jvm;
+import io.verbena.benchmarks.support.Output;
+import io.verbena.benchmarks.calls.CallTables;
+import io.verbena.benchmarks.layers.Comparison;
+import io.verbena.benchmarks.kernel.LabTables;
+import io.verbena.benchmarks.ipc.IpcTables;
+import io.verbena.benchmarks.kernel.PerftestComparison;
+import io.verbena.benchmarks.ipc.EndpointTables;
+import io.verbena.benchmarks.support.Table;
+import io.verbena.benchmarks.footprint.IdleCost;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -12,8 +22,6 @@ import java.util.regex.Matcher;
 
 /** {@code ./dev bench}: runs the benchmarks from the repository's root, and writes their tables and chart. */
 public final class Report {
-    static final Path OUTPUT = Path.of("build/bench");
-
     private static final Path PAGE = Path.of("docs/performance.md");
     private static final String USAGE = """
         Usage: ./dev bench [--publish] [PART...]    all parts by default; about 30 minutes
@@ -41,16 +49,16 @@ public final class Report {
     private Report() {}
 
     public static void main(String[] args) throws IOException, InterruptedException {
-        Files.createDirectories(OUTPUT);
+        Files.createDirectories(Output.FOLDER);
         if (args.length >= 2 && args[0].equals("stack")) {
-            RealStack.main(Arrays.copyOfRange(args, 1, args.length));
+            PerftestComparison.main(Arrays.copyOfRange(args, 1, args.length));
             return;
         }
         Map<String, Part> parts = new LinkedHashMap<>();
         parts.put("binding", CallTables::binding);
         parts.put("calls", CallTables::embedded);
-        parts.put("race", RaceTables::tables);
-        parts.put("chart", RaceTables::chart);
+        parts.put("race", IpcTables::tables);
+        parts.put("chart", IpcTables::chart);
         parts.put("endpoints", EndpointTables::tables);
         parts.put("compare", () -> compare(List.of(args).contains("--publish")));
         parts.put("lab", LabTables::tables);
@@ -73,7 +81,7 @@ public final class Report {
     private static String compare(boolean publish) throws IOException, InterruptedException {
         Comparison comparison = Comparison.onThisHost();
         Files.writeString(
-                publish ? PAGE.resolveSibling("comparison.svg") : OUTPUT.resolve("comparison.svg"), comparison.chart());
+                publish ? PAGE.resolveSibling("comparison.svg") : Output.FOLDER.resolve("comparison.svg"), comparison.chart());
         double idle = IdleCost.measure("sockets");
         return comparison.tables("embedded device") + "\n" + comparison.targets()
                 + Table.cell(
@@ -99,7 +107,7 @@ public final class Report {
 
     private static void write(String part, String text, boolean publish) throws IOException {
         boolean isChart = part.equals("chart");
-        Path file = Files.writeString(OUTPUT.resolve(isChart ? "latency.svg" : part + ".md"), text);
+        Path file = Files.writeString(Output.FOLDER.resolve(isChart ? "latency.svg" : part + ".md"), text);
         System.out.println(isChart ? "The chart is " + file + "\n" : text);
         if (publish && isChart) {
             Files.writeString(PAGE.resolveSibling("latency.svg"), text);

@@ -37,7 +37,7 @@ public final class DevicesCommand implements Callable<Integer> {
     @Override
     public Integer call() throws IOException {
         List<Map<String, Object>> devices = new ArrayList<>();
-        for (String name : Inventory.names()) {
+        for (String name : DeviceNames.names()) {
             try (Device device = Device.open(name)) {
                 devices.add(describe(device));
             } catch (RdmaException e) {
@@ -55,7 +55,7 @@ public final class DevicesCommand implements Callable<Integer> {
     private static Map<String, Object> describe(Device device) throws RdmaException {
         Map<String, Object> fields = new LinkedHashMap<>();
         fields.put("name", device.name());
-        fields.put("provider", Inventory.word(device.provider()));
+        fields.put("provider", DeviceNames.word(device.provider()));
         fields.put("guid", guid(device.guid()));
         fields.put("system_image_guid", guid(device.systemImageGuid()));
         fields.put("vendor_id", "0x%06x".formatted(device.vendorId()));
@@ -65,7 +65,7 @@ public final class DevicesCommand implements Callable<Integer> {
                 "capabilities",
                 Stream.of(Capability.values())
                         .filter(device::supports)
-                        .map(Inventory::word)
+                        .map(DeviceNames::word)
                         .toList());
         List<Object> ports = new ArrayList<>();
         for (int number = 1; number <= device.portCount(); number++) {
@@ -78,9 +78,9 @@ public final class DevicesCommand implements Callable<Integer> {
     private static Map<String, Object> describe(Port port) throws RdmaException {
         Map<String, Object> fields = new LinkedHashMap<>();
         fields.put("number", port.number());
-        fields.put("state", Inventory.word(port.state()));
-        fields.put("physical_state", Inventory.word(port.physicalState()));
-        fields.put("link_layer", Inventory.word(port.linkLayer()));
+        fields.put("state", DeviceNames.word(port.state()));
+        fields.put("physical_state", DeviceNames.word(port.physicalState()));
+        fields.put("link_layer", DeviceNames.word(port.linkLayer()));
         fields.put("megabits_per_second", port.megabitsPerSecond());
         fields.put("guid", guid(port.guid()));
         fields.put("lid", port.lid());
@@ -104,7 +104,7 @@ public final class DevicesCommand implements Callable<Integer> {
         Map<String, Object> fields = new LinkedHashMap<>();
         fields.put("index", entry.index());
         fields.put("gid", entry.gid());
-        fields.put("type", Inventory.word(entry.type()));
+        fields.put("type", DeviceNames.word(entry.type()));
         entry.interfaceName().ifPresent(name -> fields.put("interface", name));
         return fields;
     }

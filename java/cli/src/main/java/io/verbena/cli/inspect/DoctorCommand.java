@@ -68,7 +68,7 @@ public final class DoctorCommand implements Callable<Integer> {
     @Override
     public Integer call() throws IOException, InterruptedException {
         Ranges.require(spec, "--gid-index", gidIndex == null ? 0 : gidIndex, 0, 255);
-        List<String> names = only == null ? Inventory.names() : List.of(only);
+        List<String> names = only == null ? DeviceNames.names() : List.of(only);
         List<String> failed = new ArrayList<>();
         for (String name : names) {
             System.out.println(name);
@@ -111,7 +111,7 @@ public final class DoctorCommand implements Callable<Integer> {
         String name = "port " + port.number();
         boolean isUsable = check(name, () -> {
             port.checkUsable();
-            return "active, " + Inventory.word(port.linkLayer()).replace('_', ' ') + ", MTU " + port.activeMtu();
+            return "active, " + DeviceNames.word(port.linkLayer()).replace('_', ' ') + ", MTU " + port.activeMtu();
         });
         if (!isUsable) {
             return;
@@ -121,10 +121,10 @@ public final class DoctorCommand implements Callable<Integer> {
         QueuePairOptions options =
                 gidIndex == null || device.provider() == Provider.EMBEDDED ? onPort : onPort.gidIndex(gidIndex);
         if (device.supports(Capability.MANUAL_CONNECTIONS)) {
-            check(name + " loopback", () -> Trial.byHand(device, port, options));
+            check(name + " loopback", () -> LoopbackCheck.byHand(device, port, options));
         }
         if (device.supports(Capability.DATAGRAMS)) {
-            check(name + " datagrams", () -> Trial.datagram(device, options));
+            check(name + " datagrams", () -> LoopbackCheck.datagram(device, options));
         }
         List<InetAddress> addresses = port.addresses();
         if (addresses.isEmpty() && port.linkLayer() == Port.LinkLayer.INFINIBAND) {
@@ -134,7 +134,7 @@ public final class DoctorCommand implements Callable<Integer> {
                     "it has no IP address, so only QueuePair.connect works. For the connection"
                             + " manager, load ib_ipoib and give its interface an address.");
         } else {
-            check(name + " connections", () -> Trial.throughManager(device, port, options));
+            check(name + " connections", () -> LoopbackCheck.throughManager(device, port, options));
         }
     }
 

@@ -5,7 +5,7 @@ import java.time.Duration;
 import org.HdrHistogram.Histogram;
 
 /** The result of one session. {@code roundTrips} is empty for a bandwidth drill. */
-record Measurement(Plan plan, String device, long iterations, long nanos, Histogram roundTrips) {
+record Measurement(TestParameters plan, String device, long iterations, long nanos, Histogram roundTrips) {
     private static final long BATCH_NANOS = 20_000_000;
     private static final long DEFAULT_NANOS = 1_000_000_000;
     private static final int LONGEST_BATCH = 1 << 20;

@@ -47,7 +47,7 @@ public final class PerfCommand implements Callable<Integer> {
     private CommandSpec spec;
 
     @Parameters(index = "0", paramLabel = "TEST", description = "One of ${COMPLETION-CANDIDATES}.")
-    private Drill drill;
+    private TestType drill;
 
     @Parameters(index = "1", arity = "0..1", paramLabel = "HOST", description = "The server's name or address.")
     private @Nullable String host;
@@ -115,13 +115,13 @@ public final class PerfCommand implements Callable<Integer> {
         boolean serves = host == null && !local;
         int chosenPort = port != null ? port : local ? 0 : 18_515;
         Ranges.require(spec, "--port", chosenPort, serves || local ? 0 : 1, 65_535);
-        Ranges.require(spec, "--size", size == null ? 1 : size, 1, Plan.MOST_SIZE);
+        Ranges.require(spec, "--size", size == null ? 1 : size, 1, TestParameters.MOST_SIZE);
         Ranges.require(spec, "--iters", iterations == null ? 1 : iterations, 1, Long.MAX_VALUE);
         Ranges.require(spec, "--warm-up", warmUpSeconds, 0, 3600);
         if (allSizes && size != null) {
             throw new ParameterException(spec.commandLine(), "Give --size or --all-sizes, not both.");
         }
-        if (drill == Drill.ATOMIC_LAT && (allSizes || (size != null && size != Long.BYTES))) {
+        if (drill == TestType.ATOMIC_LAT && (allSizes || (size != null && size != Long.BYTES))) {
             throw new ParameterException(spec.commandLine(), "Atomics are 8 bytes. Leave out the size.");
         }
         if (!drill.runsOn(transport())) {
@@ -146,12 +146,12 @@ public final class PerfCommand implements Callable<Integer> {
     }
 
     private Transport transport() {
-        int index = Plan.TRANSPORT_NAMES.indexOf(transportName.toLowerCase(Locale.ROOT));
+        int index = TestParameters.TRANSPORT_NAMES.indexOf(transportName.toLowerCase(Locale.ROOT));
         if (index < 0) {
             throw new ParameterException(
                     spec.commandLine(), "--transport must be rc, uc or ud, not " + transportName + ".");
         }
-        return Plan.TRANSPORTS.get(index);
+        return TestParameters.TRANSPORTS.get(index);
     }
 
     /** Loopback does not reach an adapter, so this finds an address of this host that does. */
@@ -175,7 +175,7 @@ public final class PerfCommand implements Callable<Integer> {
         try (Listener listener = device == null ? Listener.bind(everywhere) : Listener.bind(everywhere, device)) {
             PeerJvm.announce(listener.port());
             Duration patience = Duration.ofSeconds(Long.MAX_VALUE);
-            for (boolean more = true; more; patience = Link.TIMEOUT) {
+            for (boolean more = true; more; patience = TestConnection.TIMEOUT) {
                 try (Connection request = listener.awaitRequest(patience);
                         Session session = Session.answer(request, idle)) {
                     while (session.follow()) {
@@ -194,12 +194,12 @@ public final class PerfCommand implements Callable<Integer> {
     private void measure(String server, int serverPort, @Nullable Device device)
             throws IOException, InterruptedException {
         var address = InetSocketAddress.createUnresolved(server, serverPort);
-        RouteOptions anyDevice = RouteOptions.defaults().timeout(Link.TIMEOUT);
+        RouteOptions anyDevice = RouteOptions.defaults().timeout(TestConnection.TIMEOUT);
         RouteOptions route = device == null ? anyDevice : anyDevice.device(device);
         List<Integer> sizes = sizes(address, route);
-        var printer = new Printer(json);
+        var printer = new ResultPrinter(json);
         for (int i = 0; i < sizes.size(); i++) {
-            var plan = new Plan(drill, transport(), sizes.get(i), i == sizes.size() - 1);
+            var plan = new TestParameters(drill, transport(), sizes.get(i), i == sizes.size() - 1);
             try (Connection connection = Connection.resolve(address, route);
                     Session session = Session.call(connection, plan, idle)) {
                 printer.print(Measurement.take(
@@ -216,12 +216,12 @@ public final class PerfCommand implements Callable<Integer> {
     }
 
     private List<Integer> sizes(InetSocketAddress server, RouteOptions route) throws IOException, InterruptedException {
-        int most = transport() == Transport.UNRELIABLE_DATAGRAM ? mtuTowards(server, route) : Plan.MOST_SIZE;
+        int most = transport() == Transport.UNRELIABLE_DATAGRAM ? mtuTowards(server, route) : TestParameters.MOST_SIZE;
         if (size != null) {
             Ranges.require(spec, "--size over " + transportName, size, 1, most);
             return List.of(size.intValue());
         }
-        int usual = drill == Drill.ATOMIC_LAT ? Long.BYTES : drill.isLatency() ? 64 : Math.min(65_536, most);
+        int usual = drill == TestType.ATOMIC_LAT ? Long.BYTES : drill.isLatency() ? 64 : Math.min(65_536, most);
         return allSizes ? ALL_SIZES.stream().filter(each -> each <= most).toList() : List.of(usual);
     }
 

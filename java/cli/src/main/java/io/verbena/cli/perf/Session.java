@@ -14,35 +14,35 @@ import org.HdrHistogram.Histogram;
 public final class Session implements AutoCloseable {
     private static final Duration FOR_EVER = Duration.ofSeconds(Long.MAX_VALUE);
 
-    private final Plan plan;
-    private final Link link;
-    private final Exchange exchange;
-    private final Flow flow;
+    private final TestParameters plan;
+    private final TestConnection link;
+    private final PingPongSide exchange;
+    private final BandwidthStream flow;
 
     /** Starts at 1, since memory starts at 0. */
     private long number = 1;
 
-    private Session(Connection connection, Plan plan, IdleStrategy idle) throws IOException, InterruptedException {
+    private Session(Connection connection, TestParameters plan, IdleStrategy idle) throws IOException, InterruptedException {
         this.plan = plan;
-        link = new Link(connection, plan, idle);
+        link = new TestConnection(connection, plan, idle);
         link.join();
-        exchange = Exchanges.of(plan.drill().opcode, link);
-        flow = new Flow(link);
+        exchange = VerbsPingPongs.of(plan.drill().opcode, link);
+        flow = new BandwidthStream(link);
     }
 
     /** Connects a resolved connection as the client. */
-    public static Session call(Connection connection, Plan plan, IdleStrategy idle)
+    public static Session call(Connection connection, TestParameters plan, IdleStrategy idle)
             throws IOException, InterruptedException {
         return new Session(connection, plan, idle);
     }
 
     /** Accepts a request as the server. */
     public static Session answer(Connection request, IdleStrategy idle) throws IOException, InterruptedException {
-        return new Session(request, Plan.read(ByteBuffer.wrap(request.privateData())), idle);
+        return new Session(request, TestParameters.read(ByteBuffer.wrap(request.privateData())), idle);
     }
 
     /** Returns what the session is for. */
-    public Plan plan() {
+    public TestParameters plan() {
         return plan;
     }
 
@@ -51,13 +51,13 @@ public final class Session implements AutoCloseable {
         long first = announce(count);
         long start = System.nanoTime();
         if (plan.drill().isLatency()) {
-            Exchange.lead(exchange, first, count, roundTrips);
+            PingPongSide.lead(exchange, first, count, roundTrips);
         } else {
             flow.send(first, count);
             if (confirmsWrites()) {
                 link.signal(count);
             }
-            if (plan.drill() == Drill.SEND_BW || confirmsWrites()) {
+            if (plan.drill() == TestType.SEND_BW || confirmsWrites()) {
                 link.awaitSignal(link.patience);
             }
         }
@@ -73,14 +73,14 @@ public final class Session implements AutoCloseable {
     }
 
     /** Returns the drill's ping-pong. */
-    public Exchange exchange() {
+    public PingPongSide exchange() {
         return exchange;
     }
 
     /** Ends the session as the client. */
     public void finish() throws IOException, InterruptedException {
         link.signal(0);
-        link.connection.awaitDisconnect(Link.TIMEOUT);
+        link.connection.awaitDisconnect(TestConnection.TIMEOUT);
     }
 
     /** Runs the next batch as the server. Returns false if the client has finished instead. */
@@ -91,20 +91,20 @@ public final class Session implements AutoCloseable {
         }
         link.signal(count);
         long first = takeNumbers(count);
-        if (plan.drill() == Drill.SEND_BW) {
+        if (plan.drill() == TestType.SEND_BW) {
             flow.receive(first, count);
             link.signal(count);
         } else if (confirmsWrites()) {
-            link.signal(link.awaitSignal(Link.TIMEOUT));
-        } else if (plan.drill() == Drill.SEND_LAT || plan.drill() == Drill.WRITE_LAT) {
-            Exchange.follow(exchange, first, count);
+            link.signal(link.awaitSignal(TestConnection.TIMEOUT));
+        } else if (plan.drill() == TestType.SEND_LAT || plan.drill() == TestType.WRITE_LAT) {
+            PingPongSide.follow(exchange, first, count);
         }
         return true;
     }
 
     /** An unreliable write completes when it leaves, so a signal follows the batch there and back. */
     private boolean confirmsWrites() {
-        return plan.drill() == Drill.WRITE_BW && !plan.isReliable();
+        return plan.drill() == TestType.WRITE_BW && !plan.isReliable();
     }
 
     private long takeNumbers(int count) {

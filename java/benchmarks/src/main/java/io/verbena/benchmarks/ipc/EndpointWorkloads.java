@@ -1,0 +1,140 @@
+package io.verbena.benchmarks.ipc;
+
+import io.verbena.BufferPool;
+import io.verbena.Endpoint;
+import io.verbena.LeasedBuffer;
+import io.verbena.Peer;
+import io.verbena.TaggedEndpoint;
+import io.verbena.cli.perf.PingPongSide;
+import java.io.IOException;
+import java.time.Duration;
+
+/** Ping-pongs through endpoints. Each message is written into a new buffer, and its number is checked at both ends. */
+final class EndpointWorkloads {
+    static final Duration TIMEOUT = Duration.ofMinutes(2);
+
+    private EndpointWorkloads() {}
+
+    private static LeasedBuffer stamp(LeasedBuffer message, long number) {
+        return message.putLong(0, number).putLong(message.length() - Long.BYTES, number);
+    }
+
+    private static void check(LeasedBuffer message, int size, long number) throws IOException {
+        if (message.length() != size || message.getLong(0) != number || message.getLong(size - Long.BYTES) != number) {
+            throw new IOException("Message " + number + " arrived wrong.");
+        }
+    }
+
+    /** The next message's buffer is acquired just after each send, as raw verbs posts its next receive then. */
+    static final class Polling implements PingPongSide {
+        private final Endpoint endpoint;
+        private final BufferPool pool;
+        private final int size;
+        private final LeasedBuffer out = LeasedBuffer.holder();
+        private final LeasedBuffer in = LeasedBuffer.holder();
+
+        Polling(Endpoint endpoint, int size) throws IOException {
+            this.endpoint = endpoint;
+            this.size = size;
+            pool = endpoint.group().pool();
+            refill(pool, out, size);
+        }
+
+        @Override
+        public void send(long number) throws IOException {
+            for (stamp(out, number); !endpoint.trySend(out); ) {
+                Thread.onSpinWait();
+            }
+            refill(pool, out, size);
+        }
+
+        @Override
+        public void receive(long number) throws IOException {
+            boolean hasCome;
+            do {
+                hasCome = endpoint.tryReceive(in);
+            } while (!hasCome);
+            check(in, size, number);
+        }
+    }
+
+    /** As {@link Polling}. Each receive names its peer and its tag. */
+    static final class Tagged implements PingPongSide {
+        private final TaggedEndpoint endpoint;
+        private final BufferPool pool;
+        private final Peer peer;
+        private final int size;
+        private final LeasedBuffer out = LeasedBuffer.holder();
+        private final LeasedBuffer in = LeasedBuffer.holder();
+
+        Tagged(TaggedEndpoint endpoint, Peer peer, int size) throws IOException {
+            this.endpoint = endpoint;
+            this.peer = peer;
+            this.size = size;
+            pool = endpoint.group().pool();
+            refill(pool, out, size);
+        }
+
+        @Override
+        public void send(long number) throws IOException {
+            for (stamp(out, number); !endpoint.trySend(peer, number, out); ) {
+                Thread.onSpinWait();
+            }
+            refill(pool, out, size);
+        }
+
+        @Override
+        public void receive(long number) throws IOException {
+            boolean hasCome;
+            do {
+                hasCome = endpoint.tryReceive(peer, number, TaggedEndpoint.EXACT_TAG, in);
+            } while (!hasCome);
+            check(in, size, number);
+        }
+    }
+
+    private static void refill(BufferPool pool, LeasedBuffer holder, int size) throws IOException {
+        if (!pool.tryAcquire(size, holder)) {
+            throw new IOException("The pool is out of memory.");
+        }
+    }
+
+    record Blocking(Endpoint endpoint, int size) implements PingPongSide {
+        @Override
+        public void send(long number) throws IOException, InterruptedException {
+            endpoint.send(stamp(endpoint.group().pool().acquire(size), number), TIMEOUT);
+        }
+
+        @Override
+        public void receive(long number) throws IOException, InterruptedException {
+            try (LeasedBuffer message = endpoint.receive(TIMEOUT)) {
+                check(message, size, number);
+            }
+        }
+    }
+
+    /** A stream from one buffer, as the raw one is. It ends with the receiver's word that all has come. */
+    static BenchmarkSetup.Lane stream(Endpoint endpoint, int size, boolean leads) throws IOException {
+        LeasedBuffer source = endpoint.group().pool().acquire(size);
+        return (count, unused) -> {
+            long start = System.nanoTime();
+            for (int i = 0; i < count; i++) {
+                if (leads) {
+                    endpoint.send(source.slice(0, size), TIMEOUT);
+                    continue;
+                }
+                try (LeasedBuffer message = endpoint.receive(TIMEOUT)) {
+                    if (message.length() != size) {
+                        throw new IOException("Message " + i + " arrived wrong.");
+                    }
+                }
+            }
+            if (leads) {
+                endpoint.receive(TIMEOUT).close();
+            } else {
+                endpoint.send(new byte[0], TIMEOUT);
+            }
+            return System.nanoTime() - start;
+        };
+    }
+}

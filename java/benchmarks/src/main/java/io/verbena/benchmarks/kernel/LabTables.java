@@ -1,0 +1,109 @@
+package io.verbena.benchmarks.kernel;
+
+import io.verbena.benchmarks.support.Jvm;
+import io.verbena.benchmarks.support.JmhResults;
+import io.verbena.benchmarks.support.Output;
+import io.verbena.benchmarks.support.Commands;
+import io.verbena.benchmarks.support.Table;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+
+/** The comparisons that need the kernel's RDMA stack. Each takes one boot of the lab. */
+public final class LabTables {
+    private static final List<Integer> SIZES = List.of(64, 65_536);
+
+    /** In the guest's own JVM, since JMH talks to a forked one over a socket that rsockets would take over. */
+    private static final String JMH_OPTIONS = " -f 0 -wi 8 -w 2 -i 4 -r 2 -foe true -rf csv -p host=$RDMA_ADDR -p size="
+            + SIZES.stream().map(String::valueOf).collect(Collectors.joining(","));
+
+    private static final String PACKETS = "$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts)";
+
+    /** {@code java} starts a JVM for the plain-socket jar, or is empty for one of Verbena's own layers. */
+    private record Row(String name, String label, String java) {}
+
+    private static final String JAVA = Jvm.JNI.home() + "/bin/java -Djava.net.preferIPv4Stack=true";
+    private static final List<Row> ROWS = List.of(
+            new Row("STATEFUL", "stateful calls", ""),
+            new Row("ENDPOINTS", "endpoints", ""),
+            new Row(
+                    "agent",
+                    "plain sockets under Verbena's agent",
+                    JAVA + " -javaagent:build/dist/lib/verbena-agent.jar -Dverbena.sockets.connectTimeout=30000"),
+            new Row(
+                    "rsockets",
+                    "plain sockets over rsockets",
+                    "env LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$') " + JAVA),
+            new Row("tcp", "plain sockets over TCP loopback", JAVA));
+
+    private LabTables() {}
+
+    /** Compares {@code verbena perf} with perftest. */
+    public static String tables() throws IOException, InterruptedException {
+        // Each side has a core. Two that spin on one would wait for the scheduler, and QEMU can crash a JVM whose
+        // compiler writes code on one host thread while another runs it.
+        inLab("taskset -c 0 " + quoted(Jvm.JNI.command(PerftestComparison.class.getName(), List.of()))
+                + " $RDMA_ADDR taskset -c 1 sh -c >$VM_OUT/stack.md");
+        return Files.readString(Output.FOLDER.resolve("stack.md")).replace("on rxe0", "on Soft-RoCE under emulation");
+    }
+
+    /** Compares Verbena's layers with Java sockets over rsockets and TCP. */
+    public static String sockets() throws IOException, InterruptedException {
+        inLab(ROWS.stream().map(LabTables::script).collect(Collectors.joining(" && ")));
+        var table = new Table("mean round trip in microseconds, Soft-RoCE under emulation", "64 B", "64 KiB");
+        for (Row row : ROWS) {
+            table.row(row.label(), micros(row.name(), 64), micros(row.name(), 65_536));
+        }
+        List<String> ratios = new ArrayList<>(List.of("the agent's time over rsockets' (target 1)"));
+        for (int size : SIZES) {
+            double ratio = nanos("agent", size) / nanos("rsockets", size);
+            ratios.add(Table.judged("%.2f", ratio, ratio <= 1));
+        }
+        return table.row(ratios.toArray(String[]::new)).toString();
+    }
+
+    private static double nanos(String name, int size) throws IOException {
+        return JmhResults.read(Output.FOLDER.resolve(name + ".csv")).nanosEnding(" " + size);
+    }
+
+    private static String micros(String name, int size) throws IOException {
+        return Table.cell("%,.0f", nanos(name, size) / 1000);
+    }
+
+    /** The preload library and the agent both fall back to TCP, so the device's packets are counted. */
+    private static String script(Row row) {
+        boolean isPlain = !row.java().isEmpty();
+        String jar = isPlain
+                ? row.java() + " -jar build/dist/bench/verbena-plain-sockets.jar"
+                : JAVA + " -jar build/dist/bench/verbena-benchmarks.jar";
+        String benchmark = isPlain ? " roundTrip" : " jmh ComparisonBenchmark.roundTrip -p carrier=" + row.name();
+        return """
+            { before=%4$s; taskset -c 1 %1$s peer %5$s >/tmp/%2$s.log 2>&1 & peer=$!
+              for second in $(seq 120); do grep -q Listening /tmp/%2$s.log && break; sleep 1; done
+              taskset -c 0 %1$s %3$s -p port=%5$s -rff $VM_OUT/%2$s.csv &&
+                kill $peer && [ $((%4$s - before)) %6$s 10000 ]; }\
+            """.formatted(
+                        jar,
+                        row.name(),
+                        benchmark + JMH_OPTIONS,
+                        PACKETS,
+                        18_700 + ROWS.indexOf(row),
+                        row.name().equals("tcp") ? "-lt" : "-gt");
+    }
+
+    private static void inLab(String script) throws IOException, InterruptedException {
+        var lab = new ProcessBuilder("tests/lab/run", script).redirectErrorStream(true);
+        lab.environment()
+                .putAll(Map.of("VM_OUT", Output.FOLDER.toString(), "VM_TIMEOUT", "1800", "VM_THREADS", "multi"));
+        Files.writeString(Output.FOLDER.resolve("lab.log"), Commands.output(lab));
+    }
+
+    private static String quoted(ProcessBuilder command) {
+        return command.command().stream()
+                .map(word -> "'" + word.replace("'", "'\\''") + "'")
+                .collect(Collectors.joining(" "));
+    }
+}

@@ -1,0 +1,131 @@
+package io.verbena.benchmarks.kernel;
+
+import io.verbena.benchmarks.support.Commands;
+import io.verbena.benchmarks.support.Output;
+import io.verbena.benchmarks.support.Table;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/**
+ * {@code RealStack ADDRESS [SHELL...]} prints {@code verbena perf} beside perftest's C programs. The servers run
+ * through SHELL, such as {@code ssh host}, on the machine that has ADDRESS. That machine needs Java and perftest, and
+ * is sent {@code build/dist}. With no SHELL they run here.
+ */
+public final class PerftestComparison {
+    private static final List<String> HERE = List.of("sh", "-c");
+    private static final int ROUNDS = 3;
+
+    private static final int ITERATIONS = 10_000;
+
+    /** Enough for the JIT compiler even under emulation, where a round trip takes 200 microseconds. */
+    private static final int WARM_UP_SECONDS = 20;
+
+    private static final int FIRST_PORT = 18_600;
+    private static final int TYPICAL_MICROSECONDS = 4;
+
+    private final String address;
+    private final List<String> shell;
+    private final String dist;
+    private int port = FIRST_PORT;
+    private String device = "";
+
+    private PerftestComparison(String address, List<String> shell, String dist) {
+        this.address = address;
+        this.shell = shell;
+        this.dist = dist;
+    }
+
+    public static void main(String[] args) throws IOException, InterruptedException {
+        List<String> shell = args.length > 1 ? List.of(args).subList(1, args.length) : HERE;
+        Path archive = Output.FOLDER.resolve("dist.tar");
+        Commands.output(new ProcessBuilder("tar", "-cf", archive.toString(), "-C", "build/dist", "bin", "lib"));
+        String unpack = "folder=$(mktemp -d) && tar -xf - -C \"$folder\" && echo \"$folder\"";
+        String copy = Commands.output(through(shell, unpack).redirectInput(archive.toFile()))
+                .strip();
+        try {
+            System.out.print(new PerftestComparison(args[0], shell, copy).compare());
+        } finally {
+            Commands.output(through(shell, "rm -r '" + copy + "'"));
+        }
+    }
+
+    private static ProcessBuilder through(List<String> shell, String command) {
+        return new ProcessBuilder(
+                        Stream.concat(shell.stream(), Stream.of(command)).toList())
+                .redirectError(ProcessBuilder.Redirect.INHERIT);
+    }
+
+    private String compare() throws IOException, InterruptedException {
+        List<String[]> rows = new ArrayList<>();
+        for (String operation : List.of("send", "write", "read")) {
+            double[] ours = new double[ROUNDS];
+            double[] theirs = new double[ROUNDS];
+            for (int round = 0; round < ROUNDS; round++) {
+                ours[round] = verbena(operation);
+                theirs[round] = perftest(operation);
+            }
+            double verbena = Table.median(Arrays.stream(ours));
+            double inC = Table.median(Arrays.stream(theirs));
+            rows.add(new String[] {
+                "64 B " + operation + " (`ib_" + operation + "_lat`)",
+                Table.cell("%,.2f", verbena),
+                Table.cell("%,.2f", inC),
+                Table.cell("%.2f", verbena / inC)
+            });
+        }
+        var table = new Table("median round trip on " + device, "Verbena, microseconds", "C, microseconds", "ratio");
+        rows.forEach(table::row);
+        return table.toString();
+    }
+
+    private double verbena(String operation) throws IOException, InterruptedException {
+        String perf = "/bin/verbena perf " + operation + "-lat --idle spin --port " + port++;
+        String options = " --json --size 64 --warm-up " + WARM_UP_SECONDS + " --iters " + ITERATIONS + " ";
+        String json = pair(dist + perf, "build/dist" + perf + options + address, "Listening");
+        device = json.replaceAll("(?s).*\"device\":\"([^\"]*).*", "$1");
+        return Double.parseDouble(json.replaceAll("(?s).*\"rtt_p50_ns\":(\\d+).*", "$1")) / 1000;
+    }
+
+    private double perftest(String operation) throws IOException, InterruptedException {
+        String tool = "ib_" + operation + "_lat -R -F -s 64 -n " + ITERATIONS + " -p " + port++;
+        String output = pair("stdbuf -oL " + tool, tool + " " + address, "Waiting for client");
+        String figures = output.lines()
+                .filter(line -> line.matches(" *64 +" + ITERATIONS + " .*"))
+                .findFirst()
+                .orElseThrow(() -> new IOException("perftest printed no result:\n" + output));
+        // It prints half a round trip, except for reads.
+        return Double.parseDouble(figures.strip().split("\\s+", -1)[TYPICAL_MICROSECONDS])
+                * (operation.equals("read") ? 1 : 2);
+    }
+
+    /** Runs a client once its server has printed {@code ready}. */
+    private String pair(String server, String client, String ready) throws IOException, InterruptedException {
+        Process serving = through(shell, "exec timeout 300 " + server + " 2>&1").start();
+        try {
+            var said = new StringBuilder();
+            while (said.indexOf(ready) < 0) {
+                String line = serving.inputReader().readLine();
+                if (line == null) {
+                    throw new IOException(server + " did not start:\n" + said);
+                }
+                said.append(line).append('\n');
+            }
+            // perftest says that it is waiting a moment before it listens.
+            Thread.sleep(1000);
+            return Commands.output(through(HERE, "exec timeout 300 " + client));
+        } catch (IOException e) {
+            String last = serving.isAlive() ? "" : serving.inputReader().lines().collect(Collectors.joining("\n"));
+            throw new IOException(e.getMessage() + last, e);
+        } finally {
+            if (!serving.waitFor(10, TimeUnit.SECONDS)) {
+                serving.destroy();
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+package io.verbena.benchmarks.support;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+
+/** A JDK to measure on, named for the data path that Verbena takes there. */
+public record Jvm(String dataPath, String home) {
+    private static final Path NATIVES = Path.of("java/benchmarks/build/native").toAbsolutePath();
+    public static final Jvm JNI = new Jvm("JNI", System.getProperty("java.home"));
+    public static final Jvm FFM = new Jvm("FFM", Objects.requireNonNullElse(System.getenv("VERBENA_NEW_JDK"), JNI.home));
+
+    /** Returns a command that runs a class of the benchmarks. It shares this process's standard error. */
+    public ProcessBuilder command(String mainClass, List<String> arguments) {
+        List<String> words = new ArrayList<>(List.of(
+                home + "/bin/java",
+                "--enable-native-access=ALL-UNNAMED",
+                "--add-opens=java.base/jdk.internal.misc=ALL-UNNAMED",
+                "-Dverbena.dataPath=" + dataPath,
+                "-Djava.library.path=" + NATIVES,
+                "-cp",
+                System.getProperty("java.class.path"),
+                mainClass));
+        words.addAll(arguments);
+        return new ProcessBuilder(words).redirectError(ProcessBuilder.Redirect.INHERIT);
+    }
+
+    /** Returns the JDK's version, such as 17.0.15. */
+    public String version() throws IOException {
+        return Files.readString(Path.of(home, "release")).replaceAll("(?s).*JAVA_VERSION=\"([^\"]*).*", "$1");
+    }
+}

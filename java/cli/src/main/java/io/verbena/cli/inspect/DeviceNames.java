@@ -1,0 +1,33 @@
+package io.verbena.cli.inspect;
+
+import io.verbena.Device;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.stream.Stream;
+
+/** The devices of this machine, whether or not they can be opened. */
+final class DeviceNames {
+    private DeviceNames() {}
+
+    /** The embedded device comes last. */
+    static List<String> names() throws IOException {
+        Set<String> names = new TreeSet<>(Device.names());
+        Path kernel = Path.of("/sys/class/infiniband");
+        if (Files.isReadable(kernel)) {
+            try (Stream<Path> entries = Files.list(kernel)) {
+                entries.forEach(entry -> names.add(entry.getFileName().toString()));
+            }
+        }
+        names.remove(Device.EMBEDDED);
+        return Stream.concat(names.stream(), Stream.of(Device.EMBEDDED)).toList();
+    }
+
+    static String word(Enum<?> value) {
+        return value.name().toLowerCase(Locale.ROOT);
+    }
+}

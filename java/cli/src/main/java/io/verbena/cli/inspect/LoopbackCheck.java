@@ -1,0 +1,140 @@
+package io.verbena.cli.inspect;
+
+import io.verbena.Access;
+import io.verbena.AddressHandle;
+import io.verbena.Completion;
+import io.verbena.CompletionQueue;
+import io.verbena.CompletionStatus;
+import io.verbena.Connection;
+import io.verbena.ConnectionOptions;
+import io.verbena.Device;
+import io.verbena.Listener;
+import io.verbena.MemoryRegion;
+import io.verbena.Port;
+import io.verbena.ProtectionDomain;
+import io.verbena.Provider;
+import io.verbena.QueuePair;
+import io.verbena.QueuePairOptions;
+import io.verbena.RdmaException;
+import io.verbena.RdmaTimeoutException;
+import io.verbena.ReceiveRequest;
+import io.verbena.SendRequest;
+import io.verbena.Transport;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+
+/** Two queue pairs on one port, and the transfers that the doctor tries between them. */
+final class LoopbackCheck implements AutoCloseable {
+    private static final Duration TIMEOUT = Duration.ofSeconds(20);
+    private static final int SIZE = 256;
+
+    private final ProtectionDomain domain;
+    private final CompletionQueue sends;
+    private final CompletionQueue receives;
+    private final MemoryRegion region;
+    private final QueuePair client;
+    private final QueuePair server;
+
+    private LoopbackCheck(Device device, QueuePairOptions options) throws RdmaException {
+        domain = device.createProtectionDomain();
+        sends = device.createCompletionQueue(16);
+        receives = device.createCompletionQueue(16);
+        region = domain.allocate(4 * SIZE, Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ);
+        client = domain.createQueuePair(sends, receives, options);
+        server = domain.createQueuePair(sends, receives, options);
+        for (int at = 0; at < SIZE; at++) {
+            region.putByte(at, (byte) ~at);
+        }
+        server.postReceive(ReceiveRequest.into(region, SIZE, SIZE));
+    }
+
+    static String byHand(Device device, Port port, QueuePairOptions options) throws IOException, InterruptedException {
+        try (var trial = new LoopbackCheck(device, options)) {
+            trial.client.connect(trial.server.address());
+            trial.server.connect(trial.client.address());
+            trial.transfer();
+            if (port.linkLayer() != Port.LinkLayer.ETHERNET) {
+                return "sent, wrote and read";
+            }
+            int index = trial.client.attributes().route().sourceGidIndex();
+            return "sent, wrote and read from " + trial.client.address().gid() + "; give other tools GID index " + index;
+        }
+    }
+
+    static String datagram(Device device, QueuePairOptions options) throws IOException, InterruptedException {
+        try (var trial = new LoopbackCheck(device, options.transport(Transport.UNRELIABLE_DATAGRAM));
+                AddressHandle peer = trial.client.createAddressHandle(trial.server.address())) {
+            trial.send(SendRequest.send(trial.region, 0, SIZE).to(peer));
+            return "one arrived";
+        } catch (RdmaTimeoutException e) {
+            throw new IOException(
+                    "A datagram to this same port was lost. Check that no firewall drops RoCE (UDP port 4791).", e);
+        }
+    }
+
+    static String throughManager(Device device, Port port, QueuePairOptions options)
+            throws IOException, InterruptedException {
+        boolean isEmbedded = device.provider() == Provider.EMBEDDED;
+        InetAddress own =
+                port.addresses().stream().findFirst().orElse(isEmbedded ? InetAddress.getLoopbackAddress() : null);
+        if (own == null) {
+            String name = port.interfaceNames().stream().findFirst().orElse("INTERFACE");
+            throw new IOException(
+                    "It has no IP address. Give it one (ip address add ADDRESS/PREFIX dev " + name + ").");
+        }
+        try (var trial = new LoopbackCheck(device, options);
+                Listener listener = Listener.bind(new InetSocketAddress(own, 0), device);
+                Connection client = Connection.resolve(listener.address(), device, TIMEOUT)) {
+            client.startConnect(trial.client, ConnectionOptions.defaults().timeout(TIMEOUT));
+            try (Connection server = listener.awaitRequest(TIMEOUT)) {
+                server.accept(trial.server, ConnectionOptions.defaults().timeout(TIMEOUT));
+                trial.transfer();
+            }
+        }
+        return "connected to " + DevicesCommand.text(own)
+                + (isEmbedded ? "" : "; use that address, since localhost does not reach " + device);
+    }
+
+    private void transfer() throws IOException, InterruptedException {
+        send(SendRequest.send(region, 0, SIZE));
+        perform(SendRequest.write(region, 0, SIZE, region.address() + 2 * SIZE, region.remoteKey()));
+        perform(SendRequest.read(region, 3 * SIZE, SIZE, region.address() + 2 * SIZE, region.remoteKey()));
+        verify(3 * SIZE);
+    }
+
+    private void send(SendRequest request) throws IOException, InterruptedException {
+        perform(request);
+        receives.await(TIMEOUT).check();
+        verify(SIZE);
+    }
+
+    private void perform(SendRequest request) throws IOException, InterruptedException {
+        client.postSend(request.signaled());
+        Completion completion = sends.await(TIMEOUT);
+        if (completion.status() == CompletionStatus.RETRY_EXCEEDED) {
+            throw new IOException(
+                    "The port did not answer itself. Try another GID index, and check that no firewall drops RoCE (UDP"
+                            + " port 4791).");
+        }
+        completion.check();
+    }
+
+    private void verify(int offset) throws IOException {
+        if (!region.buffer(offset, SIZE).equals(region.buffer(0, SIZE))) {
+            throw new IOException(
+                    "The bytes arrived changed. Check the kernel log (dmesg), the adapter's firmware and the IOMMU.");
+        }
+    }
+
+    @Override
+    public void close() {
+        client.close();
+        server.close();
+        region.close();
+        receives.close();
+        sends.close();
+        domain.close();
+    }
+}
