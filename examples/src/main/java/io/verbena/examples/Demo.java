@@ -31,13 +31,13 @@ public final class Demo {
     private static final int SIZE = 64;
     private static final int RECEIVES = 64;
 
-    // Places in each side's region. The peer reads and writes EXPOSED.
-    private static final int OUTBOX = 0;
-    private static final int INBOX = SIZE;
-    private static final int EXPOSED = 2 * SIZE;
+    // Offsets in each side's region. The peer reads and writes at REMOTE_OFFSET.
+    private static final int SEND_OFFSET = 0;
+    private static final int RECEIVE_OFFSET = SIZE;
+    private static final int REMOTE_OFFSET = 2 * SIZE;
 
-    /** The message that hands over the turn to read and write, or ends the demo. */
-    private static final long OVER = -1;
+    /** The message with which a side says that it has finished its measurements. */
+    private static final long END_OF_TURN = -1;
 
     private final MemoryRegion region;
     private final PostSend post;
@@ -48,8 +48,8 @@ public final class Demo {
     private Demo(QueuePair queuePair, MemoryRegion region, CompletionQueue sends, CompletionQueue receives)
             throws IOException {
         this.region = region;
-        post = queuePair.prepareSend(SendRequest.send(region, OUTBOX, SIZE).signaled());
-        receive = queuePair.prepareReceive(ReceiveRequest.into(region, INBOX, SIZE));
+        post = queuePair.prepareSend(SendRequest.send(region, SEND_OFFSET, SIZE).signaled());
+        receive = queuePair.prepareReceive(ReceiveRequest.into(region, RECEIVE_OFFSET, SIZE));
         sent = sends.preparePoll(1);
         received = receives.preparePoll(1);
         for (int i = 0; i < RECEIVES; i++) {
@@ -92,7 +92,7 @@ public final class Demo {
         }
     }
 
-    private static void run(Connection connection, boolean first) throws IOException, InterruptedException {
+    private static void run(Connection connection, boolean isServer) throws IOException, InterruptedException {
         try (ProtectionDomain domain = connection.device().createProtectionDomain();
                 CompletionQueue sends = connection.device().createCompletionQueue(128);
                 CompletionQueue receives = connection.device().createCompletionQueue(128);
@@ -101,24 +101,24 @@ public final class Demo {
                         domain.allocate(3 * SIZE, Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ)) {
             var side = new Demo(queuePair, region, sends, receives);
             ByteBuffer mine =
-                    ByteBuffer.allocate(12).putLong(region.address() + EXPOSED).putInt(region.remoteKey());
+                    ByteBuffer.allocate(12).putLong(region.address() + REMOTE_OFFSET).putInt(region.remoteKey());
             var options = ConnectionOptions.defaults().privateData(mine.array());
-            if (first) {
+            if (isServer) {
                 connection.accept(queuePair, options);
             } else {
                 connection.connect(queuePair, options);
             }
             ByteBuffer theirs = ByteBuffer.wrap(connection.privateData());
             side.post.request(0).remoteAddress(theirs.getLong()).remoteKey(theirs.getInt());
-            if (first) {
+            if (isServer) {
                 time("A sends to B, and B answers", side::exchange);
                 time("A writes B's memory, and reads it back", side::writeAndRead);
-                side.send(OVER);
-                side.echoUntilOver();
+                side.send(END_OF_TURN);
+                side.echoUntilEndOfTurn();
             } else {
-                side.echoUntilOver();
+                side.echoUntilEndOfTurn();
                 time("B writes A's memory, and reads it back", side::writeAndRead);
-                side.send(OVER);
+                side.send(END_OF_TURN);
                 connection.awaitDisconnect(TIMEOUT);
             }
         }
@@ -129,22 +129,22 @@ public final class Demo {
         return nextMessage();
     }
 
-    private void echoUntilOver() throws IOException, InterruptedException {
-        for (long value; (value = nextMessage()) != OVER; ) {
+    private void echoUntilEndOfTurn() throws IOException, InterruptedException {
+        for (long value; (value = nextMessage()) != END_OF_TURN; ) {
             send(value);
         }
     }
 
     private long writeAndRead(long value) throws IOException, InterruptedException {
-        region.putLong(OUTBOX, value);
-        perform(Opcode.WRITE, OUTBOX);
-        perform(Opcode.READ, INBOX);
-        return region.getLong(INBOX);
+        region.putLong(SEND_OFFSET, value);
+        perform(Opcode.WRITE, SEND_OFFSET);
+        perform(Opcode.READ, RECEIVE_OFFSET);
+        return region.getLong(RECEIVE_OFFSET);
     }
 
     private void send(long value) throws IOException, InterruptedException {
-        region.putLong(OUTBOX, value);
-        perform(Opcode.SEND, OUTBOX);
+        region.putLong(SEND_OFFSET, value);
+        perform(Opcode.SEND, SEND_OFFSET);
     }
 
     /** One prepared call serves every operation: it is changed in place, and run again. */
@@ -153,7 +153,7 @@ public final class Demo {
         post.execute();
         sent.await(TIMEOUT);
         // The last send may be flushed, if the peer leaves before acknowledging it.
-        if (region.getLong(OUTBOX) != OVER) {
+        if (region.getLong(SEND_OFFSET) != END_OF_TURN) {
             sent.completion(0).check();
         }
     }
@@ -162,7 +162,7 @@ public final class Demo {
         received.await(TIMEOUT);
         received.completion(0).check();
         receive.execute();
-        return region.getLong(INBOX);
+        return region.getLong(RECEIVE_OFFSET);
     }
 
     private interface Round {

@@ -2,7 +2,7 @@ package io.verbena.examples.endpoints;
 
 import static io.verbena.examples.endpoints.FileTransfer.REFUSED;
 import static io.verbena.examples.endpoints.FileTransfer.TIMEOUT;
-import static io.verbena.examples.endpoints.FileTransfer.WINDOW;
+import static io.verbena.examples.endpoints.FileTransfer.CHUNK;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.verbena.Endpoint;
@@ -24,12 +24,12 @@ import java.util.concurrent.Executors;
 
 /** The serving side of {@link FileTransfer}. */
 final class FileServer {
-    /** Each has one window mapped, which keeps them all within the budget. More clients wait their turn. */
+    /** Each client has one chunk mapped, so this many fit in the memory budget. Any others wait. */
     private static final int CLIENTS_AT_ONCE = 16;
 
     private final Path folder;
 
-    /** What tells one state of a file from another. */
+    /** The attributes that show whether a file has been changed or replaced. */
     private record Version(Path path, Object key, long size, FileTime changed) {}
 
     FileServer(Path folder) throws IOException {
@@ -59,7 +59,7 @@ final class FileServer {
             try {
                 send(client, name);
             } catch (FileSystemException | InvalidPathException | IndexOutOfBoundsException e) {
-                // One answer for all, so that it tells nothing of what lies outside the folder.
+                // Every failure gets the same answer, which reveals nothing about files outside the folder.
                 String reason = "The server has no file \"" + name.substring(0, Math.min(name.length(), 1000))
                         + "\" that it may send, or the file has changed.";
                 reply(client, REFUSED, reason.getBytes(UTF_8));
@@ -72,11 +72,11 @@ final class FileServer {
     private void send(Endpoint client, String name) throws IOException, InterruptedException {
         Version file = find(name);
         reply(client, file.size(), new byte[0]);
-        for (long at = 0; at < file.size(); at += WINDOW) {
-            try (LeasedBuffer window = client.group().pool().map(file.path(), at, Math.min(WINDOW, file.size() - at))) {
-                // After mapping, since the path may have been pointed elsewhere since the last look.
+        for (long at = 0; at < file.size(); at += CHUNK) {
+            try (LeasedBuffer chunk = client.group().pool().map(file.path(), at, Math.min(CHUNK, file.size() - at))) {
+                // Check after mapping, since the path may have been redirected since the last check.
                 checkUnchanged(name, file);
-                reply(client, file.size(), client.share(window).toBytes());
+                reply(client, file.size(), client.share(chunk).toBytes());
                 client.receive(TIMEOUT).close();
             }
         }
@@ -93,17 +93,17 @@ final class FileServer {
     /** Follows every link and "..", and only then asks whether the file is inside. */
     private Version find(String name) throws IOException {
         Path path = folder.resolve(name).toRealPath();
-        BasicFileAttributes facts = Files.readAttributes(path, BasicFileAttributes.class);
-        if (!path.startsWith(folder) || !facts.isRegularFile() || !Files.isReadable(path)) {
+        BasicFileAttributes attributes = Files.readAttributes(path, BasicFileAttributes.class);
+        if (!path.startsWith(folder) || !attributes.isRegularFile() || !Files.isReadable(path)) {
             throw new NoSuchFileException(name);
         }
-        return new Version(path, facts.fileKey(), facts.size(), facts.lastModifiedTime());
+        return new Version(path, attributes.fileKey(), attributes.size(), attributes.lastModifiedTime());
     }
 
-    private static void reply(Endpoint client, long lead, byte[] rest) throws IOException, InterruptedException {
+    private static void reply(Endpoint client, long header, byte[] rest) throws IOException, InterruptedException {
         client.send(
                 ByteBuffer.allocate(Long.BYTES + rest.length)
-                        .putLong(lead)
+                        .putLong(header)
                         .put(rest)
                         .flip(),
                 TIMEOUT);

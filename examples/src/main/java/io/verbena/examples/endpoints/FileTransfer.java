@@ -22,15 +22,15 @@ import java.time.Duration;
 import java.util.Arrays;
 
 /**
- * Fetches files as a shuffle service does. The server maps a window of the file read-only and sends its token, and the
+ * Fetches files as a shuffle service does. The server maps a chunk of the file read-only and sends its token, and the
  * client reads that in a batch of blocks. Memory use does not depend on the file's size.
  *
- * <p>The client sends a name, and then an empty message when it is done with each window. Each reply starts with a
- * {@code long}: the file's size, which a window's token may follow; or -1 and a reason.
+ * <p>The client sends a name, and then an empty message when it is done with each chunk. Each reply starts with a
+ * {@code long}: the file's size, which a chunk's token may follow; or -1 and a reason.
  */
 public final class FileTransfer {
     static final Duration TIMEOUT = Duration.ofSeconds(60);
-    static final int WINDOW = 4 << 20;
+    static final int CHUNK = 4 << 20;
     static final long REFUSED = -1;
 
     private static final String USAGE = """
@@ -58,7 +58,10 @@ public final class FileTransfer {
         }
     }
 
-    /** A file appears whole or not at all. A device, such as /dev/null, is written as it is. */
+    /**
+     * Writes a temporary file and renames it, so that no partial file remains. A device, such as /dev/null, is written
+     * directly.
+     */
     private static void get(Endpoint server, String name, Path out) throws IOException, InterruptedException {
         if (Files.isDirectory(out)) {
             throw new IOException(out + " is a folder. Name the file to write.");
@@ -87,18 +90,18 @@ public final class FileTransfer {
     private static void copy(Endpoint server, long size, FileChannel file) throws IOException, InterruptedException {
         var bar = new ProgressBar(size);
         var batch = new ReadBatch();
-        try (LeasedBuffer landing = server.group().pool().acquire(WINDOW)) {
-            ByteBuffer view = landing.buffer();
+        try (LeasedBuffer destination = server.group().pool().acquire(CHUNK)) {
+            ByteBuffer view = destination.buffer();
             for (long done = 0; done < size; done += view.limit()) {
                 byte[] reply = reply(server);
-                RemoteBuffer window = RemoteBuffer.fromBytes(Arrays.copyOfRange(reply, Long.BYTES, reply.length));
-                int length = (int) Math.min(WINDOW, size - done);
+                RemoteBuffer chunk = RemoteBuffer.fromBytes(Arrays.copyOfRange(reply, Long.BYTES, reply.length));
+                int length = (int) Math.min(CHUNK, size - done);
                 for (int at = 0; at < length; at += BLOCK) {
-                    batch.add(window, at, landing, at, Math.min(BLOCK, length - at));
+                    batch.add(chunk, at, destination, at, Math.min(BLOCK, length - at));
                 }
                 server.read(batch, TIMEOUT);
                 batch.clear();
-                // The server maps the next window while we write this one.
+                // The server maps the next chunk while we write this one.
                 server.send(new byte[0], TIMEOUT);
                 for (view.clear().limit(length); view.hasRemaining(); ) {
                     file.write(view);
@@ -106,7 +109,7 @@ public final class FileTransfer {
                 bar.show(done + length);
             }
         }
-        // The server's word that the file did not change under us.
+        // The last reply confirms that the file did not change during the transfer.
         reply(server);
         bar.finish(server.deviceName());
     }

@@ -18,7 +18,7 @@ import java.util.concurrent.FutureTask;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.IntFunction;
 
-/** A key-value store. A put is a message; a get is one read of the server's table, which no server thread sees. */
+/** A key-value store. A put is a message; a get is one RDMA read of the server's table, with no server code. */
 public final class KvStore {
     private static final String USAGE = """
         kv-store serve [-p PORT]
@@ -48,13 +48,13 @@ public final class KvStore {
                     EndpointListener listener = group.listen(flags.port(flags.is("serve", 0) ? 7480 : 0))) {
                 CompletableFuture<Void> serving = MessageServer.serve(
                         listener,
-                        client -> greet(client, table),
+                        client -> sendTableToken(client, table),
                         (client, entry) -> store(client, entry.toByteArray(), table));
                 if (flags.is("serve", 0)) {
                     System.out.println("Serving on port " + listener.port());
                     serving.get();
                 } else {
-                    race(
+                    runConcurrently(
                             flags.text('a', "localhost"),
                             listener.port(),
                             flags.number('n', 100_000, 1, Integer.MAX_VALUE));
@@ -64,7 +64,7 @@ public final class KvStore {
     }
 
     @SuppressWarnings("FutureReturnValueIgnored") // A client that has gone fails its next receive.
-    private static void greet(Endpoint client, LeasedBuffer table) {
+    private static void sendTableToken(Endpoint client, LeasedBuffer table) {
         try {
             client.sendAsync(client.share(table).toBytes());
         } catch (RdmaException e) {
@@ -88,7 +88,7 @@ public final class KvStore {
         client.sendAsync(new byte[] {(byte) (slot >= 0 ? 1 : 0)});
     }
 
-    /** One thread uses it at a time. */
+    /** A client of the store, for one thread at a time. */
     private static final class Client implements AutoCloseable {
         private final Endpoint server;
         private final RemoteBuffer table;
@@ -97,8 +97,8 @@ public final class KvStore {
 
         Client(Endpoint server) throws IOException, InterruptedException {
             this.server = server;
-            try (LeasedBuffer greeting = server.receive(TIMEOUT)) {
-                table = RemoteBuffer.readFrom(greeting, 0);
+            try (LeasedBuffer token = server.receive(TIMEOUT)) {
+                table = RemoteBuffer.readFrom(token, 0);
             }
             bucket = server.group().pool().acquire(KvTable.BUCKET);
         }
@@ -131,18 +131,21 @@ public final class KvStore {
         }
     }
 
-    /** Each value is one letter, repeated a number of times that the letter decides, so a torn one would show. */
-    private static void race(String host, int port, int gets) throws Exception {
+    /**
+     * Runs gets against concurrent puts. Each value is one letter, repeated a number of times that depends on the
+     * letter, so a torn value can be recognised.
+     */
+    private static void runConcurrently(String host, int port, int gets) throws Exception {
         IntFunction<String> valueOf = letter -> Character.toString(letter).repeat(letter * 4);
         try (EndpointGroup writers = EndpointGroup.open();
                 EndpointGroup readers = EndpointGroup.open();
                 var writer = new Client(writers.connect(host, port));
                 var reader = new Client(readers.connect(host, port))) {
-            var isOver = new AtomicBoolean();
+            var isDone = new AtomicBoolean();
             writer.put("key", valueOf.apply('a'));
             var puts = new FutureTask<>(() -> {
                 int count = 1;
-                for (; !isOver.get(); count++) {
+                for (; !isDone.get(); count++) {
                     writer.put("key", valueOf.apply('a' + count % 26));
                 }
                 return count;
@@ -156,7 +159,7 @@ public final class KvStore {
                     }
                 }
             } finally {
-                isOver.set(true);
+                isDone.set(true);
             }
             System.out.printf(
                     "%d gets checked on %s beside %d puts; %d reads met a put and were repeated%n",

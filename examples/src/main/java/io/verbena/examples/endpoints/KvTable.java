@@ -9,14 +9,15 @@ import org.jspecify.annotations.Nullable;
  * The layout of {@link KvStore}'s table, which the server writes and clients read.
  *
  * <p>A key hashes to a bucket of eight slots. A slot is a checksum, two lengths, the key and the value. A read that
- * overlaps a put can see any mix of old and new bytes, in any order, so the reader checks the sum and reads again.
+ * overlaps a put can see any mix of old and new bytes, in any order, so the reader verifies the checksum, and reads
+ * again if it is wrong.
  */
 final class KvTable {
     static final int SLOT = 512;
     static final int BUCKET = 8 * SLOT;
     static final int HEADER = 8;
 
-    /** What a look into a bucket found. With no value, the slot is a free one, or -1. */
+    /** The result of searching a bucket. If the key is absent, the slot is a free one, or -1 if the bucket is full. */
     @SuppressWarnings("ArrayRecordComponent")
     record Lookup(boolean isTorn, int slot, byte @Nullable [] value) {}
 
@@ -43,7 +44,7 @@ final class KvTable {
         return entry.putInt(0, checksum(entry.array(), 0, entry.capacity())).array();
     }
 
-    /** Returns the key of the entry that starts there, or null unless the entry is whole. */
+    /** Returns the key of the entry at {@code start}, or null if the entry is truncated or fails its checksum. */
     static byte @Nullable [] keyAt(byte[] bytes, int start) {
         ByteBuffer slot = ByteBuffer.wrap(bytes, start, Math.min(SLOT, bytes.length - start))
                 .slice();

@@ -6,22 +6,25 @@ import io.verbena.LeasedBuffer;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 
-/** Serves any number of clients on their group's one thread. */
+/** Accepts any number of clients and receives their messages, all on the endpoint group's own thread. */
 final class MessageServer {
-    /** It must not block. The message is closed afterwards, unless it has been sent on. */
+    /** Handles one message, and must not block. The message is closed afterwards, unless the handler has sent it. */
     interface Handler {
         void handle(Endpoint client, LeasedBuffer message);
     }
 
     private MessageServer() {}
 
-    /** Greets each client, and hands over its messages until it leaves. The future ends with the listener. */
-    static CompletableFuture<Void> serve(EndpointListener listener, Consumer<Endpoint> greeting, Handler handler) {
+    /**
+     * Passes each new client to {@code onConnect}, and its messages to the handler until it disconnects. The future
+     * fails when the listener closes.
+     */
+    static CompletableFuture<Void> serve(EndpointListener listener, Consumer<Endpoint> onConnect, Handler handler) {
         var ended = new CompletableFuture<Void>();
         accept(
                 listener,
                 client -> {
-                    greeting.accept(client);
+                    onConnect.accept(client);
                     receive(client, handler);
                 },
                 ended);
@@ -29,13 +32,13 @@ final class MessageServer {
     }
 
     @SuppressWarnings("FutureReturnValueIgnored") // Each stage handles its own failure.
-    private static void accept(EndpointListener listener, Consumer<Endpoint> welcome, CompletableFuture<Void> ended) {
+    private static void accept(EndpointListener listener, Consumer<Endpoint> onConnect, CompletableFuture<Void> ended) {
         listener.acceptAsync().whenComplete((client, failure) -> {
             if (failure != null) {
                 ended.completeExceptionally(failure);
             } else {
-                accept(listener, welcome, ended);
-                welcome.accept(client);
+                accept(listener, onConnect, ended);
+                onConnect.accept(client);
             }
         });
     }

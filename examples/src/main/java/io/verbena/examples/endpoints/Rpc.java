@@ -25,8 +25,8 @@ import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Calls that share one endpoint. Each carries an id, so many threads can each have many in flight, and replies may come
- * in any order. The one procedure squares a number.
+ * Remote procedure calls that share one endpoint. Each carries an id, so many threads can each have many in flight, and
+ * replies may come in any order. The one procedure squares a number.
  */
 public final class Rpc {
     private static final String USAGE = """
@@ -46,7 +46,7 @@ public final class Rpc {
         int threads = flags.number('t', 8, 1, 1024);
         int calls = flags.number('n', 20_000, 1, Integer.MAX_VALUE);
         if (flags.is("call", 1)) {
-            drive(flags.operand(1), flags.port(7482), threads, calls);
+            runClient(flags.operand(1), flags.port(7482), threads, calls);
             return;
         }
         try (EndpointGroup group = EndpointGroup.open();
@@ -56,7 +56,7 @@ public final class Rpc {
                 System.out.println("Serving on port " + listener.port());
                 serving.get();
             } else {
-                drive(flags.text('a', "localhost"), listener.port(), threads, calls);
+                runClient(flags.text('a', "localhost"), listener.port(), threads, calls);
             }
         }
     }
@@ -68,7 +68,7 @@ public final class Rpc {
         client.sendAsync(request.putLong(VALUE, value * value));
     }
 
-    /** Threads may share it. */
+    /** Matches replies to calls by their ids. It is thread-safe. */
     @SuppressWarnings("FutureReturnValueIgnored") // A failed send means a failed connection, which the receive reports.
     private static final class Client {
         private final Endpoint server;
@@ -110,7 +110,7 @@ public final class Rpc {
         }
     }
 
-    private static void drive(String host, int port, int threads, int calls) throws Exception {
+    private static void runClient(String host, int port, int threads, int calls) throws Exception {
         ExecutorService callers = Executors.newFixedThreadPool(threads);
         try (EndpointGroup group = EndpointGroup.open();
                 Endpoint server = group.connect(host, port)) {

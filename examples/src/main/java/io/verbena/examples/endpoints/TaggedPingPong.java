@@ -12,7 +12,7 @@ import java.time.temporal.ChronoUnit;
 import java.util.Locale;
 import java.util.concurrent.FutureTask;
 
-/** A ping-pong of tagged messages. The server answers whoever calls, and neither side connects or accepts. */
+/** A ping-pong of tagged messages. The server answers any peer, and neither side connects or accepts. */
 public final class TaggedPingPong {
     private static final String USAGE = """
         tagged-pingpong serve [-p PORT]
@@ -21,7 +21,7 @@ public final class TaggedPingPong {
         """;
     private static final Duration TIMEOUT = Duration.ofSeconds(30);
 
-    /** A tag's top half says what a message is, and its bottom half is the round. */
+    /** A tag's upper 32 bits are the kind of message, and its lower 32 bits are the round. */
     private static final long KIND = -1L << Integer.SIZE;
 
     private static final long PING = 1L << Integer.SIZE;

@@ -16,7 +16,7 @@ import java.util.function.IntUnaryOperator;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** Carries queue pairs' addresses over TCP, in the records of rdma-core's pingpong tools. */
+/** Exchanges queue pairs' addresses over TCP, in the record format of rdma-core's pingpong tools. */
 final class AddressExchange implements AutoCloseable {
     private static final int RECORD_BYTES = 52;
     private static final int TIMEOUT_MILLIS = 60_000;
@@ -29,7 +29,7 @@ final class AddressExchange implements AutoCloseable {
         socket.setSoTimeout(TIMEOUT_MILLIS);
     }
 
-    static AddressExchange call(String host, int port) throws IOException {
+    static AddressExchange connect(String host, int port) throws IOException {
         var socket = new Socket();
         try {
             socket.connect(new InetSocketAddress(host, port), TIMEOUT_MILLIS);
@@ -41,7 +41,7 @@ final class AddressExchange implements AutoCloseable {
         }
     }
 
-    static AddressExchange answer(int port) throws IOException {
+    static AddressExchange accept(int port) throws IOException {
         try (var server = new ServerSocket(port)) {
             System.out.println("Listening on port " + server.getLocalPort());
             return new AddressExchange(server.accept());
@@ -77,7 +77,7 @@ final class AddressExchange implements AutoCloseable {
                 throw new IOException("The peer sent no address for queue pair " + peers.size()
                         + ". Run the same pingpong on both sides, with the same -q, and see what the peer printed.");
             }
-            // The first record's GID serves for all.
+            // The first record's GID applies to all the queue pairs.
             Gid gid =
                     peers.isEmpty() ? Gid.parse(fields.group(4)) : peers.get(0).gid();
             peers.add(QueuePairAddress.of(transport, hex.applyAsInt(1), gid, hex.applyAsInt(2), hex.applyAsInt(3)));
@@ -85,7 +85,7 @@ final class AddressExchange implements AutoCloseable {
         return peers;
     }
 
-    void sayDone() throws IOException {
+    void sendDone() throws IOException {
         socket.getOutputStream().write(DONE);
     }
 

@@ -33,12 +33,12 @@ final class DatagramNode implements AutoCloseable {
     private final MemoryRegion region;
     private final int count;
     private final int size;
-    private final Duration patience;
+    private final Duration timeout;
 
     DatagramNode(Device device, int port, Flags flags) throws IOException {
         count = flags.number('C', 10, 1, device.maxQueueDepth());
         size = flags.number('S', 100, 1, device.port(port).activeMtu());
-        patience = Duration.ofSeconds(flags.number('w', 30, 1, Integer.MAX_VALUE));
+        timeout = Duration.ofSeconds(flags.number('w', 30, 1, Integer.MAX_VALUE));
         domain = device.createProtectionDomain();
         sends = device.createCompletionQueue(count);
         receives = device.createCompletionQueue(count);
@@ -55,7 +55,7 @@ final class DatagramNode implements AutoCloseable {
         }
     }
 
-    static int howMany(Flags flags) {
+    static int queuePairCount(Flags flags) {
         return flags.number('c', 1, 1, 1024);
     }
 
@@ -65,31 +65,31 @@ final class DatagramNode implements AutoCloseable {
     }
 
     /** Each datagram's immediate data is the number of the queue pair to answer. */
-    void send(AddressHandle way, int number) throws IOException, InterruptedException {
+    void send(AddressHandle destination, int number) throws IOException, InterruptedException {
         var datagram =
-                SendRequest.send(region, 0, size).immediate(queuePair.number()).to(way, number, way.queueKey());
+                SendRequest.send(region, 0, size).immediate(queuePair.number()).to(destination, number, destination.queueKey());
         try (PostSend send = queuePair.prepareSend(datagram.signaled())) {
             for (int i = 0; i < count; i++) {
                 send.execute();
             }
         }
-        // Closing the queue pair would drop those that have not left.
+        // Closing the queue pair would drop the datagrams that have not been sent yet.
         for (int i = 0; i < count; i++) {
-            sends.await(patience).check();
+            sends.await(timeout).check();
         }
         System.out.println("Sent " + count + " datagrams on " + domain.device());
     }
 
-    /** Returns the first. */
+    /** Waits for all the datagrams, and returns the first one's completion. */
     Completion receive() throws IOException, InterruptedException {
         List<Completion> arrived = new ArrayList<>();
         try {
             while (arrived.size() < count) {
-                arrived.add(receives.await(patience).check());
+                arrived.add(receives.await(timeout).check());
             }
         } catch (RdmaTimeoutException e) {
             throw new IOException(
-                    "Gave up after " + patience.toSeconds() + " s: " + (count - arrived.size()) + " of " + count
+                    "Gave up after " + timeout.toSeconds() + " s: " + (count - arrived.size()) + " of " + count
                             + " datagrams were lost. Nothing repeats a datagram; check that both sides have the same"
                             + " -c, -C and -S.",
                     e);

@@ -11,7 +11,7 @@ import java.util.List;
 
 /** Sends to a multicast group, or receives from one, as rdma-core's {@code mckey} does. */
 public final class Mckey {
-    /** A sender gives the switches, and receivers that were started with it, this long to join. */
+    /** A sender waits this long, so that the switches and any receivers started at the same time can join the group. */
     private static final long PAUSE_MILLIS = 3000;
 
     public static void main(String[] args) throws IOException, InterruptedException {
@@ -22,7 +22,7 @@ public final class Mckey {
         List<DatagramNode> nodes = new ArrayList<>();
         try (var group =
                 flags.has('o') ? MulticastGroup.joinToSend(address, options) : MulticastGroup.join(address, options)) {
-            while (nodes.size() < DatagramNode.howMany(flags)) {
+            while (nodes.size() < DatagramNode.queuePairCount(flags)) {
                 nodes.add(new DatagramNode(group.device(), group.port(), flags));
             }
             if (flags.has('s')) {
@@ -39,8 +39,8 @@ public final class Mckey {
     private static void send(MulticastGroup group, List<DatagramNode> nodes) throws IOException, InterruptedException {
         Thread.sleep(PAUSE_MILLIS);
         for (DatagramNode node : nodes) {
-            try (AddressHandle everyone = node.queuePair.createAddressHandle(group)) {
-                node.send(everyone, everyone.queuePairNumber());
+            try (AddressHandle destination = node.queuePair.createAddressHandle(group)) {
+                node.send(destination, destination.queuePairNumber());
             }
         }
     }

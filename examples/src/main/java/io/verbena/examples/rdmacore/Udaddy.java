@@ -23,9 +23,9 @@ public final class Udaddy {
         List<DatagramNode> nodes = new ArrayList<>();
         try {
             if (flags.has('s')) {
-                call(flags, options, nodes);
+                runClient(flags, options, nodes);
             } else {
-                serve(flags, options, nodes);
+                runServer(flags, options, nodes);
             }
         } finally {
             nodes.forEach(DatagramNode::close);
@@ -33,10 +33,10 @@ public final class Udaddy {
         System.out.println("test complete");
     }
 
-    private static void call(Flags flags, RouteOptions options, List<DatagramNode> nodes)
+    private static void runClient(Flags flags, RouteOptions options, List<DatagramNode> nodes)
             throws IOException, InterruptedException {
         var server = InetSocketAddress.createUnresolved(flags.text('s', ""), PORT);
-        while (nodes.size() < DatagramNode.howMany(flags)) {
+        while (nodes.size() < DatagramNode.queuePairCount(flags)) {
             try (Connection lookup = Connection.resolve(server, options)) {
                 var node = new DatagramNode(lookup.device(), lookup.devicePort(), flags);
                 nodes.add(node);
@@ -51,14 +51,14 @@ public final class Udaddy {
         }
     }
 
-    private static void serve(Flags flags, RouteOptions options, List<DatagramNode> nodes)
+    private static void runServer(Flags flags, RouteOptions options, List<DatagramNode> nodes)
             throws IOException, InterruptedException {
         try (Listener listener = Listener.bind(new InetSocketAddress(flags.text('b', "0.0.0.0"), PORT), options)) {
             System.out.println("Listening on port " + listener.port());
-            for (var patience = Duration.ofDays(1);
-                    nodes.size() < DatagramNode.howMany(flags);
-                    patience = Duration.ofSeconds(30)) {
-                try (Connection lookup = listener.awaitRequest(patience)) {
+            for (var timeout = Duration.ofDays(1);
+                    nodes.size() < DatagramNode.queuePairCount(flags);
+                    timeout = Duration.ofSeconds(30)) {
+                try (Connection lookup = listener.awaitRequest(timeout)) {
                     var node = new DatagramNode(lookup.device(), lookup.devicePort(), flags);
                     nodes.add(node);
                     lookup.accept(node.queuePair);

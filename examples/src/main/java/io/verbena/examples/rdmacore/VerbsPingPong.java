@@ -33,7 +33,7 @@ import java.util.Locale;
  * They use no connection manager: the queue pairs' addresses travel over TCP.
  */
 public final class VerbsPingPong {
-    /** Which of the four tools to be. */
+    /** Which of the four tools to imitate. */
     public enum Kind {
         RC(Transport.RELIABLE_CONNECTED, "[-m MTU] "),
         UC(Transport.UNRELIABLE_CONNECTED, "[-m MTU] "),
@@ -85,13 +85,13 @@ public final class VerbsPingPong {
         }
     }
 
-    private <T extends AutoCloseable> T own(T object) {
+    private <T extends AutoCloseable> T closeLater(T object) {
         opened.push(object);
         return object;
     }
 
     private void run() throws IOException, InterruptedException {
-        Device device = own(flags.has('d') ? Device.open(flags.text('d', "")) : Device.openDefault());
+        Device device = closeLater(flags.has('d') ? Device.open(flags.text('d', "")) : Device.openDefault());
         int count = kind == Kind.SRQ ? flags.number('q', 16, 1, 255) : 1;
         int receives = flags.number('r', 500, count, device.maxQueueDepth());
         var options = QueuePairOptions.defaults()
@@ -103,32 +103,32 @@ public final class VerbsPingPong {
                 .receiveSegments(1);
         options = flags.has('g') ? options.gidIndex(flags.number('g', 0, 0, 255)) : options;
 
-        ProtectionDomain domain = own(device.createProtectionDomain());
-        CompletionQueue queue = own(device.createCompletionQueue(receives + count));
-        MemoryRegion region = own(domain.allocate(size, Access.LOCAL_WRITE));
+        ProtectionDomain domain = closeLater(device.createProtectionDomain());
+        CompletionQueue queue = closeLater(device.createCompletionQueue(receives + count));
+        MemoryRegion region = closeLater(domain.allocate(size, Access.LOCAL_WRITE));
         for (long at = 0; at < size; at++) {
             region.putByte(at, isClient && flags.has('c') && at % PAGE == 0 ? 0 : FILLER);
         }
-        SharedReceiveQueue shared = kind == Kind.SRQ ? own(domain.createSharedReceiveQueue(options)) : null;
+        SharedReceiveQueue shared = kind == Kind.SRQ ? closeLater(domain.createSharedReceiveQueue(options)) : null;
         while (queuePairs.size() < count) {
             QueuePair queuePair =
-                    own(domain.createQueuePair(queue, shared == null ? options : options.sharedReceiveQueue(shared)));
+                    closeLater(domain.createQueuePair(queue, shared == null ? options : options.sharedReceiveQueue(shared)));
             queuePairs.add(queuePair);
             sends.add(
-                    own(queuePair.prepareSend(SendRequest.send(region, 0, size).signaled())));
+                    closeLater(queuePair.prepareSend(SendRequest.send(region, 0, size).signaled())));
         }
         ReceiveRequest into = ReceiveRequest.into(region, 0, size);
         PostReceive receive =
-                own(shared == null ? queuePairs.get(0).prepareReceive(into) : shared.prepareReceive(into));
+                closeLater(shared == null ? queuePairs.get(0).prepareReceive(into) : shared.prepareReceive(into));
         for (int i = 0; i < receives; i++) {
             receive.execute();
         }
 
-        meet();
+        exchangeAddresses();
         long start = System.nanoTime();
-        play(
+        runLoop(
                 receive,
-                own(queue.preparePoll(16))
+                closeLater(queue.preparePoll(16))
                         .idleStrategy(flags.has('e') ? IdleStrategy.BLOCK : IdleStrategy.SPIN_THEN_BLOCK));
         double seconds = (System.nanoTime() - start) / 1e9;
         long bytes = 2L * size * iterations;
@@ -148,12 +148,14 @@ public final class VerbsPingPong {
         }
     }
 
-    /** The server is ready before it answers, so the client may send as soon as it is connected itself. */
-    private void meet() throws IOException {
+    /**
+     * The server connects its queue pairs before it replies, so the client may send as soon as its own are connected.
+     */
+    private void exchangeAddresses() throws IOException {
         int records = kind == Kind.SRQ ? 256 : 1;
         int port = flags.port(18_515);
         try (var exchange =
-                isClient ? AddressExchange.call(flags.host().orElseThrow(), port) : AddressExchange.answer(port)) {
+                isClient ? AddressExchange.connect(flags.host().orElseThrow(), port) : AddressExchange.accept(port)) {
             if (isClient) {
                 exchange.send(queuePairs, records);
             }
@@ -162,7 +164,7 @@ public final class VerbsPingPong {
                 connect(i, peers.get(i).mtu(flags.number('m', 1024, 256, 4096)).queueKey(QUEUE_KEY));
             }
             if (isClient) {
-                exchange.sayDone();
+                exchange.sendDone();
             } else {
                 exchange.send(queuePairs, records);
                 exchange.awaitDone();
@@ -175,18 +177,18 @@ public final class VerbsPingPong {
         QueuePair queuePair = queuePairs.get(index);
         Route route = queuePair.routeTo(peer).serviceLevel(flags.number('l', 0, 0, 15));
         if (kind == Kind.UD) {
-            sends.get(index).request(0).to(own(queuePair.createAddressHandle(route, peer.number(), QUEUE_KEY)));
+            sends.get(index).request(0).to(closeLater(queuePair.createAddressHandle(route, peer.number(), QUEUE_KEY)));
         } else {
             queuePair.connect(peer, route, ConnectionOptions.defaults());
         }
     }
 
-    /** A queue pair sends again once its last send has completed and a message has come. */
-    private void play(PostReceive receive, PollCompletions poll) throws IOException, InterruptedException {
+    /** A queue pair sends again once its last send has completed and a message has arrived. */
+    private void runLoop(PostReceive receive, PollCompletions poll) throws IOException, InterruptedException {
         int[] numbers = queuePairs.stream().mapToInt(QueuePair::number).toArray();
-        int[] awaited = new int[numbers.length];
+        int[] pendingCompletions = new int[numbers.length];
         for (int i = 0; i < numbers.length; i++) {
-            awaited[i] = isClient ? 1 + sends.get(i).execute() : 1;
+            pendingCompletions[i] = isClient ? 1 + sends.get(i).execute() : 1;
         }
         for (int sent = 0, received = 0; sent < iterations || received < iterations; ) {
             if (poll.execute(TIMEOUT) == 0) {
@@ -200,12 +202,12 @@ public final class VerbsPingPong {
                 } else {
                     sent++;
                 }
-                int which = 0;
-                while (numbers[which] != done.queuePairNumber()) {
-                    which++;
+                int index = 0;
+                while (numbers[index] != done.queuePairNumber()) {
+                    index++;
                 }
-                if (--awaited[which] == 0 && sent < iterations) {
-                    awaited[which] = 1 + sends.get(which).execute();
+                if (--pendingCompletions[index] == 0 && sent < iterations) {
+                    pendingCompletions[index] = 1 + sends.get(index).execute();
                 }
             }
         }

@@ -25,10 +25,10 @@ public final class Rstream {
                        [-S SIZE] [-C COUNT] [-I ITERATIONS] [-T OPTION]...
           -T v verifies the data, and -T s uses TCP. It spins unless -T b blocks or -T a uses a selector.\
         """;
-    private static final int GREETING = 16;
+    private static final int SYNC_SIZE = 16;
 
-    /** With no size given, there is a connection for latency and one for bandwidth. Each runs these sizes so often. */
-    private static final int[][] USUAL = {{64, 100_000}, {4096, 10_000}, {65_536, 1000}, {1 << 20, 100}};
+    /** Pairs of a message size and a count. They run on one connection for latency, and on another for bandwidth. */
+    private static final int[][] DEFAULT_RUNS = {{64, 100_000}, {4096, 10_000}, {65_536, 1000}, {1 << 20, 100}};
 
     private record Run(String name, int size, int count, int iterations) {}
 
@@ -54,26 +54,26 @@ public final class Rstream {
     public static void main(String[] args) throws IOException {
         var rstream = new Rstream(args);
         if (rstream.flags.has('s')) {
-            rstream.call();
+            rstream.runClient();
         } else {
-            rstream.serve();
+            rstream.runServer();
         }
     }
 
     private List<List<Run>> connections() {
         if (flags.has('S') || flags.has('C') || flags.has('I')) {
-            int most = Integer.MAX_VALUE;
+            int max = Integer.MAX_VALUE;
             return List.of(List.of(new Run(
                     "custom",
-                    flags.number('S', 1000, GREETING, 1 << 30),
-                    flags.number('C', 1000, 1, most),
-                    flags.number('I', 1, 1, most))));
+                    flags.number('S', 1000, SYNC_SIZE, 1 << 30),
+                    flags.number('C', 1000, 1, max),
+                    flags.number('I', 1, 1, max))));
         }
         return List.of(
-                Stream.of(USUAL)
+                Stream.of(DEFAULT_RUNS)
                         .map(run -> new Run("latency", run[0], 1, run[1]))
                         .toList(),
-                Stream.of(USUAL)
+                Stream.of(DEFAULT_RUNS)
                         .map(run -> new Run("bandwidth", run[0], run[1], 1))
                         .toList());
     }
@@ -82,7 +82,7 @@ public final class Rstream {
         return flags.number('B', 1 << 19, 1, Integer.MAX_VALUE);
     }
 
-    private void call() throws IOException {
+    private void runClient() throws IOException {
         for (List<Run> runs : connections()) {
             try (SocketChannel channel = provider.openSocketChannel()) {
                 channel.setOption(StandardSocketOptions.SO_RCVBUF, bufferSize());
@@ -91,12 +91,12 @@ public final class Rstream {
                     channel.bind(new InetSocketAddress(flags.text('b', ""), 0));
                 }
                 channel.socket().connect(new InetSocketAddress(flags.text('s', ""), flags.port(7471)));
-                converse(channel, runs, true);
+                runAll(channel, runs, true);
             }
         }
     }
 
-    private void serve() throws IOException {
+    private void runServer() throws IOException {
         List<List<Run>> connections = connections();
         try (ServerSocketChannel server = provider.openServerSocketChannel()) {
             server.setOption(StandardSocketOptions.SO_RCVBUF, bufferSize());
@@ -104,7 +104,7 @@ public final class Rstream {
             System.out.println("Listening on port " + server.socket().getLocalPort());
             for (List<Run> runs : connections) {
                 try (SocketChannel channel = server.accept()) {
-                    converse(channel, runs, false);
+                    runAll(channel, runs, false);
                     // With -T a, rdma-core's client gives up when it sees a close, even with bytes left to read.
                     channel.configureBlocking(true);
                     channel.read(ByteBuffer.allocate(1));
@@ -113,7 +113,7 @@ public final class Rstream {
         }
     }
 
-    private void converse(SocketChannel channel, List<Run> runs, boolean leads) throws IOException {
+    private void runAll(SocketChannel channel, List<Run> runs, boolean isClient) throws IOException {
         channel.setOption(StandardSocketOptions.TCP_NODELAY, true);
         if (flags.has('k')) {
             channel.setOption(ExtendedSocketOptions.TCP_KEEPIDLE, flags.number('k', 1, 1, Short.MAX_VALUE));
@@ -124,10 +124,10 @@ public final class Rstream {
             SelectionKey key = options.contains("a") && !channel.isBlocking() ? channel.register(selector, 0) : null;
             for (Run run : runs) {
                 ByteBuffer buffer = ByteBuffer.allocateDirect(run.size());
-                turn(channel, key, buffer.slice(0, GREETING), 1, leads);
+                runIteration(channel, key, buffer.slice(0, SYNC_SIZE), 1, isClient);
                 long start = System.nanoTime();
                 for (int iteration = 0; iteration < run.iterations(); iteration++) {
-                    turn(channel, key, buffer, run.count(), leads);
+                    runIteration(channel, key, buffer, run.count(), isClient);
                 }
                 report(
                         run,
@@ -138,15 +138,15 @@ public final class Rstream {
     }
 
     /** The client sends {@code count} buffers, and then the server does. */
-    private void turn(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, int count, boolean leads)
+    private void runIteration(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, int count, boolean isClient)
             throws IOException {
         boolean verifies = options.contains("v");
         for (long transfer = 0; transfer < 2L * count; transfer++) {
-            boolean sends = leads == (transfer < count);
+            boolean sends = isClient == (transfer < count);
             for (int at = 0; verifies && sends && at < buffer.capacity(); at++) {
                 buffer.put(at, nextSent++);
             }
-            move(channel, key, buffer.clear(), sends);
+            transferFully(channel, key, buffer.clear(), sends);
             for (int at = 0; verifies && !sends && at < buffer.capacity(); at++) {
                 if (buffer.get(at) != nextReceived++) {
                     throw new IOException("data verification failed at byte " + at + ". Give both sides -T v.");
@@ -155,7 +155,7 @@ public final class Rstream {
         }
     }
 
-    private static void move(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, boolean sends)
+    private static void transferFully(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, boolean sends)
             throws IOException {
         while (buffer.hasRemaining()) {
             int count = sends ? channel.write(buffer) : channel.read(buffer);

@@ -20,8 +20,8 @@ import java.util.concurrent.FutureTask;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Clients count in a server's memory while its program does nothing: one counter by fetch-and-add, and one by
- * compare-and-swap.
+ * Clients increment two counters in a server's memory, one by fetch-and-add and one by compare-and-swap. The server's
+ * own code takes no part.
  *
  * <p>All sides run in this JVM. Give an address of this host's RDMA interface to use that device.
  */
@@ -37,25 +37,25 @@ public final class AtomicCounter {
                 ProtectionDomain domain = probe.device().createProtectionDomain();
                 CompletionQueue queue = probe.device().createCompletionQueue(1024);
                 MemoryRegion counters = domain.allocate(16, Access.LOCAL_WRITE, Access.REMOTE_ATOMIC)) {
-            byte[] where = ByteBuffer.allocate(12)
+            byte[] addressAndKey = ByteBuffer.allocate(12)
                     .putLong(counters.address())
                     .putInt(counters.remoteKey())
                     .array();
             List<FutureTask<Void>> clients = new ArrayList<>();
-            List<AutoCloseable> served = new ArrayList<>();
+            List<AutoCloseable> serverResources = new ArrayList<>();
             while (clients.size() < CLIENTS) {
                 var client = new FutureTask<Void>(() -> count(host, listener.port()));
                 new Thread(client).start();
                 clients.add(client);
                 Connection connection = listener.awaitRequest(TIMEOUT);
                 QueuePair queuePair = domain.createQueuePair(queue);
-                served.addAll(List.of(connection, queuePair));
-                connection.accept(queuePair, ConnectionOptions.defaults().privateData(where));
+                serverResources.addAll(List.of(connection, queuePair));
+                connection.accept(queuePair, ConnectionOptions.defaults().privateData(addressAndKey));
             }
             for (FutureTask<Void> client : clients) {
                 client.get();
             }
-            for (AutoCloseable object : served) {
+            for (AutoCloseable object : serverResources) {
                 object.close();
             }
             System.out.println(CLIENTS + " clients counted " + INCREMENTS + " each on " + probe.device() + ": "
@@ -68,15 +68,15 @@ public final class AtomicCounter {
                 ProtectionDomain domain = connection.device().createProtectionDomain();
                 CompletionQueue queue = connection.device().createCompletionQueue(256);
                 QueuePair queuePair = domain.createQueuePair(queue);
-                MemoryRegion old = domain.allocate(8, Access.LOCAL_WRITE)) {
+                MemoryRegion fetched = domain.allocate(8, Access.LOCAL_WRITE)) {
             connection.connect(queuePair);
-            ByteBuffer where = ByteBuffer.wrap(connection.privateData());
-            long address = where.getLong();
-            int key = where.getInt();
+            ByteBuffer addressAndKey = ByteBuffer.wrap(connection.privateData());
+            long address = addressAndKey.getLong();
+            int key = addressAndKey.getInt();
             PostSend add = queuePair.prepareSend(
-                    SendRequest.fetchAndAdd(old, 0, address, key, 1).signaled());
+                    SendRequest.fetchAndAdd(fetched, 0, address, key, 1).signaled());
             PostSend swap = queuePair.prepareSend(
-                    SendRequest.compareAndSwap(old, 0, address + 8, key, 0, 1).signaled());
+                    SendRequest.compareAndSwap(fetched, 0, address + 8, key, 0, 1).signaled());
             PollCompletions poll = queue.preparePoll(1);
 
             for (int i = 0; i < INCREMENTS; i++) {
@@ -86,9 +86,9 @@ public final class AtomicCounter {
             for (long guess = 0, done = 0; done < INCREMENTS; ) {
                 swap.request(0).compareAndSwap(guess, guess + 1);
                 perform(swap, poll);
-                boolean won = old.getLong(0) == guess;
+                boolean won = fetched.getLong(0) == guess;
                 done += won ? 1 : 0;
-                guess = won ? guess + 1 : old.getLong(0);
+                guess = won ? guess + 1 : fetched.getLong(0);
             }
             return null;
         }

@@ -15,7 +15,7 @@ import java.time.Duration;
 import java.util.concurrent.FutureTask;
 
 /**
- * Reads and writes a server's memory while its program does nothing.
+ * Reads and writes a server's memory with one-sided operations, in which the server's own code takes no part.
  *
  * <p>Both sides run in this JVM. Give an address of this host's RDMA interface to use that device.
  */
@@ -39,11 +39,11 @@ public final class OneSided {
                 MemoryRegion cell = domain.allocate(8, Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ)) {
             cell.putLong(0, 41);
             // The address and the key are all that a peer needs.
-            byte[] where = ByteBuffer.allocate(12)
+            byte[] addressAndKey = ByteBuffer.allocate(12)
                     .putLong(cell.address())
                     .putInt(cell.remoteKey())
                     .array();
-            connection.accept(queuePair, ConnectionOptions.defaults().privateData(where));
+            connection.accept(queuePair, ConnectionOptions.defaults().privateData(addressAndKey));
             connection.awaitDisconnect(TIMEOUT);
             return cell.getLong(0);
         }
@@ -56,9 +56,9 @@ public final class OneSided {
                 QueuePair queuePair = domain.createQueuePair(queue);
                 MemoryRegion copy = domain.allocate(8, Access.LOCAL_WRITE)) {
             connection.connect(queuePair);
-            ByteBuffer where = ByteBuffer.wrap(connection.privateData());
-            long address = where.getLong();
-            int key = where.getInt();
+            ByteBuffer addressAndKey = ByteBuffer.wrap(connection.privateData());
+            long address = addressAndKey.getLong();
+            int key = addressAndKey.getInt();
 
             queuePair.postSend(SendRequest.read(copy, 0, 8, address, key).signaled());
             queue.await(TIMEOUT).check();

@@ -33,71 +33,71 @@ public final class PingPong {
     public static void main(String[] args) throws Exception {
         if (args.length == 0) {
             try (Listener listener = Listener.bind(0)) {
-                var server = new FutureTask<>(() -> serve(listener, TIMEOUT));
+                var server = new FutureTask<>(() -> runServer(listener, TIMEOUT));
                 new Thread(server).start();
-                call("localhost", listener.port(), DEFAULT_ROUNDS);
+                runClient("localhost", listener.port(), DEFAULT_ROUNDS);
                 server.get();
             }
         } else if (args[0].equals("server") && args.length == 2) {
             try (Listener listener = Listener.bind(Integer.parseInt(args[1]))) {
                 System.out.println("Listening on port " + listener.port());
-                System.out.println("Answered " + serve(listener, Duration.ofDays(1)) + " messages");
+                System.out.println("Answered " + runServer(listener, Duration.ofDays(1)) + " messages");
             }
         } else if (args[0].equals("client") && (args.length == 3 || args.length == 4)) {
-            call(args[1], Integer.parseInt(args[2]), args.length == 4 ? Long.parseLong(args[3]) : DEFAULT_ROUNDS);
+            runClient(args[1], Integer.parseInt(args[2]), args.length == 4 ? Long.parseLong(args[3]) : DEFAULT_ROUNDS);
         } else {
             throw new IllegalArgumentException("Usage: ping-pong [server PORT | client HOST PORT [ROUNDS]]");
         }
     }
 
-    private static long serve(Listener listener, Duration patience) throws IOException, InterruptedException {
-        try (Connection connection = listener.awaitRequest(patience)) {
-            return play(connection, ByteBuffer.wrap(connection.privateData()).getLong());
+    private static long runServer(Listener listener, Duration timeout) throws IOException, InterruptedException {
+        try (Connection connection = listener.awaitRequest(timeout)) {
+            return runLoop(connection, ByteBuffer.wrap(connection.privateData()).getLong());
         }
     }
 
-    private static void call(String host, int port, long rounds) throws IOException, InterruptedException {
+    private static void runClient(String host, int port, long rounds) throws IOException, InterruptedException {
         try (Connection connection = Connection.resolve(host, port)) {
             long start = System.nanoTime();
-            play(connection, rounds);
+            runLoop(connection, rounds);
             System.out.printf(
                     "%d rounds checked on %s in %.2f s%n",
                     rounds, connection.device(), (System.nanoTime() - start) / 1e9);
         }
     }
 
-    private static long play(Connection connection, long rounds) throws IOException, InterruptedException {
+    private static long runLoop(Connection connection, long rounds) throws IOException, InterruptedException {
         boolean isClient = connection.state() == Connection.State.RESOLVED;
         try (ProtectionDomain domain = connection.device().createProtectionDomain();
                 CompletionQueue sent = connection.device().createCompletionQueue(128);
                 CompletionQueue received = connection.device().createCompletionQueue(128);
                 QueuePair queuePair = domain.createQueuePair(sent, received, QueuePairOptions.defaults());
-                MemoryRegion outbox = domain.allocate(SIZE);
-                MemoryRegion inbox = domain.allocate(SIZE, Access.LOCAL_WRITE);
+                MemoryRegion sendBuffer = domain.allocate(SIZE);
+                MemoryRegion receiveBuffer = domain.allocate(SIZE, Access.LOCAL_WRITE);
                 // Each call is serialized once, here, and only run inside the loop.
                 PostSend send =
-                        queuePair.prepareSend(SendRequest.send(outbox, 0, SIZE).signaled());
-                PostReceive receive = queuePair.prepareReceive(ReceiveRequest.into(inbox, 0, SIZE));
+                        queuePair.prepareSend(SendRequest.send(sendBuffer, 0, SIZE).signaled());
+                PostReceive receive = queuePair.prepareReceive(ReceiveRequest.into(receiveBuffer, 0, SIZE));
                 PollCompletions pollSent = sent.preparePoll(1);
                 PollCompletions pollReceived = received.preparePoll(1)) {
             receive.execute();
             if (isClient) {
-                byte[] plan = ByteBuffer.allocate(Long.BYTES).putLong(rounds).array();
-                connection.connect(queuePair, ConnectionOptions.defaults().privateData(plan));
+                byte[] privateData = ByteBuffer.allocate(Long.BYTES).putLong(rounds).array();
+                connection.connect(queuePair, ConnectionOptions.defaults().privateData(privateData));
             } else {
                 connection.accept(queuePair);
             }
             // The client sends the even messages, and the server the odd ones.
             for (long message = 0; message < 2 * rounds; message++) {
                 if ((message % 2 == 0) == isClient) {
-                    fill(outbox, message);
+                    fill(sendBuffer, message);
                     send.request(0).id(message);
                     send.execute();
                     pollSent.await(TIMEOUT);
                     pollSent.completion(0).check();
                 } else {
                     pollReceived.await(TIMEOUT);
-                    verify(inbox, pollReceived.completion(0).check().length(), message);
+                    verify(receiveBuffer, pollReceived.completion(0).check().length(), message);
                     receive.execute();
                 }
             }

@@ -27,24 +27,25 @@ import java.util.stream.IntStream;
 /**
  * One side of rping's protocol.
  *
- * <p>In each round the client describes a source buffer, which the server reads, and then a sink, to which the server
- * writes the text back. The server answers each description with a go-ahead. Every send is 16 bytes.
- * The process ends with its one connection, which frees the rest.
+ * <p>In each round the client advertises a source buffer, which the server reads, and then a sink, to which the server
+ * writes the text back. The server answers each advertisement with a go-ahead. Every send is a control message of 16
+ * bytes. Nothing here is closed, since the process exits when its one connection ends.
  */
 final class Ping {
-    static final int LEAST_SIZE = 23;
-    static final int MOST_SIZE = 65_535;
+    static final int MIN_SIZE = 23;
+    static final int MAX_SIZE = 65_535;
 
     private static final Duration TIMEOUT = Duration.ofSeconds(30);
-    private static final int NOTE_SIZE = 16;
+    private static final int CONTROL_SIZE = 16;
     private static final int FIRST_LETTER = 65;
     private static final int LETTERS = 58;
 
     /**
-     * Starts the private data in which our client says how many rounds it means to run. rping has no goodbye, so our
-     * server could not otherwise tell a client that died between rounds from one that finished. rping ignores it.
+     * Starts the private data in which our client says how many rounds it will run. rping has no closing message, so
+     * our server could not otherwise tell a client that died between rounds from one that finished. rping ignores the
+     * private data.
      */
-    private static final int PLAN_MARK = 0x56524250;
+    private static final int ROUNDS_MAGIC = 0x56524250;
 
     private final Connection connection;
     private final boolean verbose;
@@ -54,7 +55,7 @@ final class Ping {
     private final ByteBuffer incoming;
     private final ByteBuffer outgoing;
     private final PostReceive receive;
-    private final PostSend sendNote;
+    private final PostSend sendControl;
     private final PostSend transfer;
     private final PollCompletions sent;
     private final PollCompletions received;
@@ -66,35 +67,35 @@ final class Ping {
         ProtectionDomain domain = connection.device().createProtectionDomain();
         CompletionQueue sends = connection.device().createCompletionQueue(4);
         CompletionQueue receives = connection.device().createCompletionQueue(4);
-        source = domain.allocate(MOST_SIZE, Access.LOCAL_WRITE, Access.REMOTE_READ);
-        sink = domain.allocate(MOST_SIZE, Access.LOCAL_WRITE, Access.REMOTE_WRITE);
-        MemoryRegion notes = domain.allocate(2 * NOTE_SIZE, Access.LOCAL_WRITE);
-        incoming = notes.buffer(0, NOTE_SIZE).order(ByteOrder.BIG_ENDIAN);
-        outgoing = notes.buffer(NOTE_SIZE, NOTE_SIZE).order(ByteOrder.BIG_ENDIAN);
+        source = domain.allocate(MAX_SIZE, Access.LOCAL_WRITE, Access.REMOTE_READ);
+        sink = domain.allocate(MAX_SIZE, Access.LOCAL_WRITE, Access.REMOTE_WRITE);
+        MemoryRegion controlBuffers = domain.allocate(2 * CONTROL_SIZE, Access.LOCAL_WRITE);
+        incoming = controlBuffers.buffer(0, CONTROL_SIZE).order(ByteOrder.BIG_ENDIAN);
+        outgoing = controlBuffers.buffer(CONTROL_SIZE, CONTROL_SIZE).order(ByteOrder.BIG_ENDIAN);
         queuePair = domain.createQueuePair(
                 sends, receives, QueuePairOptions.defaults().sendDepth(4).receiveDepth(4));
-        receive = queuePair.prepareReceive(ReceiveRequest.into(notes, 0, NOTE_SIZE));
-        sendNote = queuePair.prepareSend(
-                SendRequest.send(notes, NOTE_SIZE, NOTE_SIZE).signaled());
+        receive = queuePair.prepareReceive(ReceiveRequest.into(controlBuffers, 0, CONTROL_SIZE));
+        sendControl = queuePair.prepareSend(
+                SendRequest.send(controlBuffers, CONTROL_SIZE, CONTROL_SIZE).signaled());
         transfer = queuePair.prepareSend(SendRequest.read(source, 0, 0, 0, 0).signaled());
         sent = sends.preparePoll(1);
         received = receives.preparePoll(1);
         receive.execute();
     }
 
-    /** Runs as the client; 0 rounds means for ever. */
-    void call(long rounds, int size, boolean validate) throws IOException, InterruptedException {
-        byte[] plan = ByteBuffer.allocate(12)
-                .putInt(PLAN_MARK)
+    /** Runs as the client; 0 rounds means no limit. */
+    void runClient(long rounds, int size, boolean validate) throws IOException, InterruptedException {
+        byte[] privateData = ByteBuffer.allocate(12)
+                .putInt(ROUNDS_MAGIC)
                 .putLong(rounds == 0 ? Long.MAX_VALUE : rounds)
                 .array();
-        connection.connect(queuePair, ConnectionOptions.defaults().privateData(plan));
+        connection.connect(queuePair, ConnectionOptions.defaults().privateData(privateData));
         byte[] echo = new byte[size];
         for (; rounds == 0 || round < rounds; round++) {
             byte[] text = text(round, size);
             source.put(0, text);
-            describe(source, size);
-            describe(sink, size);
+            advertise(source, size);
+            advertise(sink, size);
             sink.get(0, echo);
             if (validate && !Arrays.equals(text, echo)) {
                 throw new IOException("data mismatch in round " + round + " at byte " + Arrays.mismatch(text, echo));
@@ -104,26 +105,26 @@ final class Ping {
     }
 
     /** Runs as the server until the client leaves, and returns the number of rounds. */
-    long serve(long leastRounds) throws IOException, InterruptedException {
-        ByteBuffer plan = ByteBuffer.wrap(Arrays.copyOf(connection.privateData(), 12));
-        long expected = Math.max(Math.max(1, leastRounds), plan.getInt() == PLAN_MARK ? plan.getLong() : 0);
+    long runServer(long minRounds) throws IOException, InterruptedException {
+        ByteBuffer privateData = ByteBuffer.wrap(Arrays.copyOf(connection.privateData(), 12));
+        long expected = Math.max(Math.max(1, minRounds), privateData.getInt() == ROUNDS_MAGIC ? privateData.getLong() : 0);
         connection.accept(queuePair);
         for (; ; round++) {
-            Completion description = next(received);
-            if (description.status() == CompletionStatus.FLUSHED && round >= expected) {
+            Completion advertisement = next(received);
+            if (advertisement.status() == CompletionStatus.FLUSHED && round >= expected) {
                 return round;
             }
-            byte[] text = new byte[aim(description)];
-            run(Opcode.READ, text.length);
+            byte[] text = new byte[setRemoteBuffer(advertisement)];
+            runTransfer(Opcode.READ, text.length);
             source.get(0, text);
             print("server ping data: ", text);
-            sendNote.execute();
+            sendControl.execute();
             require(next(sent));
 
-            int room = aim(next(received));
-            run(Opcode.WRITE, Math.min(room, Math.min(text.length, textLength(text) + 1)));
-            sendNote.execute();
-            // A client that has finished may leave before this is acknowledged; the next receive tells.
+            int sinkSize = setRemoteBuffer(next(received));
+            runTransfer(Opcode.WRITE, Math.min(sinkSize, Math.min(text.length, textLength(text) + 1)));
+            sendControl.execute();
+            // A client that has finished may leave before this is acknowledged; the next receive reports that.
             Completion goAhead = next(sent);
             if (goAhead.status() != CompletionStatus.FLUSHED) {
                 require(goAhead);
@@ -155,33 +156,33 @@ final class Ping {
     }
 
     /** Tells the server about a buffer, and waits for its go-ahead. */
-    private void describe(MemoryRegion buffer, int size) throws IOException, InterruptedException {
+    private void advertise(MemoryRegion buffer, int size) throws IOException, InterruptedException {
         outgoing.clear().putLong(buffer.address()).putInt(buffer.remoteKey()).putInt(size);
-        sendNote.execute();
+        sendControl.execute();
         require(next(sent));
-        takeNote(next(received));
+        consumeControl(next(received));
     }
 
-    /** Points the transfer at the buffer that a note describes, and returns that buffer's size. */
-    private int aim(Completion note) throws IOException {
-        takeNote(note);
+    /** Points the transfer at the buffer that a control message advertises, and returns that buffer's size. */
+    private int setRemoteBuffer(Completion message) throws IOException {
+        consumeControl(message);
         transfer.request(0).remoteAddress(incoming.clear().getLong()).remoteKey(incoming.getInt());
         int size = incoming.getInt();
-        if (size < 1 || size > MOST_SIZE) {
+        if (size < 1 || size > MAX_SIZE) {
             throw new IOException("the client describes " + Integer.toUnsignedString(size)
-                    + " bytes, and rping allows 1 to " + MOST_SIZE);
+                    + " bytes, and rping allows 1 to " + MAX_SIZE);
         }
         return size;
     }
 
-    private void takeNote(Completion note) throws IOException {
-        if (require(note).length() != NOTE_SIZE) {
-            throw new IOException("the peer sent " + note.length() + " bytes, not " + NOTE_SIZE + ". Is it an rping?");
+    private void consumeControl(Completion message) throws IOException {
+        if (require(message).length() != CONTROL_SIZE) {
+            throw new IOException("the peer sent " + message.length() + " bytes, not " + CONTROL_SIZE + ". Is it an rping?");
         }
         receive.execute();
     }
 
-    private void run(Opcode opcode, int length) throws IOException, InterruptedException {
+    private void runTransfer(Opcode opcode, int length) throws IOException, InterruptedException {
         transfer.request(0).opcode(opcode).length(length);
         transfer.execute();
         require(next(sent));

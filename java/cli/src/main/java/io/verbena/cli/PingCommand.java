@@ -73,12 +73,12 @@ final class PingCommand implements Callable<Integer> {
         }
         Ranges.require(spec, "-p", port, server ? 0 : 1, 65_535);
         Ranges.require(spec, "-C", rounds, 0, Long.MAX_VALUE);
-        Ranges.require(spec, "-S", size, Ping.LEAST_SIZE, Ping.MOST_SIZE);
+        Ranges.require(spec, "-S", size, Ping.MIN_SIZE, Ping.MAX_SIZE);
         if (server) {
             serve();
         } else {
             try (Connection connection = Connection.resolve(address == null ? "localhost" : address, port)) {
-                new Ping(connection, verbose).call(rounds, size, validate);
+                new Ping(connection, verbose).runClient(rounds, size, validate);
                 report(rounds, connection);
             }
         }
@@ -93,7 +93,7 @@ final class PingCommand implements Callable<Integer> {
             request = listener.awaitRequest(ChronoUnit.FOREVER.getDuration());
         }
         try (request) {
-            report(new Ping(request, verbose).serve(rounds), request);
+            report(new Ping(request, verbose).runServer(rounds), request);
         }
     }
 

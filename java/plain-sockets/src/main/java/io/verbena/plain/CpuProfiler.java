@@ -16,7 +16,7 @@ import org.openjdk.jmh.results.ScalarResult;
 public final class CpuProfiler implements InternalProfiler {
     private long before;
 
-    /** By name, since IBM's JDK has the attribute on another interface. */
+    /** Reads the attribute by name, since IBM's JDK declares it on a different interface. */
     private static long processNanos() {
         try {
             ObjectName system = new ObjectName(ManagementFactory.OPERATING_SYSTEM_MXBEAN_NAME);

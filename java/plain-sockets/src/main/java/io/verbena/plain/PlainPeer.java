@@ -29,7 +29,7 @@ public final class PlainPeer {
         }
     }
 
-    /** A client says how long its messages are. Those that start with a 1 get an answer. */
+    /** A client first sends its message size. After that, each message whose first byte is 1 is echoed. */
     private static void answer(Socket socket) throws IOException {
         socket.setTcpNoDelay(true);
         DataInputStream in = new DataInputStream(socket.getInputStream());

@@ -21,7 +21,7 @@ import org.openjdk.jmh.annotations.TearDown;
 import org.openjdk.jmh.annotations.Warmup;
 
 /**
- * A blocking {@code Socket} and nothing else, so that the same code runs on TCP, rsockets, JSOR and Verbena's agent.
+ * Uses only a blocking {@code Socket}, so that the same code runs on TCP, rsockets, JSOR and Verbena's agent.
  */
 @State(Scope.Thread)
 @BenchmarkMode(Mode.AverageTime)
@@ -30,7 +30,7 @@ import org.openjdk.jmh.annotations.Warmup;
 @Measurement(iterations = 3, time = 500, timeUnit = TimeUnit.MILLISECONDS)
 @Fork(1)
 public class PlainSocketBenchmark {
-    /** How many messages of a stream go before an answer. */
+    /** How many messages a stream sends before it waits for a reply. */
     public static final int BURST = 64;
 
     @Param("localhost")

@@ -30,6 +30,11 @@ import org.openjdk.jmh.annotations.Warmup;
 /**
  * What the binding adds to C: change a field, post, poll and read the completion, through the ibverbs provider and a
  * stub driver that completes at once. {@link CallTables} puts that driver on the library path.
+ *
+ * <p>A fused FFM call spends about half of its time in Java (the flyweights, and saving registers around the downcall)
+ * and half in Rust (entering the data path, and three handle checks). It is straight-line code with no fence, so it
+ * slows down when the host's other guests are busy. An empty JNI call is mostly one fence and does not, and its own
+ * cost differs by a factor of two between hosts. Ratios to it therefore depend much on the host.
  */
 @State(Scope.Thread)
 @BenchmarkMode(Mode.AverageTime)

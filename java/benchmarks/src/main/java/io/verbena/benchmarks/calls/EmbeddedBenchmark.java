@@ -45,7 +45,7 @@ public class EmbeddedBenchmark {
         connections = new LoopbackConnections();
         sent = connections.clientQueue.preparePoll(1);
         received = connections.serverQueue.preparePoll(1);
-        // Each is busy for a while first, as a server's idle connections once were. The last stays busy.
+        // Each connection first carries some traffic, as a real server's idle ones have. The last is the one measured.
         int made = 0;
         do {
             busy = connections.connect();

@@ -18,9 +18,9 @@ import java.util.ArrayList;
 import java.util.List;
 
 /**
- * Prints what many connections cost a server that echoes on one thread: a line for each crowd, of its size, the
- * server's registered bytes and its resident bytes. Every connection first carries enough messages to use all its
- * buffers.
+ * Measures the memory that connections cost a single-threaded echo server. Each line of output has a number of
+ * connections, the server's registered bytes and its resident bytes. Every connection first carries enough messages to
+ * use all its buffers.
  */
 public final class ConnectionScaling {
     private static final Duration TIMEOUT = Duration.ofMinutes(2);
@@ -38,11 +38,11 @@ public final class ConnectionScaling {
                 Thread.sleep(Long.MAX_VALUE);
             }
             try (var server = new PeerJvm(ConnectionScaling.class.getName(), List.of())) {
-                List<Endpoint> crowd = new ArrayList<>();
-                // The first round has the JIT compiler take its memory.
-                resize(crowd, 100, group, server.port(), Integer.parseInt(args[0]));
+                List<Endpoint> endpoints = new ArrayList<>();
+                // A warm-up round, so that the JIT compiler's memory is part of the baseline.
+                resize(endpoints, 100, group, server.port(), Integer.parseInt(args[0]));
                 for (int size : new int[] {0, 100, 500, 1000, 0}) {
-                    resize(crowd, size, group, server.port(), Integer.parseInt(args[0]));
+                    resize(endpoints, size, group, server.port(), Integer.parseInt(args[0]));
                     Thread.sleep(SETTLING_MILLIS);
                     try (Endpoint probe = group.connect("localhost", server.port())) {
                         probe.send(new byte[0], TIMEOUT);
@@ -55,20 +55,20 @@ public final class ConnectionScaling {
         }
     }
 
-    private static void resize(List<Endpoint> crowd, int size, EndpointGroup group, int port, int messageSize)
+    private static void resize(List<Endpoint> endpoints, int size, EndpointGroup group, int port, int messageSize)
             throws IOException, InterruptedException {
-        while (crowd.size() > size) {
-            crowd.remove(crowd.size() - 1).close();
+        while (endpoints.size() > size) {
+            endpoints.remove(endpoints.size() - 1).close();
         }
-        while (crowd.size() < size) {
-            crowd.add(group.connect("localhost", port));
+        while (endpoints.size() < size) {
+            endpoints.add(group.connect("localhost", port));
         }
         byte[] message = new byte[messageSize];
         for (int round = 0; round < MESSAGES_EACH; round++) {
-            for (Endpoint endpoint : crowd) {
+            for (Endpoint endpoint : endpoints) {
                 endpoint.send(message, TIMEOUT);
             }
-            for (Endpoint endpoint : crowd) {
+            for (Endpoint endpoint : endpoints) {
                 endpoint.receive(TIMEOUT).close();
             }
         }
@@ -82,11 +82,11 @@ public final class ConnectionScaling {
         });
     }
 
-    /** An empty message asks for the figures. */
+    /** Echoes each message. An empty one asks for the server's memory use instead. */
     @SuppressWarnings("FutureReturnValueIgnored")
     private static void echo(Endpoint client) {
-        client.receiveAsync().whenComplete((message, end) -> {
-            if (end != null) {
+        client.receiveAsync().whenComplete((message, failure) -> {
+            if (failure != null) {
                 client.closeAsync();
                 return;
             }

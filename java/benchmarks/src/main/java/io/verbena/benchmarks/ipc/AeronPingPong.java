@@ -16,34 +16,39 @@ import org.agrona.concurrent.SleepingMillisIdleStrategy;
 import org.agrona.concurrent.UnsafeBuffer;
 import org.jspecify.annotations.Nullable;
 
-/** A ping-pong over Aeron IPC. As with the others, each message is copied from one buffer and ends up in another. */
+/**
+ * A ping-pong over Aeron IPC, through an exclusive publication. As in the other workloads, each message is copied from
+ * one buffer and ends up in another.
+ */
 @SuppressWarnings("ThreadPriorityCheck")
 final class AeronPingPong implements PingPongSide {
     private static final String CHANNEL = "aeron:ipc?term-length=16m|mtu=65504|sparse=false";
 
     private final ExclusivePublication publication;
     private final Subscription subscription;
-    private final ByteBuffer outbox;
-    private final UnsafeBuffer outboxView;
-    private final ByteBuffer inbox;
+    private final ByteBuffer sendBuffer;
+    private final UnsafeBuffer sendView;
+    private final ByteBuffer receiveBuffer;
     private final FragmentHandler handler;
     private @Nullable Image image;
     private boolean arrived;
 
-    AeronPingPong(Aeron aeron, int stream, int size, boolean leads) {
-        publication = aeron.addExclusivePublication(CHANNEL, 2 * stream + (leads ? 1 : 2));
-        subscription = aeron.addSubscription(CHANNEL, 2 * stream + (leads ? 2 : 1));
-        outbox = ByteBuffer.allocateDirect(size);
-        outboxView = new UnsafeBuffer(outbox);
-        inbox = ByteBuffer.allocateDirect(size);
-        var inboxView = new UnsafeBuffer(inbox);
+    AeronPingPong(Aeron aeron, int stream, int size, boolean isClient) {
+        publication = aeron.addExclusivePublication(CHANNEL, 2 * stream + (isClient ? 1 : 2));
+        subscription = aeron.addSubscription(CHANNEL, 2 * stream + (isClient ? 2 : 1));
+        sendBuffer = ByteBuffer.allocateDirect(size);
+        sendView = new UnsafeBuffer(sendBuffer);
+        receiveBuffer = ByteBuffer.allocateDirect(size);
+        var receiveView = new UnsafeBuffer(receiveBuffer);
         handler = new FragmentAssembler((buffer, offset, length, header) -> {
-            inboxView.putBytes(0, buffer, offset, length);
+            receiveView.putBytes(0, buffer, offset, length);
             arrived = true;
         });
     }
 
-    /** Both cores are taken, so the driver, which is off the IPC data path, sleeps between its rounds. */
+    /**
+     * The ping-pong occupies both cores, so the media driver, which is off the IPC data path, sleeps when it is idle.
+     */
     static MediaDriver launchDriver(Path folder) {
         return MediaDriver.launch(new MediaDriver.Context()
                 .aeronDirectoryName(folder.toString())
@@ -58,8 +63,8 @@ final class AeronPingPong implements PingPongSide {
 
     @Override
     public void send(long number) {
-        SequenceNumbers.put(outbox, number);
-        while (publication.offer(outboxView) < 0) {
+        SequenceNumbers.put(sendBuffer, number);
+        while (publication.offer(sendView) < 0) {
             Thread.yield();
         }
     }
@@ -74,6 +79,6 @@ final class AeronPingPong implements PingPongSide {
             image.poll(handler, 1);
         }
         arrived = false;
-        SequenceNumbers.check(inbox, number);
+        SequenceNumbers.check(receiveBuffer, number);
     }
 }

@@ -27,48 +27,48 @@ import java.util.concurrent.atomic.AtomicLong;
 import org.HdrHistogram.Histogram;
 import org.jspecify.annotations.Nullable;
 
-/** Sets up the two ends of each entrant. The leader and its peer make the same calls in the same order. */
+/** Connects the two ends of each workload. The client and the server make the same calls in the same order. */
 final class BenchmarkSetup {
     private static final Duration TIMEOUT = Duration.ofSeconds(60);
 
-    /** One side's end of an entrant. */
-    interface Lane {
-        /** Runs {@code count} rounds or messages. The leader gets their nanoseconds, and any round trips. */
+    /** Runs one side of a workload. */
+    interface Runner {
+        /** Runs {@code count} operations. On the client, returns their nanoseconds and records any round trips. */
         long run(int count, Histogram roundTrips) throws IOException, InterruptedException;
     }
 
-    private final boolean leads;
+    private final boolean isClient;
     private final Path folder;
     private final ControlSocket control;
     private @Nullable Aeron aeron;
-    private int lanes;
+    private int opened;
 
-    BenchmarkSetup(boolean leads, Path folder, ControlSocket control) {
-        this.leads = leads;
+    BenchmarkSetup(boolean isClient, Path folder, ControlSocket control) {
+        this.isClient = isClient;
         this.folder = folder;
         this.control = control;
     }
 
-    Lane open(Workload entrant) throws IOException, InterruptedException {
-        int size = entrant.size();
-        TestType drill = entrant.transport().drill;
-        lanes++;
-        if (drill != null) {
-            return verbena(new TestParameters(drill, size));
+    Runner open(Workload workload) throws IOException, InterruptedException {
+        int size = workload.size();
+        TestType perfTest = workload.kind().perfTest;
+        opened++;
+        if (perfTest != null) {
+            return verbena(new TestParameters(perfTest, size));
         }
-        return switch (entrant.transport()) {
-            case FLOOR -> pingPong(new CacheLinePingPong(folder.resolve("floor" + lanes), leads));
+        return switch (workload.kind()) {
+            case CACHE_LINE -> pingPong(new CacheLinePingPong(folder.resolve("cache-line" + opened), isClient));
             case ENDPOINT -> pingPong(new EndpointWorkloads.Polling(endpoint(), size));
             case ENDPOINT_BLOCKING -> pingPong(new EndpointWorkloads.Blocking(endpoint(), size));
-            case ENDPOINT_STREAM -> EndpointWorkloads.stream(endpoint(), size, leads);
+            case ENDPOINT_STREAM -> EndpointWorkloads.stream(endpoint(), size, isClient);
             case TAGGED -> pingPong(tagged(size));
-            case AERON -> pingPong(new AeronPingPong(aeron(), lanes, size, leads));
+            case AERON -> pingPong(new AeronPingPong(aeron(), opened, size, isClient));
             case TCP_SPINNING -> pingPong(new SocketPingPong(tcp(), size, false));
             case TCP_BLOCKING -> pingPong(new SocketPingPong(tcp(), size, true));
             case UNIX_SPINNING -> pingPong(new SocketPingPong(unix(), size, false));
             case UNIX_BLOCKING -> pingPong(new SocketPingPong(unix(), size, true));
             case MEMCPY -> memcpy(size);
-            default -> throw new IllegalArgumentException(entrant + " is a program of its own.");
+            default -> throw new IllegalArgumentException(workload + " is a program of its own.");
         };
     }
 
@@ -79,21 +79,21 @@ final class BenchmarkSetup {
         return aeron;
     }
 
-    private Lane verbena(TestParameters plan) throws IOException, InterruptedException {
-        if (leads) {
-            return Session.call(Connection.resolve("localhost", control.read()), plan, IdleStrategy.SPIN_THEN_BLOCK)
-                    ::lead;
+    private Runner verbena(TestParameters parameters) throws IOException, InterruptedException {
+        if (isClient) {
+            return Session.connect(Connection.resolve("localhost", control.read()), parameters, IdleStrategy.SPIN_THEN_BLOCK)
+                    ::runClientBatch;
         }
         try (Listener listener = Listener.bind(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0))) {
             control.write(listener.port());
-            Session session = Session.answer(listener.awaitRequest(TIMEOUT), IdleStrategy.SPIN_THEN_BLOCK);
-            return (count, roundTrips) -> session.follow() ? 0 : -1;
+            Session session = Session.accept(listener.awaitRequest(TIMEOUT), IdleStrategy.SPIN_THEN_BLOCK);
+            return (count, roundTrips) -> session.runServerBatch() ? 0 : -1;
         }
     }
 
     private Endpoint endpoint() throws IOException, InterruptedException {
         EndpointGroup group = EndpointGroup.open();
-        if (leads) {
+        if (isClient) {
             return group.connect("localhost", control.read());
         }
         try (EndpointListener listener = group.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0))) {
@@ -109,34 +109,34 @@ final class BenchmarkSetup {
         return new EndpointWorkloads.Tagged(endpoint, endpoint.insert("localhost", control.read()), size);
     }
 
-    private Lane pingPong(PingPongSide exchange) {
+    private Runner pingPong(PingPongSide side) {
         var numbers = new AtomicLong(1);
         return (count, roundTrips) -> {
             long first = numbers.getAndAdd(count + 1L);
             long start = System.nanoTime();
-            if (leads) {
-                PingPongSide.lead(exchange, first, count, roundTrips);
+            if (isClient) {
+                PingPongSide.runClient(side, first, count, roundTrips);
             } else {
-                PingPongSide.follow(exchange, first, count);
+                PingPongSide.runServer(side, first, count);
             }
             return System.nanoTime() - start;
         };
     }
 
-    private Lane memcpy(int size) {
+    private Runner memcpy(int size) {
         ByteBuffer target =
                 ByteBuffer.allocateDirect(size + 4096).alignedSlice(4096).slice(0, size);
         ByteBuffer source =
                 ByteBuffer.allocateDirect(size + 4096).alignedSlice(4096).slice(0, size);
         return (count, roundTrips) -> {
             long start = System.nanoTime();
-            Baselines.copy(target, source, leads ? count : 0);
+            Baselines.copy(target, source, isClient ? count : 0);
             return System.nanoTime() - start;
         };
     }
 
     private SocketChannel tcp() throws IOException {
-        if (leads) {
+        if (isClient) {
             return SocketChannel.open(new InetSocketAddress(InetAddress.getLoopbackAddress(), control.read()));
         }
         try (var server = ServerSocketChannel.open().bind(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0))) {
@@ -146,8 +146,8 @@ final class BenchmarkSetup {
     }
 
     private SocketChannel unix() throws IOException {
-        var address = UnixDomainSocketAddress.of(folder.resolve("socket" + lanes));
-        if (leads) {
+        var address = UnixDomainSocketAddress.of(folder.resolve("socket" + opened));
+        if (isClient) {
             control.read();
             return SocketChannel.open(address);
         }

@@ -10,11 +10,11 @@ import java.nio.channels.FileChannel;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 
-/** The floor: one cache line of shared memory, which two processes write in turn. */
+/** The fastest possible ping-pong: two processes take turns to write one cache line of shared memory. */
 final class CacheLinePingPong implements PingPongSide {
     private static final VarHandle WORD = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.nativeOrder());
 
-    /** How long a line takes depends on which part of the cache it lives in, so the exchange moves among many. */
+    /** A line's latency depends on which part of the cache holds it, so the ping-pong rotates among many lines. */
     private static final int LINES = 64;
 
     private static final int STRIDE = 256;
@@ -23,12 +23,12 @@ final class CacheLinePingPong implements PingPongSide {
     private final ByteBuffer shared;
     private final int side;
 
-    CacheLinePingPong(Path file, boolean leads) throws IOException {
+    CacheLinePingPong(Path file, boolean isClient) throws IOException {
         try (FileChannel channel =
                 FileChannel.open(file, StandardOpenOption.CREATE, StandardOpenOption.READ, StandardOpenOption.WRITE)) {
             shared = channel.map(FileChannel.MapMode.READ_WRITE, 0, LINES * STRIDE);
         }
-        side = leads ? 0 : 1;
+        side = isClient ? 0 : 1;
     }
 
     private static int lineOf(long number) {
@@ -45,7 +45,7 @@ final class CacheLinePingPong implements PingPongSide {
         int line = lineOf(number);
         long expected = 2 * number + 1 - side;
         long seen;
-        // With no pause: that instruction would add to the floor.
+        // No Thread.onSpinWait(), since its pause instruction would add to the time.
         do {
             seen = (long) WORD.getAcquire(shared, line);
         } while (seen != expected);

@@ -6,7 +6,7 @@ import java.io.OutputStream;
 import java.net.Socket;
 import java.nio.ByteBuffer;
 
-/** The socket over which the two JVMs of a {@link InterleavedRun} agree on what to do next. */
+/** The socket over which the two JVMs of an {@link InterleavedRun} agree on what to do next. */
 final class ControlSocket {
     private final DataInputStream in;
     private final OutputStream out;

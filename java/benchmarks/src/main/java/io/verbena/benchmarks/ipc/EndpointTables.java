@@ -4,7 +4,7 @@ import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.footprint.ConnectionScaling;
 import io.verbena.benchmarks.support.Commands;
 import io.verbena.benchmarks.support.Table;
-import io.verbena.benchmarks.ipc.Workload.Transport;
+import io.verbena.benchmarks.ipc.Workload.Kind;
 import java.io.IOException;
 import java.util.List;
 import java.util.stream.Collectors;
@@ -17,16 +17,16 @@ public final class EndpointTables {
     private static final double MOST_KIBIBYTES_EACH = 64;
 
     /** The ratio is to the yardstick's figure. A target of NaN is none. */
-    private record Row(Workload entrant, Workload yardstick, double target) {}
+    private record Row(Workload workload, Workload yardstick, double target) {}
 
-    private static final Workload RAW = new Workload(Transport.SEND, 64);
-    private static final Workload UCX = new Workload(Transport.UCX_TAG, 64);
-    private static final Workload RAW_STREAM = new Workload(Transport.SEND_STREAM, Workload.MEBIBYTE);
+    private static final Workload RAW = new Workload(Kind.SEND, 64);
+    private static final Workload UCX = new Workload(Kind.UCX_TAG, 64);
+    private static final Workload RAW_STREAM = new Workload(Kind.SEND_STREAM, Workload.MEBIBYTE);
     private static final List<Row> ROWS = List.of(
-            new Row(new Workload(Transport.ENDPOINT, 64), RAW, 1.3),
-            new Row(new Workload(Transport.ENDPOINT_BLOCKING, 64), RAW, Double.NaN),
-            new Row(new Workload(Transport.TAGGED, 64), UCX, 1),
-            new Row(new Workload(Transport.ENDPOINT_STREAM, Workload.MEBIBYTE), RAW_STREAM, 0.8));
+            new Row(new Workload(Kind.ENDPOINT, 64), RAW, 1.3),
+            new Row(new Workload(Kind.ENDPOINT_BLOCKING, 64), RAW, Double.NaN),
+            new Row(new Workload(Kind.TAGGED, 64), UCX, 1),
+            new Row(new Workload(Kind.ENDPOINT_STREAM, Workload.MEBIBYTE), RAW_STREAM, 0.8));
 
     private EndpointTables() {}
 
@@ -34,11 +34,11 @@ public final class EndpointTables {
     public static String tables() throws IOException, InterruptedException {
         var samples = new Samples();
         for (int launch = 0; launch < LAUNCHES; launch++) {
-            samples.race(
+            samples.measure(
                     Jvm.JNI,
                     ROUNDS,
                     ROWS.stream()
-                            .flatMap(row -> Stream.of(row.yardstick(), row.entrant()))
+                            .flatMap(row -> Stream.of(row.yardstick(), row.workload()))
                             .distinct()
                             .toList());
         }
@@ -48,7 +48,7 @@ public final class EndpointTables {
 
     private static String speed(Samples samples) {
         var table = new Table(
-                Table.cell("embedded device, with a floor of %.0f ns", Table.median(samples.floors())),
+                Table.cell("embedded device, with a floor of %.0f ns", Table.median(samples.cacheLineTimes())),
                 "slices",
                 "median",
                 "beside",
@@ -56,19 +56,19 @@ public final class EndpointTables {
                 "ratio",
                 "target");
         for (Row row : ROWS) {
-            boolean isRate = row.entrant().transport().isRate();
-            double scale = isRate ? row.entrant().size() / 1e9 : 1;
-            double ours = scale * samples.of(row.entrant()).median(Sample::value);
+            boolean isRate = row.workload().kind().isRate();
+            double scale = isRate ? row.workload().size() / 1e9 : 1;
+            double ours = scale * samples.of(row.workload()).median(Sample::value);
             double theirs = scale * samples.of(row.yardstick()).median(Sample::value);
             boolean isMet = Double.isNaN(row.target())
                     || (isRate ? ours / theirs >= row.target() : ours / theirs <= row.target());
             String format = isRate ? "%.1f" : "%,.0f";
             table.row(
                     (isRate ? "1 MiB messages, GB/s: " : "64 B round trip, ns: ")
-                            + row.entrant().transport().label,
-                    "" + samples.of(row.entrant()).all().size(),
+                            + row.workload().kind().label,
+                    "" + samples.of(row.workload()).all().size(),
                     Table.cell(format, ours),
-                    row.yardstick().equals(UCX) ? UCX.transport().label : "raw verbs",
+                    row.yardstick().equals(UCX) ? UCX.kind().label : "raw verbs",
                     Table.cell(format, theirs),
                     Table.judged("%.2f", ours / theirs, isMet),
                     Table.cell("%.1f", row.target()));

@@ -9,13 +9,16 @@ import io.verbena.cli.perf.PingPongSide;
 import java.io.IOException;
 import java.time.Duration;
 
-/** Ping-pongs through endpoints. Each message is written into a new buffer, and its number is checked at both ends. */
+/**
+ * Ping-pongs and a stream through endpoints. Each message is written into a new buffer, and its number is checked at
+ * both ends.
+ */
 final class EndpointWorkloads {
     static final Duration TIMEOUT = Duration.ofMinutes(2);
 
     private EndpointWorkloads() {}
 
-    private static LeasedBuffer stamp(LeasedBuffer message, long number) {
+    private static LeasedBuffer writeNumber(LeasedBuffer message, long number) {
         return message.putLong(0, number).putLong(message.length() - Long.BYTES, number);
     }
 
@@ -25,7 +28,9 @@ final class EndpointWorkloads {
         }
     }
 
-    /** The next message's buffer is acquired just after each send, as raw verbs posts its next receive then. */
+    /**
+     * The next message's buffer is acquired just after each send, which is when the verbs test reposts its receives.
+     */
     static final class Polling implements PingPongSide {
         private final Endpoint endpoint;
         private final BufferPool pool;
@@ -42,7 +47,7 @@ final class EndpointWorkloads {
 
         @Override
         public void send(long number) throws IOException {
-            for (stamp(out, number); !endpoint.trySend(out); ) {
+            for (writeNumber(out, number); !endpoint.trySend(out); ) {
                 Thread.onSpinWait();
             }
             refill(pool, out, size);
@@ -50,15 +55,15 @@ final class EndpointWorkloads {
 
         @Override
         public void receive(long number) throws IOException {
-            boolean hasCome;
+            boolean hasArrived;
             do {
-                hasCome = endpoint.tryReceive(in);
-            } while (!hasCome);
+                hasArrived = endpoint.tryReceive(in);
+            } while (!hasArrived);
             check(in, size, number);
         }
     }
 
-    /** As {@link Polling}. Each receive names its peer and its tag. */
+    /** Like {@link Polling}, but each receive names its peer and its tag. */
     static final class Tagged implements PingPongSide {
         private final TaggedEndpoint endpoint;
         private final BufferPool pool;
@@ -77,7 +82,7 @@ final class EndpointWorkloads {
 
         @Override
         public void send(long number) throws IOException {
-            for (stamp(out, number); !endpoint.trySend(peer, number, out); ) {
+            for (writeNumber(out, number); !endpoint.trySend(peer, number, out); ) {
                 Thread.onSpinWait();
             }
             refill(pool, out, size);
@@ -85,10 +90,10 @@ final class EndpointWorkloads {
 
         @Override
         public void receive(long number) throws IOException {
-            boolean hasCome;
+            boolean hasArrived;
             do {
-                hasCome = endpoint.tryReceive(peer, number, TaggedEndpoint.EXACT_TAG, in);
-            } while (!hasCome);
+                hasArrived = endpoint.tryReceive(peer, number, TaggedEndpoint.EXACT_TAG, in);
+            } while (!hasArrived);
             check(in, size, number);
         }
     }
@@ -102,7 +107,7 @@ final class EndpointWorkloads {
     record Blocking(Endpoint endpoint, int size) implements PingPongSide {
         @Override
         public void send(long number) throws IOException, InterruptedException {
-            endpoint.send(stamp(endpoint.group().pool().acquire(size), number), TIMEOUT);
+            endpoint.send(writeNumber(endpoint.group().pool().acquire(size), number), TIMEOUT);
         }
 
         @Override
@@ -113,13 +118,15 @@ final class EndpointWorkloads {
         }
     }
 
-    /** A stream from one buffer, as the raw one is. It ends with the receiver's word that all has come. */
-    static BenchmarkSetup.Lane stream(Endpoint endpoint, int size, boolean leads) throws IOException {
+    /**
+     * Streams from a single buffer, as the verbs test does. The receiver ends each batch with an empty acknowledgement.
+     */
+    static BenchmarkSetup.Runner stream(Endpoint endpoint, int size, boolean isClient) throws IOException {
         LeasedBuffer source = endpoint.group().pool().acquire(size);
         return (count, unused) -> {
             long start = System.nanoTime();
             for (int i = 0; i < count; i++) {
-                if (leads) {
+                if (isClient) {
                     endpoint.send(source.slice(0, size), TIMEOUT);
                     continue;
                 }
@@ -129,7 +136,7 @@ final class EndpointWorkloads {
                     }
                 }
             }
-            if (leads) {
+            if (isClient) {
                 endpoint.receive(TIMEOUT).close();
             } else {
                 endpoint.send(new byte[0], TIMEOUT);

@@ -16,33 +16,39 @@ import java.util.stream.Stream;
 import org.HdrHistogram.Histogram;
 
 /**
- * {@code Race ROUNDS ENTRANT...} measures entrants in turn, in short slices with the floor between them, between this
- * JVM and one peer, each pinned to a core. It prints a {@link Sample} a line.
+ * {@code InterleavedRun ROUNDS WORKLOAD...} measures workloads between this JVM and a peer, each pinned to a core, and
+ * prints one {@link Sample} per line. A workload is written as {@code SEND:64}.
+ *
+ * <p>A virtual machine's host moves its cores around, which changes the latency between them several times over. So the
+ * workloads take turns, for about 30 ms each, and the round trip of one cache line is measured before and after each
+ * turn. {@link Samples} drops a sample if those two disagree, and groups the others by them. On cores that are near
+ * each other, that round trip costs little more than reading the clock, and differs by a factor of two between pairs of
+ * JVMs. Compare nanoseconds there, rather than multiples of it.
  */
 public final class InterleavedRun {
-    private static final long SLICE_NANOS = 30_000_000;
+    private static final long SAMPLE_NANOS = 30_000_000;
     private static final long WARM_UP_NANOS = 500_000_000;
-    private static final int FLOOR_ROUNDS = 16_384;
-    private static final Workload FLOOR = new Workload(Workload.Transport.FLOOR, Long.BYTES);
+    private static final int CACHE_LINE_ROUNDS = 16_384;
+    private static final Workload CACHE_LINE = new Workload(Workload.Kind.CACHE_LINE, Long.BYTES);
     private static final int STOP = -1;
 
     private final ControlSocket control;
-    private final List<Workload> entrants;
-    private final List<BenchmarkSetup.Lane> lanes = new ArrayList<>();
+    private final List<Workload> workloads;
+    private final List<BenchmarkSetup.Runner> runners = new ArrayList<>();
     private final Histogram roundTrips = new Histogram(3);
     private final int core;
 
-    private InterleavedRun(boolean leads, Path folder, Socket socket, List<String> names)
+    private InterleavedRun(boolean isClient, Path folder, Socket socket, List<String> names)
             throws IOException, InterruptedException {
         control = new ControlSocket(socket);
-        entrants = Stream.concat(Stream.of(FLOOR), names.stream().map(Workload::parse))
+        workloads = Stream.concat(Stream.of(CACHE_LINE), names.stream().map(Workload::parse))
                 .toList();
-        var arena = new BenchmarkSetup(leads, folder, control);
-        for (Workload entrant : entrants) {
-            lanes.add(entrant.transport().isUcx() ? (count, unused) -> 0 : arena.open(entrant));
+        var setup = new BenchmarkSetup(isClient, folder, control);
+        for (Workload workload : workloads) {
+            runners.add(workload.kind().isUcx() ? (count, unused) -> 0 : setup.open(workload));
         }
-        // Last, since threads inherit their maker's core.
-        core = Baselines.pin(leads ? 0 : 1);
+        // Pin last, since a new thread inherits the affinity of the one that starts it.
+        core = Baselines.pin(isClient ? 0 : 1);
         if (core < 0) {
             throw new IOException("The benchmarks need two cores.");
         }
@@ -53,12 +59,12 @@ public final class InterleavedRun {
         if (PeerJvm.isPeer()) {
             try (var server = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
                 PeerJvm.announce(server.getLocalPort());
-                new InterleavedRun(false, Path.of(args[0]), server.accept(), names).follow();
+                new InterleavedRun(false, Path.of(args[0]), server.accept(), names).runServer();
             }
             return;
         }
-        Path folder = Files.createTempDirectory(Path.of("/dev/shm"), "verbena-race");
-        boolean hasAeron = names.stream().anyMatch(name -> Workload.parse(name).transport() == Workload.Transport.AERON);
+        Path folder = Files.createTempDirectory(Path.of("/dev/shm"), "verbena-bench");
+        boolean hasAeron = names.stream().anyMatch(name -> Workload.parse(name).kind() == Workload.Kind.AERON);
         MediaDriver driver = hasAeron ? AeronPingPong.launchDriver(folder.resolve("aeron")) : null;
         try (driver;
                 var peer = new PeerJvm(
@@ -66,73 +72,74 @@ public final class InterleavedRun {
                         Stream.concat(Stream.of(folder.toString()), names.stream())
                                 .toList())) {
             new InterleavedRun(true, folder, new Socket(InetAddress.getLoopbackAddress(), peer.port()), names)
-                    .lead(Integer.parseInt(args[0]));
+                    .runClient(Integer.parseInt(args[0]));
         } finally {
             try (Stream<Path> files = Files.walk(folder)) {
                 files.sorted(Comparator.reverseOrder())
                         .forEach(file -> file.toFile().delete());
             }
         }
-        // Aeron's client has a thread of its own.
+        // Aeron's client has a thread that would keep the JVM alive.
         System.exit(0);
     }
 
-    private void follow() throws IOException, InterruptedException {
+    private void runServer() throws IOException, InterruptedException {
         control.write(core);
-        for (int lane; (lane = control.read()) != STOP; ) {
-            lanes.get(lane).run(control.read(), roundTrips);
+        for (int index; (index = control.read()) != STOP; ) {
+            runners.get(index).run(control.read(), roundTrips);
         }
     }
 
-    private void lead(int rounds) throws IOException, InterruptedException {
+    private void runClient(int rounds) throws IOException, InterruptedException {
         var ucx = new UcxPerftest(core, control.read());
-        int[] counts = new int[entrants.size()];
-        // Twice, because a later entrant can undo what the JIT compiler assumed for an earlier one.
+        int[] counts = new int[workloads.size()];
+        // Twice, because a later workload can undo what the JIT compiler assumed for an earlier one.
         for (int i = 0; i < 2 * counts.length; i++) {
             counts[i % counts.length] = warmUp(i % counts.length);
         }
         for (int round = 0; round < rounds; round++) {
-            double before = floor();
-            for (int lane = 1; lane < counts.length; lane++) {
-                Workload entrant = entrants.get(lane);
-                double value = entrant.transport().isUcx() ? ucx.measure(entrant) : measure(lane, counts[lane]);
-                double tail = entrant.transport().isUcx() || entrant.transport().isRate()
+            double before = measureCacheLine();
+            for (int index = 1; index < counts.length; index++) {
+                Workload workload = workloads.get(index);
+                double value = workload.kind().isUcx() ? ucx.measure(workload) : measure(index, counts[index]);
+                double p99 = workload.kind().isUcx() || workload.kind().isRate()
                         ? Double.NaN
                         : roundTrips.getValueAtPercentile(99);
-                double after = floor();
+                double after = measureCacheLine();
                 boolean steady = Math.abs(after - before) <= Math.min(before, after) / 5;
-                System.out.println(new Sample(entrant, value, tail, steady ? (before + after) / 2 : Double.NaN));
+                System.out.println(new Sample(workload, value, p99, steady ? (before + after) / 2 : Double.NaN));
                 before = after;
             }
         }
         control.write(STOP);
     }
 
-    /** Returns a count that makes a slice. */
-    private int warmUp(int lane) throws IOException, InterruptedException {
+    /** Warms a workload up, and returns how many operations fill one sample's time. */
+    private int warmUp(int index) throws IOException, InterruptedException {
         int count = 16;
         long end = System.nanoTime() + WARM_UP_NANOS;
-        while (!entrants.get(lane).transport().isUcx() && System.nanoTime() < end) {
-            count = run(lane, count) < SLICE_NANOS / 2 ? 2 * count : count;
+        while (!workloads.get(index).kind().isUcx() && System.nanoTime() < end) {
+            count = run(index, count) < SAMPLE_NANOS / 2 ? 2 * count : count;
         }
         return count;
     }
 
-    private double floor() throws IOException, InterruptedException {
-        return measure(0, FLOOR_ROUNDS);
+    private double measureCacheLine() throws IOException, InterruptedException {
+        return measure(0, CACHE_LINE_ROUNDS);
     }
 
-    private double measure(int lane, int count) throws IOException, InterruptedException {
-        // A lead-in that is not counted, as UCX has: the last entrant has left the caches and predictors cold.
-        run(lane, count / 2);
-        long nanos = run(lane, count);
-        return entrants.get(lane).transport().isRate() ? count * 1e9 / nanos : roundTrips.getValueAtPercentile(50);
+    private double measure(int index, int count) throws IOException, InterruptedException {
+        // An untimed warm-up, as in ucx_perftest, since the previous workload has left the caches and branch predictors
+        // cold.
+        run(index, count / 2);
+        long nanos = run(index, count);
+        return workloads.get(index).kind().isRate() ? count * 1e9 / nanos : roundTrips.getValueAtPercentile(50);
     }
 
-    private long run(int lane, int count) throws IOException, InterruptedException {
-        control.write(lane);
+    private long run(int index, int count) throws IOException, InterruptedException {
+        control.write(index);
         control.write(count);
         roundTrips.reset();
-        return lanes.get(lane).run(count, roundTrips);
+        return runners.get(index).run(count, roundTrips);
     }
 }

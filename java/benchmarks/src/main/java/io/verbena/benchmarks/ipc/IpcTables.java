@@ -3,7 +3,7 @@ package io.verbena.benchmarks.ipc;
 import io.verbena.benchmarks.support.Chart;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Table;
-import io.verbena.benchmarks.ipc.Workload.Transport;
+import io.verbena.benchmarks.ipc.Workload.Kind;
 import java.io.IOException;
 import java.util.Collections;
 import java.util.Comparator;
@@ -25,53 +25,53 @@ public final class IpcTables {
     /**
      * Our entrant, then its peers. For a rate the target is a multiple of the first peer, and otherwise of the floor.
      */
-    private record Contest(String title, int size, double target, List<Transport> field) {
-        List<Workload> entrants() {
-            return field.stream().map(transport -> new Workload(transport, size)).toList();
+    private record Contest(String title, int size, double target, List<Kind> field) {
+        List<Workload> workloads() {
+            return field.stream().map(kind -> new Workload(kind, size)).toList();
         }
     }
 
-    private static final List<Transport> MESSAGING = List.of(
-            Transport.SEND,
-            Transport.UCX_SEND,
-            Transport.AERON,
-            Transport.UNIX_SPINNING,
-            Transport.TCP_SPINNING,
-            Transport.UNIX_BLOCKING,
-            Transport.TCP_BLOCKING);
+    private static final List<Kind> MESSAGING = List.of(
+            Kind.SEND,
+            Kind.UCX_SEND,
+            Kind.AERON,
+            Kind.UNIX_SPINNING,
+            Kind.TCP_SPINNING,
+            Kind.UNIX_BLOCKING,
+            Kind.TCP_BLOCKING);
 
     private static final List<Contest> CONTESTS = List.of(
             new Contest("64 B send", 64, 1.7, MESSAGING),
-            new Contest("8 B write", 8, 1.3, List.of(Transport.WRITE, Transport.UCX_WRITE)),
-            new Contest("8 B messages, million/s", 8, 1.5, List.of(Transport.SEND_STREAM, Transport.UCX_SEND_STREAM)),
+            new Contest("8 B write", 8, 1.3, List.of(Kind.WRITE, Kind.UCX_WRITE)),
+            new Contest("8 B messages, million/s", 8, 1.5, List.of(Kind.SEND_STREAM, Kind.UCX_SEND_STREAM)),
             new Contest(
                     "1 MiB writes, GB/s",
                     Workload.MEBIBYTE,
                     0.85,
-                    List.of(Transport.WRITE_STREAM, Transport.MEMCPY, Transport.UCX_WRITE_STREAM)),
+                    List.of(Kind.WRITE_STREAM, Kind.MEMCPY, Kind.UCX_WRITE_STREAM)),
             new Contest(
                     "1 MiB reads, GB/s",
                     Workload.MEBIBYTE,
                     0.85,
-                    List.of(Transport.READ_STREAM, Transport.MEMCPY, Transport.UCX_READ_STREAM)));
+                    List.of(Kind.READ_STREAM, Kind.MEMCPY, Kind.UCX_READ_STREAM)));
 
     private IpcTables() {}
 
     /** Measures latency and throughput. */
     public static String tables() throws IOException, InterruptedException {
         List<Workload> everyone = CONTESTS.stream()
-                .flatMap(contest -> contest.entrants().stream())
+                .flatMap(contest -> contest.workloads().stream())
                 .distinct()
                 .toList();
         // This Aeron does not run on JDK 25, and the sockets gain nothing there.
         List<Workload> onFfm = everyone.stream()
-                .filter(entrant -> entrant.transport().drill != null
-                        || (entrant.size() <= 64 && entrant.transport().isUcx()))
+                .filter(workload -> workload.kind().perfTest != null
+                        || (workload.size() <= 64 && workload.kind().isUcx()))
                 .toList();
         var samples = new Samples();
         for (int launch = 0; launch < LAUNCHES; launch++) {
-            samples.race(Jvm.JNI, ROUNDS, everyone);
-            samples.race(Jvm.FFM, ROUNDS, onFfm);
+            samples.measure(Jvm.JNI, ROUNDS, everyone);
+            samples.measure(Jvm.FFM, ROUNDS, onFfm);
         }
         return samples.byPlacement().stream().map(IpcTables::tablesOf).collect(Collectors.joining("\n"));
     }
@@ -80,20 +80,20 @@ public final class IpcTables {
         var latency = new Table("round trip, ns", "slices", "best", "median", "99th percentile", "floors", "target");
         var rate = new Table("rate", "slices", "best", "median", "times the next", "target");
         for (Contest contest : CONTESTS) {
-            List<Workload> entrants = contest.entrants();
-            boolean isRate = entrants.get(0).transport().isRate();
-            for (Workload entrant : entrants) {
-                boolean ours = entrant.transport().drill != null;
+            List<Workload> workloads = contest.workloads();
+            boolean isRate = workloads.get(0).kind().isRate();
+            for (Workload workload : workloads) {
+                boolean ours = workload.kind().perfTest != null;
                 for (Jvm jvm : ours ? List.of(Jvm.JNI, Jvm.FFM) : List.of(Jvm.JNI)) {
                     String label = contest.title() + ": "
-                            + (ours ? "**Verbena, " + jvm.dataPath() + "**" : entrant.transport().label);
-                    Samples own = ours ? samples.of(entrant).on(jvm) : samples.of(entrant);
+                            + (ours ? "**Verbena, " + jvm.dataPath() + "**" : workload.kind().label);
+                    Samples own = ours ? samples.of(workload).on(jvm) : samples.of(workload);
                     double target = ours ? contest.target() : Double.NaN;
                     if (isRate) {
-                        rateRow(rate, label, own, contest.size(), samples.of(entrants.get(1)), target);
+                        rateRow(rate, label, own, contest.size(), samples.of(workloads.get(1)), target);
                     } else {
                         Stream<Workload> rivals =
-                                entrants.stream().skip(1).filter(any -> entrant.transport() == Transport.SEND);
+                                workloads.stream().skip(1).filter(any -> workload.kind() == Kind.SEND);
                         double toBeat = rivals.mapToDouble(
                                         rival -> samples.of(rival).median(Sample::value))
                                 .filter(Double::isFinite)
@@ -104,22 +104,22 @@ public final class IpcTables {
                 }
             }
         }
-        return "### With a floor of " + Table.cell("%.0f", Table.median(samples.floors())) + " ns\n\n" + latency + "\n"
+        return "### With a floor of " + Table.cell("%.0f", Table.median(samples.cacheLineTimes())) + " ns\n\n" + latency + "\n"
                 + rate;
     }
 
     /** {@code toBeat} is the best peer's median for our sends, whose median and tail have targets too; or NaN. */
     private static void latencyRow(Table table, String label, Samples own, double target, double toBeat) {
-        double floors = own.median(sample -> sample.value() / sample.floor());
+        double cacheLineTimes = own.median(sample -> sample.value() / sample.cacheLineNanos());
         double median = own.median(Sample::value);
-        double tail = own.median(Sample::tail);
+        double p99 = own.median(Sample::p99);
         table.row(
                 label,
                 "" + own.all().size(),
                 Table.cell("%,.0f", own.each(Sample::value).min().orElse(Double.NaN)),
                 Table.judged("%,.0f", median, Double.isNaN(toBeat) || median < toBeat),
-                Table.judged("%,.0f", tail, Double.isNaN(toBeat) || tail <= MOST_TAIL_IN_MEDIANS * median),
-                Table.judged("%.2f", floors, Double.isNaN(target) || floors <= target),
+                Table.judged("%,.0f", p99, Double.isNaN(toBeat) || p99 <= MOST_TAIL_IN_MEDIANS * median),
+                Table.judged("%.2f", cacheLineTimes, Double.isNaN(target) || cacheLineTimes <= target),
                 Table.cell("%.1f", target));
     }
 
@@ -137,11 +137,11 @@ public final class IpcTables {
 
     /** Draws the placement that the most slices fell in. */
     public static String chart() throws IOException, InterruptedException {
-        List<Transport> lines = MESSAGING.stream()
-                .filter(transport -> transport != Transport.UNIX_BLOCKING)
+        List<Kind> lines = MESSAGING.stream()
+                .filter(kind -> kind != Kind.UNIX_BLOCKING)
                 .toList();
         var samples = new Samples();
-        samples.race(
+        samples.measure(
                 Jvm.JNI,
                 CHART_ROUNDS,
                 Workload.CHART_SIZES.stream()
@@ -151,7 +151,7 @@ public final class IpcTables {
                 samples.byPlacement(),
                 Comparator.comparingInt(group -> group.all().size()));
         Map<String, double[]> series = new LinkedHashMap<>();
-        for (Transport line : lines) {
+        for (Kind line : lines) {
             series.put(
                     line.label,
                     Workload.CHART_SIZES.stream()
@@ -159,6 +159,6 @@ public final class IpcTables {
                                     commonest.of(new Workload(line, size)).median(Sample::value))
                             .toArray());
         }
-        return new Chart("Median", Workload.CHART_SIZES, series, Table.median(commonest.floors())).toSvg();
+        return new Chart("Median", Workload.CHART_SIZES, series, Table.median(commonest.cacheLineTimes())).toSvg();
     }
 }

@@ -1,14 +1,14 @@
 package io.verbena.benchmarks.ipc;
 
 /**
- * One short slice of one entrant.
+ * One short measurement of one workload.
  *
  * @param value the median round trip in nanoseconds, or messages a second
- * @param tail the 99th percentile round trip, or NaN
- * @param floor the mean of the floors taken just before and just after, or NaN if they differ by more than a fifth,
- *     which means that the cores moved in between
+ * @param p99 the 99th percentile round trip, or NaN
+ * @param cacheLineNanos the mean of the cache line round trips just before and just after the sample, or NaN if they
+ *     differ by more than a fifth, which means that the host moved the cores in between
  */
-record Sample(Workload entrant, double value, double tail, double floor) {
+record Sample(Workload workload, double value, double p99, double cacheLineNanos) {
     static Sample parse(String line) {
         String[] words = line.split(" ", -1);
         return new Sample(
@@ -20,6 +20,6 @@ record Sample(Workload entrant, double value, double tail, double floor) {
 
     @Override
     public String toString() {
-        return entrant + " " + value + " " + tail + " " + floor;
+        return workload + " " + value + " " + p99 + " " + cacheLineNanos;
     }
 }

@@ -11,59 +11,62 @@ import java.util.function.ToDoubleFunction;
 import java.util.stream.DoubleStream;
 import java.util.stream.Stream;
 
-/** The slices of some races, by the data path that they ran on. */
-record Samples(List<Taken> all) {
-    /** Floors that differ by more than this come from different placements of the two cores. */
+/** The samples of some {@link InterleavedRun}s, each with the JVM that it ran on. */
+record Samples(List<Entry> all) {
+    /** Cache line round trips that differ by more than this factor come from different placements of the two cores. */
     private static final double SPREAD_OF_ONE_PLACEMENT = 2.5;
 
-    record Taken(Jvm jvm, Sample sample) {}
+    record Entry(Jvm jvm, Sample sample) {}
 
     Samples() {
         this(new ArrayList<>());
     }
 
-    void race(Jvm jvm, int rounds, List<Workload> entrants) throws IOException, InterruptedException {
-        List<String> arguments = Stream.concat(Stream.of(rounds), entrants.stream())
+    void measure(Jvm jvm, int rounds, List<Workload> workloads) throws IOException, InterruptedException {
+        List<String> arguments = Stream.concat(Stream.of(rounds), workloads.stream())
                 .map(String::valueOf)
                 .toList();
         Commands.output(jvm.command(InterleavedRun.class.getName(), arguments))
                 .lines()
                 .map(Sample::parse)
-                .filter(sample -> !Double.isNaN(sample.floor()))
-                .forEach(sample -> all.add(new Taken(jvm, sample)));
+                .filter(sample -> !Double.isNaN(sample.cacheLineNanos()))
+                .forEach(sample -> all.add(new Entry(jvm, sample)));
     }
 
-    /** One group, or two if the host moved our virtual cores near to and far from each other. */
+    /**
+     * Returns one group, or two if the host placed the virtual cores both near to and far from each other. The nearer
+     * placement comes first.
+     */
     List<Samples> byPlacement() {
-        double least = floors().min().orElseThrow();
-        double most = floors().max().orElseThrow();
-        if (most / least < SPREAD_OF_ONE_PLACEMENT) {
+        double min = cacheLineTimes().min().orElseThrow();
+        double max = cacheLineTimes().max().orElseThrow();
+        if (max / min < SPREAD_OF_ONE_PLACEMENT) {
             return List.of(this);
         }
-        double between = Math.max(Math.sqrt(least * most), most / SPREAD_OF_ONE_PLACEMENT);
+        double between = Math.max(Math.sqrt(min * max), max / SPREAD_OF_ONE_PLACEMENT);
         return List.of(
-                where(taken -> taken.sample().floor() < between),
-                where(taken -> taken.sample().floor() >= between));
+                where(entry -> entry.sample().cacheLineNanos() < between),
+                where(entry -> entry.sample().cacheLineNanos() >= between));
     }
 
-    Samples of(Workload entrant) {
-        return where(taken -> taken.sample().entrant().equals(entrant));
+    Samples of(Workload workload) {
+        return where(entry -> entry.sample().workload().equals(workload));
     }
 
     Samples on(Jvm jvm) {
-        return where(taken -> taken.jvm().equals(jvm));
+        return where(entry -> entry.jvm().equals(jvm));
     }
 
-    private Samples where(Predicate<Taken> test) {
+    private Samples where(Predicate<Entry> test) {
         return new Samples(all.stream().filter(test).toList());
     }
 
-    DoubleStream floors() {
-        return each(Sample::floor);
+    DoubleStream cacheLineTimes() {
+        return each(Sample::cacheLineNanos);
     }
 
     DoubleStream each(ToDoubleFunction<Sample> figure) {
-        return all.stream().map(Taken::sample).mapToDouble(figure);
+        return all.stream().map(Entry::sample).mapToDouble(figure);
     }
 
     double median(ToDoubleFunction<Sample> figure) {

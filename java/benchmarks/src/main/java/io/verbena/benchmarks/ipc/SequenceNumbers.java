@@ -3,7 +3,7 @@ package io.verbena.benchmarks.ipc;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 
-/** Numbers a message at both of its ends, as {@code verbena perf} does. Messages are whole words. */
+/** Writes and checks a sequence number in a message's first and last word, as {@code verbena perf} does. */
 final class SequenceNumbers {
     private SequenceNumbers() {}
 

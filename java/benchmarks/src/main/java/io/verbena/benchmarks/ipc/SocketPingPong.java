@@ -10,8 +10,8 @@ import java.nio.channels.SocketChannel;
 /** A ping-pong over a TCP or Unix socket channel. It spins if the channel is non-blocking. */
 final class SocketPingPong implements PingPongSide {
     private final SocketChannel channel;
-    private final ByteBuffer outbox;
-    private final ByteBuffer inbox;
+    private final ByteBuffer sendBuffer;
+    private final ByteBuffer receiveBuffer;
 
     SocketPingPong(SocketChannel channel, int size, boolean blocking) throws IOException {
         this.channel = channel;
@@ -19,26 +19,26 @@ final class SocketPingPong implements PingPongSide {
         if (channel.supportedOptions().contains(StandardSocketOptions.TCP_NODELAY)) {
             channel.setOption(StandardSocketOptions.TCP_NODELAY, true);
         }
-        outbox = ByteBuffer.allocateDirect(size);
-        inbox = ByteBuffer.allocateDirect(size);
+        sendBuffer = ByteBuffer.allocateDirect(size);
+        receiveBuffer = ByteBuffer.allocateDirect(size);
     }
 
     @Override
     public void send(long number) throws IOException {
-        SequenceNumbers.put(outbox, number);
-        while (outbox.hasRemaining()) {
-            channel.write(outbox);
+        SequenceNumbers.put(sendBuffer, number);
+        while (sendBuffer.hasRemaining()) {
+            channel.write(sendBuffer);
         }
     }
 
     @Override
     public void receive(long number) throws IOException {
-        inbox.clear();
-        while (inbox.hasRemaining()) {
-            if (channel.read(inbox) < 0) {
+        receiveBuffer.clear();
+        while (receiveBuffer.hasRemaining()) {
+            if (channel.read(receiveBuffer) < 0) {
                 throw new EOFException("Lost the peer.");
             }
         }
-        SequenceNumbers.check(inbox, number);
+        SequenceNumbers.check(receiveBuffer, number);
     }
 }

@@ -4,14 +4,14 @@ import io.verbena.cli.perf.TestType;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** One thing that the two JVMs of a {@link InterleavedRun} measure. */
-record Workload(Transport transport, int size) {
+/** One kind of traffic at one message size, which an {@link InterleavedRun} measures. */
+record Workload(Kind kind, int size) {
     static final int MEBIBYTE = 1 << 20;
     static final List<Integer> CHART_SIZES = List.of(8, 64, 512, 4096, 32_768, 262_144, MEBIBYTE);
 
-    /** Verbena's own have a drill. */
-    enum Transport {
-        FLOOR("one cache line"),
+    /** The library and the operation. Those that use Verbena's verbs run a test of {@code verbena perf}. */
+    enum Kind {
+        CACHE_LINE("one cache line"),
         SEND(TestType.SEND_LAT, "Verbena"),
         WRITE(TestType.WRITE_LAT, "Verbena write"),
         ENDPOINT("endpoints, polling"),
@@ -34,15 +34,15 @@ record Workload(Transport transport, int size) {
         UCX_WRITE_STREAM("UCX puts"),
         UCX_READ_STREAM("UCX gets");
 
-        final @Nullable TestType drill;
+        final @Nullable TestType perfTest;
         final String label;
 
-        Transport(String label) {
+        Kind(String label) {
             this(null, label);
         }
 
-        Transport(@Nullable TestType drill, String label) {
-            this.drill = drill;
+        Kind(@Nullable TestType perfTest, String label) {
+            this.perfTest = perfTest;
             this.label = label;
         }
 
@@ -50,7 +50,7 @@ record Workload(Transport transport, int size) {
             return name().startsWith("UCX");
         }
 
-        /** Whether its figure is messages a second, and not a round trip. */
+        /** Returns whether it is measured in messages per second, rather than by round trips. */
         boolean isRate() {
             return this == MEMCPY || name().endsWith("STREAM");
         }
@@ -58,11 +58,11 @@ record Workload(Transport transport, int size) {
 
     static Workload parse(String text) {
         int colon = text.indexOf(':');
-        return new Workload(Transport.valueOf(text.substring(0, colon)), Integer.parseInt(text.substring(colon + 1)));
+        return new Workload(Kind.valueOf(text.substring(0, colon)), Integer.parseInt(text.substring(colon + 1)));
     }
 
     @Override
     public String toString() {
-        return transport + ":" + size;
+        return kind + ":" + size;
     }
 }

@@ -16,11 +16,11 @@ import java.util.stream.Collectors;
 public final class LabTables {
     private static final List<Integer> SIZES = List.of(64, 65_536);
 
-    /** In the guest's own JVM, since JMH talks to a forked one over a socket that rsockets would take over. */
+    /** JMH does not fork here, since it talks to a forked JVM over a socket that rsockets would take over. */
     private static final String JMH_OPTIONS = " -f 0 -wi 8 -w 2 -i 4 -r 2 -foe true -rf csv -p host=$RDMA_ADDR -p size="
             + SIZES.stream().map(String::valueOf).collect(Collectors.joining(","));
 
-    private static final String PACKETS = "$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts)";
+    private static final String PACKET_COUNTER = "$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts)";
 
     /** {@code java} starts a JVM for the plain-socket jar, or is empty for one of Verbena's own layers. */
     private record Row(String name, String label, String java) {}
@@ -73,7 +73,7 @@ public final class LabTables {
         return Table.cell("%,.0f", nanos(name, size) / 1000);
     }
 
-    /** The preload library and the agent both fall back to TCP, so the device's packets are counted. */
+    /** The preload library and the agent both fall back to TCP, so the script checks the device's packet counter. */
     private static String script(Row row) {
         boolean isPlain = !row.java().isEmpty();
         String jar = isPlain
@@ -89,7 +89,7 @@ public final class LabTables {
                         jar,
                         row.name(),
                         benchmark + JMH_OPTIONS,
-                        PACKETS,
+                        PACKET_COUNTER,
                         18_700 + ROWS.indexOf(row),
                         row.name().equals("tcp") ? "-lt" : "-gt");
     }

@@ -28,13 +28,13 @@ public final class Comparison {
         """;
 
     private final List<MessageChannel.Kind> kinds;
-    private final String place;
+    private final String connectionParameters;
     private final Map<String, Double> scores = new HashMap<>();
 
     private Comparison(List<MessageChannel.Kind> kinds, String device, String host, int port)
             throws IOException, InterruptedException {
         this.kinds = kinds;
-        place = device + " " + host + " " + port;
+        connectionParameters = device + " " + host + " " + port;
         String common = " -prof " + CpuProfiler.class.getName() + " -p device=" + device + " -p host=" + host
                 + " -p port=" + port + " -p carrier="
                 + kinds.stream().map(MessageChannel.Kind::name).collect(Collectors.joining(","));
@@ -76,7 +76,7 @@ public final class Comparison {
     }
 
     private double score(String method, MessageChannel.Kind kind, int size, String suffix) {
-        return new JmhResults(scores).nanos(method + " " + kind + " " + place + " " + size + suffix);
+        return new JmhResults(scores).nanos(method + " " + kind + " " + connectionParameters + " " + size + suffix);
     }
 
     private double roundTrip(MessageChannel.Kind kind, int size) {

@@ -35,7 +35,7 @@ import org.openjdk.jmh.infra.BenchmarkParams;
 public class ComparisonBenchmark {
     private static final int BURST = PlainSocketBenchmark.BURST;
 
-    /** The names of {@link MessageChannel.Kind}. */
+    /** The layer to measure, as the name of a {@link MessageChannel.Kind}. */
     @Param({"STATEFUL", "ONE_SHOT", "ENDPOINTS", "RDMA_SOCKET", "TCP_SOCKET"})
     public String carrier;
 
@@ -54,7 +54,7 @@ public class ComparisonBenchmark {
     public int size;
 
     private @Nullable PeerJvm peer;
-    private MessageChannel line;
+    private MessageChannel channel;
     private long number;
 
     @Setup
@@ -65,15 +65,15 @@ public class ComparisonBenchmark {
             request.writeUTF(carrier);
             request.writeInt(size);
             request.writeInt(benchmark.getOpsPerInvocation());
-            String place = new DataInputStream(control.getInputStream()).readUTF();
-            line = MessageChannel.call(
-                    MessageChannel.Kind.valueOf(carrier), size, host, place, device.equals("any") ? null : Device.open(device));
+            String location = new DataInputStream(control.getInputStream()).readUTF();
+            channel = MessageChannel.connect(
+                    MessageChannel.Kind.valueOf(carrier), size, host, location, device.equals("any") ? null : Device.open(device));
         }
     }
 
     @TearDown
     public void stop() throws IOException {
-        line.close();
+        channel.close();
         if (peer != null) {
             peer.close();
         }
@@ -81,18 +81,18 @@ public class ComparisonBenchmark {
 
     @Benchmark
     public void roundTrip() throws IOException, InterruptedException {
-        line.send(++number);
-        if (line.receive() != number) {
+        channel.send(++number);
+        if (channel.receive() != number) {
             throw new IOException("Message " + number + " came back wrong.");
         }
     }
 
-    /** The answer to each burst is not counted. */
+    /** Sends a burst of messages and waits for one reply, which is not counted as an operation. */
     @Benchmark
     @OperationsPerInvocation(BURST)
     public void stream() throws IOException, InterruptedException {
         for (int i = 1; i < BURST; i++) {
-            line.send(number + 1);
+            channel.send(number + 1);
         }
         roundTrip();
     }

@@ -12,14 +12,14 @@ import org.jspecify.annotations.Nullable;
 
 /** An endpoint in the blocking style. Each message is a new buffer from the pool. */
 record EndpointMessageChannel(Endpoint endpoint, int size) implements MessageChannel {
-    static MessageChannel serve(int size, Announcer announcer) throws IOException, InterruptedException {
+    static MessageChannel accept(int size, Announcer announcer) throws IOException, InterruptedException {
         try (EndpointListener listener = EndpointGroup.open().listen(0)) {
             announcer.announce("" + listener.port());
             return new EndpointMessageChannel(listener.accept(TIMEOUT), size);
         }
     }
 
-    static MessageChannel call(int size, InetSocketAddress address, @Nullable Device device)
+    static MessageChannel connect(int size, InetSocketAddress address, @Nullable Device device)
             throws IOException, InterruptedException {
         EndpointOptions options = device == null
                 ? EndpointOptions.defaults()

@@ -7,11 +7,14 @@ import java.net.UnixDomainSocketAddress;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
 
-/** One end of a connection of the comparison. Its messages have one size, and each starts with a number. */
+/**
+ * One end of a connection, through any of the compared layers. Its messages all have one size, and each starts with a
+ * sequence number.
+ */
 interface MessageChannel extends AutoCloseable {
     Duration TIMEOUT = Duration.ofMinutes(2);
 
-    /** The ways to carry messages. */
+    /** The layers that are compared. */
     enum Kind {
         STATEFUL("stateful calls"),
         ONE_SHOT("one-shot calls"),
@@ -36,37 +39,39 @@ interface MessageChannel extends AutoCloseable {
         }
     }
 
-    /** Is told where the serving end listens: a port, or a Unix socket's path. */
+    /** Tells the client where the server listens: a port, or a Unix socket's path. */
     interface Announcer {
-        void announce(String place) throws IOException;
+        void announce(String location) throws IOException;
     }
 
     void send(long number) throws IOException, InterruptedException;
 
-    /** Returns the next message's number. In a stream, verbs may already have put a later message over it. */
+    /**
+     * Returns the next message's number. In a stream, a verbs receive may already have overwritten it with a later one.
+     */
     long receive() throws IOException, InterruptedException;
 
     @Override
     void close() throws IOException;
 
-    static MessageChannel serve(Kind kind, int size, Announcer announcer) throws IOException, InterruptedException {
+    static MessageChannel accept(Kind kind, int size, Announcer announcer) throws IOException, InterruptedException {
         return switch (kind) {
-            case STATEFUL, ONE_SHOT -> VerbsMessageChannel.serve(kind == Kind.STATEFUL, size, announcer);
-            case ENDPOINTS -> EndpointMessageChannel.serve(size, announcer);
-            default -> SocketMessageChannels.serve(kind, size, announcer);
+            case STATEFUL, ONE_SHOT -> VerbsMessageChannel.accept(kind == Kind.STATEFUL, size, announcer);
+            case ENDPOINTS -> EndpointMessageChannel.accept(size, announcer);
+            default -> SocketMessageChannels.accept(kind, size, announcer);
         };
     }
 
-    static MessageChannel call(Kind kind, int size, String host, String place, @Nullable Device device)
+    static MessageChannel connect(Kind kind, int size, String host, String location, @Nullable Device device)
             throws IOException, InterruptedException {
         if (kind.isUnix()) {
-            return SocketMessageChannels.call(kind, size, UnixDomainSocketAddress.of(place), null);
+            return SocketMessageChannels.connect(kind, size, UnixDomainSocketAddress.of(location), null);
         }
-        var address = new InetSocketAddress(host, Integer.parseInt(place));
+        var address = new InetSocketAddress(host, Integer.parseInt(location));
         return switch (kind) {
-            case STATEFUL, ONE_SHOT -> VerbsMessageChannel.call(kind == Kind.STATEFUL, size, address, device);
-            case ENDPOINTS -> EndpointMessageChannel.call(size, address, device);
-            default -> SocketMessageChannels.call(kind, size, address, device);
+            case STATEFUL, ONE_SHOT -> VerbsMessageChannel.connect(kind == Kind.STATEFUL, size, address, device);
+            case ENDPOINTS -> EndpointMessageChannel.connect(size, address, device);
+            default -> SocketMessageChannels.connect(kind, size, address, device);
         };
     }
 }

@@ -22,7 +22,10 @@ import javax.net.ServerSocketFactory;
 import javax.net.SocketFactory;
 import org.jspecify.annotations.Nullable;
 
-/** The same code for Verbena's sockets and the JDK's. Sockets move arrays, and channels move direct buffers. */
+/**
+ * Runs the same code on Verbena's sockets and the JDK's. A {@code Socket} transfers arrays, and a {@code SocketChannel}
+ * transfers direct buffers.
+ */
 final class SocketMessageChannels {
     private SocketMessageChannels() {}
 
@@ -30,7 +33,7 @@ final class SocketMessageChannels {
         return kind.name().contains(word);
     }
 
-    static MessageChannel serve(MessageChannel.Kind kind, int size, MessageChannel.Announcer announcer) throws IOException {
+    static MessageChannel accept(MessageChannel.Kind kind, int size, MessageChannel.Announcer announcer) throws IOException {
         RdmaSockets rdma = RdmaSockets.withoutTcpFallback();
         if (is(kind, "SOCKET")) {
             ServerSocketFactory factory =
@@ -47,15 +50,15 @@ final class SocketMessageChannels {
             SocketAddress address = server.bind(null).getLocalAddress();
             announcer.announce(
                     kind.isUnix() ? address.toString() : "" + server.socket().getLocalPort());
-            var line = new OverChannel(kind, server.accept(), size);
+            var channel = new OverChannel(kind, server.accept(), size);
             if (address instanceof UnixDomainSocketAddress unix) {
                 Files.delete(unix.getPath());
             }
-            return line;
+            return channel;
         }
     }
 
-    static MessageChannel call(MessageChannel.Kind kind, int size, SocketAddress address, @Nullable Device device) throws IOException {
+    static MessageChannel connect(MessageChannel.Kind kind, int size, SocketAddress address, @Nullable Device device) throws IOException {
         RdmaSockets rdma = device == null
                 ? RdmaSockets.withoutTcpFallback()
                 : RdmaSockets.withoutTcpFallback().device(device);

@@ -19,7 +19,7 @@ import java.io.IOException;
 import java.net.InetSocketAddress;
 import org.jspecify.annotations.Nullable;
 
-/** Sends and receives, through stateful calls or their one-shot forms. Every receive is into one buffer. */
+/** Verbs sends and receives, through stateful calls or their one-shot forms. All receives share one buffer. */
 final class VerbsMessageChannel implements MessageChannel {
     private static final int DEPTH = 128;
     private static final int SENDS_PER_SIGNAL = DEPTH / 4;
@@ -32,7 +32,7 @@ final class VerbsMessageChannel implements MessageChannel {
     private final CompletionQueue receives;
     private final QueuePair queuePair;
     private final MemoryRegion region;
-    private final PostSend quietSend;
+    private final PostSend unsignaledSend;
     private final PostSend signaledSend;
     private final PostReceive postReceive;
     private final PollCompletions pollSends;
@@ -49,7 +49,7 @@ final class VerbsMessageChannel implements MessageChannel {
         queuePair = domain.createQueuePair(
                 sends, receives, QueuePairOptions.defaults().sendDepth(DEPTH).receiveDepth(DEPTH));
         region = domain.allocate(2L * size, Access.LOCAL_WRITE);
-        quietSend = queuePair.prepareSend(SendRequest.send(region, 0, size));
+        unsignaledSend = queuePair.prepareSend(SendRequest.send(region, 0, size));
         signaledSend = queuePair.prepareSend(SendRequest.send(region, 0, size).signaled());
         postReceive = queuePair.prepareReceive(ReceiveRequest.into(region, size, size));
         pollSends = sends.preparePoll(1);
@@ -59,40 +59,40 @@ final class VerbsMessageChannel implements MessageChannel {
         }
     }
 
-    static MessageChannel serve(boolean isStateful, int size, Announcer announcer) throws IOException, InterruptedException {
+    static MessageChannel accept(boolean isStateful, int size, Announcer announcer) throws IOException, InterruptedException {
         try (Listener listener = Listener.bind(0)) {
             announcer.announce("" + listener.port());
-            var line = new VerbsMessageChannel(isStateful, size, listener.awaitRequest(TIMEOUT));
-            line.connection.accept(line.queuePair);
-            return line;
+            var channel = new VerbsMessageChannel(isStateful, size, listener.awaitRequest(TIMEOUT));
+            channel.connection.accept(channel.queuePair);
+            return channel;
         }
     }
 
-    static MessageChannel call(boolean isStateful, int size, InetSocketAddress address, @Nullable Device device)
+    static MessageChannel connect(boolean isStateful, int size, InetSocketAddress address, @Nullable Device device)
             throws IOException, InterruptedException {
         RouteOptions route = device == null
                 ? RouteOptions.defaults()
                 : RouteOptions.defaults().device(device);
-        var line = new VerbsMessageChannel(isStateful, size, Connection.resolve(address, route));
-        line.connection.connect(line.queuePair);
-        return line;
+        var channel = new VerbsMessageChannel(isStateful, size, Connection.resolve(address, route));
+        channel.connection.connect(channel.queuePair);
+        return channel;
     }
 
     @Override
     public void send(long number) throws IOException, InterruptedException {
         boolean isSignaled = ++sent % SENDS_PER_SIGNAL == 0;
-        boolean mustReap = isSignaled && sent > SENDS_PER_SIGNAL;
+        boolean mustPoll = isSignaled && sent > SENDS_PER_SIGNAL;
         region.putLong(0, number);
         if (isStateful) {
-            (isSignaled ? signaledSend : quietSend).execute();
-            if (mustReap) {
+            (isSignaled ? signaledSend : unsignaledSend).execute();
+            if (mustPoll) {
                 pollSends.await(TIMEOUT);
                 pollSends.completion(0).check();
             }
         } else {
             SendRequest request = SendRequest.send(region, 0, size);
             queuePair.postSend(isSignaled ? request.signaled() : request);
-            if (mustReap) {
+            if (mustPoll) {
                 sends.await(TIMEOUT).check();
             }
         }

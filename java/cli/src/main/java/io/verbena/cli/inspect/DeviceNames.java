@@ -10,11 +10,11 @@ import java.util.Set;
 import java.util.TreeSet;
 import java.util.stream.Stream;
 
-/** The devices of this machine, whether or not they can be opened. */
+/** The names of this machine's devices, whether or not they can be opened. */
 final class DeviceNames {
     private DeviceNames() {}
 
-    /** The embedded device comes last. */
+    /** Merges the library's list with the kernel's. The embedded device comes last. */
     static List<String> names() throws IOException {
         Set<String> names = new TreeSet<>(Device.names());
         Path kernel = Path.of("/sys/class/infiniband");
@@ -27,7 +27,7 @@ final class DeviceNames {
         return Stream.concat(names.stream(), Stream.of(Device.EMBEDDED)).toList();
     }
 
-    static String word(Enum<?> value) {
+    static String lowerCaseName(Enum<?> value) {
         return value.name().toLowerCase(Locale.ROOT);
     }
 }

@@ -55,7 +55,7 @@ public final class DevicesCommand implements Callable<Integer> {
     private static Map<String, Object> describe(Device device) throws RdmaException {
         Map<String, Object> fields = new LinkedHashMap<>();
         fields.put("name", device.name());
-        fields.put("provider", DeviceNames.word(device.provider()));
+        fields.put("provider", DeviceNames.lowerCaseName(device.provider()));
         fields.put("guid", guid(device.guid()));
         fields.put("system_image_guid", guid(device.systemImageGuid()));
         fields.put("vendor_id", "0x%06x".formatted(device.vendorId()));
@@ -65,7 +65,7 @@ public final class DevicesCommand implements Callable<Integer> {
                 "capabilities",
                 Stream.of(Capability.values())
                         .filter(device::supports)
-                        .map(DeviceNames::word)
+                        .map(DeviceNames::lowerCaseName)
                         .toList());
         List<Object> ports = new ArrayList<>();
         for (int number = 1; number <= device.portCount(); number++) {
@@ -78,9 +78,9 @@ public final class DevicesCommand implements Callable<Integer> {
     private static Map<String, Object> describe(Port port) throws RdmaException {
         Map<String, Object> fields = new LinkedHashMap<>();
         fields.put("number", port.number());
-        fields.put("state", DeviceNames.word(port.state()));
-        fields.put("physical_state", DeviceNames.word(port.physicalState()));
-        fields.put("link_layer", DeviceNames.word(port.linkLayer()));
+        fields.put("state", DeviceNames.lowerCaseName(port.state()));
+        fields.put("physical_state", DeviceNames.lowerCaseName(port.physicalState()));
+        fields.put("link_layer", DeviceNames.lowerCaseName(port.linkLayer()));
         fields.put("megabits_per_second", port.megabitsPerSecond());
         fields.put("guid", guid(port.guid()));
         fields.put("lid", port.lid());
@@ -104,7 +104,7 @@ public final class DevicesCommand implements Callable<Integer> {
         Map<String, Object> fields = new LinkedHashMap<>();
         fields.put("index", entry.index());
         fields.put("gid", entry.gid());
-        fields.put("type", DeviceNames.word(entry.type()));
+        fields.put("type", DeviceNames.lowerCaseName(entry.type()));
         entry.interfaceName().ifPresent(name -> fields.put("interface", name));
         return fields;
     }
@@ -119,7 +119,7 @@ public final class DevicesCommand implements Callable<Integer> {
         return "%016x".formatted(value).replaceAll("(.{4})(?!$)", "$1:");
     }
 
-    /** The first field is the heading. */
+    /** Prints the fields as indented text, with the first one as the heading. */
     private static void print(String indent, Map<?, ?> fields, String noun) {
         System.out.println(indent + noun + fields.values().iterator().next());
         fields.entrySet().stream().skip(1).forEach(field -> {

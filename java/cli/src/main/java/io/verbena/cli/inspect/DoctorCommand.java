@@ -23,13 +23,13 @@ import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
 
-/** {@code verbena doctor}. Each check simply tries the thing, so its advice is the library's own error. */
+/** {@code verbena doctor}. Each check performs the real operation, so its advice is the library's own error message. */
 @Command(
         name = "doctor",
         description = "Checks each device, and says how to fix what does not work. Exits with 0 only if all pass.")
 public final class DoctorCommand implements Callable<Integer> {
-    /** Less than this is of no use to any program. */
-    private static final long LEAST_LOCKED_BYTES = 4 << 20;
+    /** A limit on locked memory below this is too small for any program. */
+    private static final long MIN_LOCKED_BYTES = 4 << 20;
 
     private static final long AMPLE_LOCKED_BYTES = 64 << 20;
 
@@ -40,13 +40,13 @@ public final class DoctorCommand implements Callable<Integer> {
           rdma link add rxe0 type rxe netdev eth0
         """;
 
-    /** Returns what it found. */
+    /** A check returns a description of what it found, and throws if it fails. */
     private interface Check {
         String run() throws IOException, InterruptedException;
     }
 
     @Option(names = "--device", paramLabel = "NAME", description = "Check this device only.")
-    private @Nullable String only;
+    private @Nullable String deviceName;
 
     @Option(
             names = "--gid-index",
@@ -68,25 +68,25 @@ public final class DoctorCommand implements Callable<Integer> {
     @Override
     public Integer call() throws IOException, InterruptedException {
         Ranges.require(spec, "--gid-index", gidIndex == null ? 0 : gidIndex, 0, 255);
-        List<String> names = only == null ? DeviceNames.names() : List.of(only);
+        List<String> names = deviceName == null ? DeviceNames.names() : List.of(deviceName);
         List<String> failed = new ArrayList<>();
         for (String name : names) {
             System.out.println(name);
             int before = failures;
-            examine(name);
+            checkDevice(name);
             if (failures > before) {
                 failed.add(name);
             }
         }
-        if (only == null && names.size() == 1) {
-            explainAbsence();
+        if (deviceName == null && names.size() == 1) {
+            explainMissingAdapters();
         }
         System.out.println(
                 failed.isEmpty() ? "\nEvery device listed passed." : "\nFailed: " + String.join(", ", failed));
         return failed.isEmpty() ? 0 : 1;
     }
 
-    private static void explainAbsence() {
+    private static void explainMissingAdapters() {
         try {
             Provider.IBVERBS.checkAvailable();
         } catch (RdmaUnavailableException e) {
@@ -94,12 +94,12 @@ public final class DoctorCommand implements Callable<Integer> {
         }
     }
 
-    private void examine(String name) throws InterruptedException {
+    private void checkDevice(String name) throws InterruptedException {
         try (Device device = Device.open(name)) {
-            // Every other check needs memory too.
+            // The other checks register memory too, so they are skipped if this one fails.
             if (device.provider() == Provider.EMBEDDED || check("locked memory", () -> lockMemory(device))) {
                 for (int number = 1; number <= device.portCount(); number++) {
-                    examine(device, device.port(number));
+                    checkPort(device, device.port(number));
                 }
             }
         } catch (RdmaException e) {
@@ -107,11 +107,11 @@ public final class DoctorCommand implements Callable<Integer> {
         }
     }
 
-    private void examine(Device device, Port port) throws RdmaException, InterruptedException {
+    private void checkPort(Device device, Port port) throws RdmaException, InterruptedException {
         String name = "port " + port.number();
         boolean isUsable = check(name, () -> {
             port.checkUsable();
-            return "active, " + DeviceNames.word(port.linkLayer()).replace('_', ' ') + ", MTU " + port.activeMtu();
+            return "active, " + DeviceNames.lowerCaseName(port.linkLayer()).replace('_', ' ') + ", MTU " + port.activeMtu();
         });
         if (!isUsable) {
             return;
@@ -121,26 +121,26 @@ public final class DoctorCommand implements Callable<Integer> {
         QueuePairOptions options =
                 gidIndex == null || device.provider() == Provider.EMBEDDED ? onPort : onPort.gidIndex(gidIndex);
         if (device.supports(Capability.MANUAL_CONNECTIONS)) {
-            check(name + " loopback", () -> LoopbackCheck.byHand(device, port, options));
+            check(name + " loopback", () -> LoopbackCheck.connectManually(device, port, options));
         }
         if (device.supports(Capability.DATAGRAMS)) {
             check(name + " datagrams", () -> LoopbackCheck.datagram(device, options));
         }
         List<InetAddress> addresses = port.addresses();
         if (addresses.isEmpty() && port.linkLayer() == Port.LinkLayer.INFINIBAND) {
-            say(
+            printResult(
                     "note",
                     name + " connections",
                     "it has no IP address, so only QueuePair.connect works. For the connection"
                             + " manager, load ib_ipoib and give its interface an address.");
         } else {
-            check(name + " connections", () -> LoopbackCheck.throughManager(device, port, options));
+            check(name + " connections", () -> LoopbackCheck.connectThroughManager(device, port, options));
         }
     }
 
     private static String lockMemory(Device device) throws RdmaException {
         try (ProtectionDomain domain = device.createProtectionDomain()) {
-            domain.allocate(LEAST_LOCKED_BYTES, Access.LOCAL_WRITE).close();
+            domain.allocate(MIN_LOCKED_BYTES, Access.LOCAL_WRITE).close();
             try {
                 domain.allocate(AMPLE_LOCKED_BYTES, Access.LOCAL_WRITE).close();
                 return "registered " + (AMPLE_LOCKED_BYTES >> 20) + " MiB";
@@ -152,7 +152,7 @@ public final class DoctorCommand implements Callable<Integer> {
 
     private boolean check(String what, Check check) throws InterruptedException {
         try {
-            say("ok", what, check.run());
+            printResult("ok", what, check.run());
             return true;
         } catch (IOException | UncheckedIOException | IllegalArgumentException e) {
             fail(what, e);
@@ -162,10 +162,10 @@ public final class DoctorCommand implements Callable<Integer> {
 
     private void fail(String what, Exception why) {
         failures++;
-        say("FAIL", what, why.getMessage());
+        printResult("FAIL", what, why.getMessage());
     }
 
-    private static void say(String verdict, String what, @Nullable String detail) {
-        System.out.printf("  %-5s %s: %s%n", verdict, what, detail);
+    private static void printResult(String status, String what, @Nullable String detail) {
+        System.out.printf("  %-5s %s: %s%n", status, what, detail);
     }
 }

@@ -25,7 +25,7 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 
-/** Two queue pairs on one port, and the transfers that the doctor tries between them. */
+/** Two queue pairs on one port, and the transfers that {@code verbena doctor} tries between them. */
 final class LoopbackCheck implements AutoCloseable {
     private static final Duration TIMEOUT = Duration.ofSeconds(20);
     private static final int SIZE = 256;
@@ -50,23 +50,23 @@ final class LoopbackCheck implements AutoCloseable {
         server.postReceive(ReceiveRequest.into(region, SIZE, SIZE));
     }
 
-    static String byHand(Device device, Port port, QueuePairOptions options) throws IOException, InterruptedException {
-        try (var trial = new LoopbackCheck(device, options)) {
-            trial.client.connect(trial.server.address());
-            trial.server.connect(trial.client.address());
-            trial.transfer();
+    static String connectManually(Device device, Port port, QueuePairOptions options) throws IOException, InterruptedException {
+        try (var loopback = new LoopbackCheck(device, options)) {
+            loopback.client.connect(loopback.server.address());
+            loopback.server.connect(loopback.client.address());
+            loopback.transfer();
             if (port.linkLayer() != Port.LinkLayer.ETHERNET) {
                 return "sent, wrote and read";
             }
-            int index = trial.client.attributes().route().sourceGidIndex();
-            return "sent, wrote and read from " + trial.client.address().gid() + "; give other tools GID index " + index;
+            int index = loopback.client.attributes().route().sourceGidIndex();
+            return "sent, wrote and read from " + loopback.client.address().gid() + "; give other tools GID index " + index;
         }
     }
 
     static String datagram(Device device, QueuePairOptions options) throws IOException, InterruptedException {
-        try (var trial = new LoopbackCheck(device, options.transport(Transport.UNRELIABLE_DATAGRAM));
-                AddressHandle peer = trial.client.createAddressHandle(trial.server.address())) {
-            trial.send(SendRequest.send(trial.region, 0, SIZE).to(peer));
+        try (var loopback = new LoopbackCheck(device, options.transport(Transport.UNRELIABLE_DATAGRAM));
+                AddressHandle peer = loopback.client.createAddressHandle(loopback.server.address())) {
+            loopback.send(SendRequest.send(loopback.region, 0, SIZE).to(peer));
             return "one arrived";
         } catch (RdmaTimeoutException e) {
             throw new IOException(
@@ -74,7 +74,7 @@ final class LoopbackCheck implements AutoCloseable {
         }
     }
 
-    static String throughManager(Device device, Port port, QueuePairOptions options)
+    static String connectThroughManager(Device device, Port port, QueuePairOptions options)
             throws IOException, InterruptedException {
         boolean isEmbedded = device.provider() == Provider.EMBEDDED;
         InetAddress own =
@@ -84,13 +84,13 @@ final class LoopbackCheck implements AutoCloseable {
             throw new IOException(
                     "It has no IP address. Give it one (ip address add ADDRESS/PREFIX dev " + name + ").");
         }
-        try (var trial = new LoopbackCheck(device, options);
+        try (var loopback = new LoopbackCheck(device, options);
                 Listener listener = Listener.bind(new InetSocketAddress(own, 0), device);
                 Connection client = Connection.resolve(listener.address(), device, TIMEOUT)) {
-            client.startConnect(trial.client, ConnectionOptions.defaults().timeout(TIMEOUT));
+            client.startConnect(loopback.client, ConnectionOptions.defaults().timeout(TIMEOUT));
             try (Connection server = listener.awaitRequest(TIMEOUT)) {
-                server.accept(trial.server, ConnectionOptions.defaults().timeout(TIMEOUT));
-                trial.transfer();
+                server.accept(loopback.server, ConnectionOptions.defaults().timeout(TIMEOUT));
+                loopback.transfer();
             }
         }
         return "connected to " + DevicesCommand.text(own)

@@ -4,13 +4,13 @@ import java.io.IOException;
 import java.time.Duration;
 import org.HdrHistogram.Histogram;
 
-/** The result of one session. {@code roundTrips} is empty for a bandwidth drill. */
-record Measurement(TestParameters plan, String device, long iterations, long nanos, Histogram roundTrips) {
+/** The result of one session. {@code roundTrips} is empty for a bandwidth test. */
+record Measurement(TestParameters parameters, String device, long iterations, long nanos, Histogram roundTrips) {
     private static final long BATCH_NANOS = 20_000_000;
     private static final long DEFAULT_NANOS = 1_000_000_000;
-    private static final int LONGEST_BATCH = 1 << 20;
+    private static final int MAX_BATCH = 1 << 20;
 
-    /** Hears how far a phase has come, from 0 to 1. */
+    /** Receives a phase's progress, from 0 to 1. */
     interface Progress {
         void show(String phase, double done);
     }
@@ -24,7 +24,7 @@ record Measurement(TestParameters plan, String device, long iterations, long nan
         long start = System.nanoTime();
         for (long spent; (spent = System.nanoTime() - start) < warmUp.toNanos(); ) {
             progress.show("warming up", (double) spent / warmUp.toNanos());
-            batch = nextBatch(batch, session.lead(batch, roundTrips));
+            batch = nextBatch(batch, session.runClientBatch(batch, roundTrips));
         }
         roundTrips.reset();
 
@@ -33,17 +33,17 @@ record Measurement(TestParameters plan, String device, long iterations, long nan
         for (double part; (part = iterations > 0 ? (double) done / iterations : (double) nanos / DEFAULT_NANOS) < 1; ) {
             progress.show("measuring", part);
             int count = iterations > 0 ? (int) Math.min(batch, iterations - done) : batch;
-            long took = session.lead(count, roundTrips);
+            long took = session.runClientBatch(count, roundTrips);
             batch = nextBatch(batch, took);
             done += count;
             nanos += took;
         }
-        return new Measurement(session.plan(), device, done, nanos, roundTrips);
+        return new Measurement(session.parameters(), device, done, nanos, roundTrips);
     }
 
     /** A stream needs long batches, since its pipeline empties between them. */
     private static int nextBatch(int batch, long took) {
-        return took < BATCH_NANOS ? Math.min(2 * batch, LONGEST_BATCH) : batch;
+        return took < BATCH_NANOS ? Math.min(2 * batch, MAX_BATCH) : batch;
     }
 
     double messagesPerSecond() {
@@ -51,7 +51,7 @@ record Measurement(TestParameters plan, String device, long iterations, long nan
     }
 
     double bytesPerSecond() {
-        return messagesPerSecond() * plan.size();
+        return messagesPerSecond() * parameters.size();
     }
 
     long percentile(double percent) {

@@ -47,7 +47,7 @@ public final class PerfCommand implements Callable<Integer> {
     private CommandSpec spec;
 
     @Parameters(index = "0", paramLabel = "TEST", description = "One of ${COMPLETION-CANDIDATES}.")
-    private TestType drill;
+    private TestType type;
 
     @Parameters(index = "1", arity = "0..1", paramLabel = "HOST", description = "The server's name or address.")
     private @Nullable String host;
@@ -115,26 +115,26 @@ public final class PerfCommand implements Callable<Integer> {
         boolean serves = host == null && !local;
         int chosenPort = port != null ? port : local ? 0 : 18_515;
         Ranges.require(spec, "--port", chosenPort, serves || local ? 0 : 1, 65_535);
-        Ranges.require(spec, "--size", size == null ? 1 : size, 1, TestParameters.MOST_SIZE);
+        Ranges.require(spec, "--size", size == null ? 1 : size, 1, TestParameters.MAX_SIZE);
         Ranges.require(spec, "--iters", iterations == null ? 1 : iterations, 1, Long.MAX_VALUE);
         Ranges.require(spec, "--warm-up", warmUpSeconds, 0, 3600);
         if (allSizes && size != null) {
             throw new ParameterException(spec.commandLine(), "Give --size or --all-sizes, not both.");
         }
-        if (drill == TestType.ATOMIC_LAT && (allSizes || (size != null && size != Long.BYTES))) {
+        if (type == TestType.ATOMIC_LAT && (allSizes || (size != null && size != Long.BYTES))) {
             throw new ParameterException(spec.commandLine(), "Atomics are 8 bytes. Leave out the size.");
         }
-        if (!drill.runsOn(transport())) {
+        if (!type.runsOn(transport())) {
             throw new ParameterException(
                     spec.commandLine(),
-                    "Cannot run " + drill + " over " + transportName
+                    "Cannot run " + type + " over " + transportName
                             + ": uc has only sends and writes, and ud only sends. Use --transport rc.");
         }
         try (Device device = deviceName == null ? null : Device.open(deviceName)) {
             if (serves) {
                 serve(chosenPort, device);
             } else if (local) {
-                List<String> arguments = List.of("perf", drill.toString(), "--port=" + chosenPort, "--idle=" + idle);
+                List<String> arguments = List.of("perf", type.toString(), "--port=" + chosenPort, "--idle=" + idle);
                 try (var peer = new PeerJvm(spec.root().userObject().getClass().getName(), arguments)) {
                     measure(host != null ? host : ownAddressOn(device), peer.port(), device);
                 }
@@ -154,7 +154,7 @@ public final class PerfCommand implements Callable<Integer> {
         return TestParameters.TRANSPORTS.get(index);
     }
 
-    /** Loopback does not reach an adapter, so this finds an address of this host that does. */
+    /** The loopback address does not reach an adapter, so this finds one of the device's own addresses. */
     private static String ownAddressOn(@Nullable Device device) throws IOException {
         if (device == null || device.provider() == Provider.EMBEDDED) {
             return "localhost";
@@ -174,17 +174,17 @@ public final class PerfCommand implements Callable<Integer> {
         var everywhere = new InetSocketAddress(wanted);
         try (Listener listener = device == null ? Listener.bind(everywhere) : Listener.bind(everywhere, device)) {
             PeerJvm.announce(listener.port());
-            Duration patience = Duration.ofSeconds(Long.MAX_VALUE);
-            for (boolean more = true; more; patience = TestConnection.TIMEOUT) {
-                try (Connection request = listener.awaitRequest(patience);
-                        Session session = Session.answer(request, idle)) {
-                    while (session.follow()) {
+            Duration timeout = Duration.ofSeconds(Long.MAX_VALUE);
+            for (boolean more = true; more; timeout = TestConnection.TIMEOUT) {
+                try (Connection request = listener.awaitRequest(timeout);
+                        Session session = Session.accept(request, idle)) {
+                    while (session.runServerBatch()) {
                         Thread.onSpinWait();
                     }
-                    more = !session.plan().isLast();
+                    more = !session.parameters().isLast();
                     if (!PeerJvm.isPeer()) {
-                        System.err.println("Served " + session.plan().drill() + ", "
-                                + session.plan().size() + " bytes, on " + request.device());
+                        System.err.println("Served " + session.parameters().type() + ", "
+                                + session.parameters().size() + " bytes, on " + request.device());
                     }
                 }
             }
@@ -199,15 +199,15 @@ public final class PerfCommand implements Callable<Integer> {
         List<Integer> sizes = sizes(address, route);
         var printer = new ResultPrinter(json);
         for (int i = 0; i < sizes.size(); i++) {
-            var plan = new TestParameters(drill, transport(), sizes.get(i), i == sizes.size() - 1);
+            var parameters = new TestParameters(type, transport(), sizes.get(i), i == sizes.size() - 1);
             try (Connection connection = Connection.resolve(address, route);
-                    Session session = Session.call(connection, plan, idle)) {
+                    Session session = Session.connect(connection, parameters, idle)) {
                 printer.print(Measurement.take(
                         session,
                         connection.device().name(),
                         i == 0 ? Duration.ofSeconds(warmUpSeconds) : LATER_WARM_UP,
                         iterations == null ? 0 : iterations,
-                        (phase, done) -> printer.progress(plan, phase, done)));
+                        (phase, done) -> printer.progress(parameters, phase, done)));
                 session.finish();
             } finally {
                 printer.show("");
@@ -216,13 +216,13 @@ public final class PerfCommand implements Callable<Integer> {
     }
 
     private List<Integer> sizes(InetSocketAddress server, RouteOptions route) throws IOException, InterruptedException {
-        int most = transport() == Transport.UNRELIABLE_DATAGRAM ? mtuTowards(server, route) : TestParameters.MOST_SIZE;
+        int max = transport() == Transport.UNRELIABLE_DATAGRAM ? mtuTowards(server, route) : TestParameters.MAX_SIZE;
         if (size != null) {
-            Ranges.require(spec, "--size over " + transportName, size, 1, most);
+            Ranges.require(spec, "--size over " + transportName, size, 1, max);
             return List.of(size.intValue());
         }
-        int usual = drill == TestType.ATOMIC_LAT ? Long.BYTES : drill.isLatency() ? 64 : Math.min(65_536, most);
-        return allSizes ? ALL_SIZES.stream().filter(each -> each <= most).toList() : List.of(usual);
+        int defaultSize = type == TestType.ATOMIC_LAT ? Long.BYTES : type.isLatency() ? 64 : Math.min(65_536, max);
+        return allSizes ? ALL_SIZES.stream().filter(each -> each <= max).toList() : List.of(defaultSize);
     }
 
     private static int mtuTowards(InetSocketAddress server, RouteOptions route)

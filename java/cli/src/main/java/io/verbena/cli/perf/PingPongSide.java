@@ -12,28 +12,28 @@ public interface PingPongSide {
     void receive(long number) throws IOException, InterruptedException;
 
     /**
-     * Starts {@code count} round trips and records the nanoseconds of each. The clock is read just after each send,
-     * while the message is on its way, so that it adds nothing to the time from one send to the next.
+     * Runs {@code count} round trips as the client, and records the nanoseconds of each. The clock is read just after
+     * each send, while the message is on its way, so that it adds nothing to the time from one send to the next.
      */
-    static void lead(PingPongSide exchange, long first, int count, Histogram nanos)
+    static void runClient(PingPongSide side, long first, int count, Histogram nanos)
             throws IOException, InterruptedException {
-        exchange.send(first);
+        side.send(first);
         long previous = System.nanoTime();
         for (long number = first + 1; number <= first + count; number++) {
-            exchange.receive(number - 1);
-            exchange.send(number);
+            side.receive(number - 1);
+            side.send(number);
             long now = System.nanoTime();
             nanos.recordValue(now - previous);
             previous = now;
         }
-        exchange.receive(first + count);
+        side.receive(first + count);
     }
 
-    /** Answers {@link #lead}, which sends one message more than it times. */
-    static void follow(PingPongSide exchange, long first, int count) throws IOException, InterruptedException {
+    /** Echoes the messages of {@link #runClient}, which sends one more than it times. */
+    static void runServer(PingPongSide side, long first, int count) throws IOException, InterruptedException {
         for (long number = first; number <= first + count; number++) {
-            exchange.receive(number);
-            exchange.send(number);
+            side.receive(number);
+            side.send(number);
         }
     }
 }

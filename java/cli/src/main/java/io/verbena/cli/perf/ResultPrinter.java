@@ -22,7 +22,7 @@ final class ResultPrinter {
         this.json = json;
     }
 
-    /** {@code System.console()} speaks only of standard input and output, and progress goes to neither. */
+    /** Progress goes to standard error, and {@code System.console()} covers only standard input and output. */
     private static boolean errorsGoToATerminal() {
         try {
             return Files.readSymbolicLink(Path.of("/proc/self/fd/2")).toString().matches("/dev/(pts/|tty).*");
@@ -31,13 +31,13 @@ final class ResultPrinter {
         }
     }
 
-    void progress(TestParameters plan, String phase, double done) {
+    void progress(TestParameters parameters, String phase, double done) {
         if (showsProgress) {
-            show(plan.drill() + ", " + plan.size() + " bytes: " + phase + " " + (int) (done * 100) + "%");
+            show(parameters.type() + ", " + parameters.size() + " bytes: " + phase + " " + (int) (done * 100) + "%");
         }
     }
 
-    /** Replaces the progress line; an empty one takes it away. */
+    /** Replaces the progress line; an empty string erases it. */
     void show(String line) {
         if (!line.equals(shown)) {
             System.err.print(ERASE_LINE + line);
@@ -52,19 +52,19 @@ final class ResultPrinter {
     }
 
     private static String heading(Measurement result) throws IOException {
-        TestType drill = result.plan().drill();
-        String title = drill + " on " + result.device() + ", over "
-                + result.plan().transportName() + ", through " + Verbena.dataPath();
-        return drill.isLatency()
+        TestType type = result.parameters().type();
+        String title = type + " on " + result.device() + ", over "
+                + result.parameters().transportName() + ", through " + Verbena.dataPath();
+        return type.isLatency()
                 ? title + "; whole round trips in nanoseconds\n"
                         + LATENCY_ROW.formatted("bytes", "iterations", "min", "median", "99%", "99.9%", "max")
                 : title + "\n" + BANDWIDTH_ROW.formatted("bytes", "messages", "MB/s", "messages/s");
     }
 
     private static String row(Measurement result) {
-        String size = grouped(result.plan().size());
+        String size = grouped(result.parameters().size());
         String iterations = grouped(result.iterations());
-        return result.plan().drill().isLatency()
+        return result.parameters().type().isLatency()
                 ? LATENCY_ROW.formatted(
                         size,
                         iterations,
@@ -86,7 +86,7 @@ final class ResultPrinter {
 
     private static String jsonLine(Measurement result) {
 
-        String figures = result.plan().drill().isLatency()
+        String figures = result.parameters().type().isLatency()
                 ? String.format(
                         Locale.ROOT,
                         "\"rtt_min_ns\":%d,\"rtt_p50_ns\":%d,\"rtt_p99_ns\":%d,\"rtt_p999_ns\":%d,\"rtt_max_ns\":%d",
@@ -103,11 +103,11 @@ final class ResultPrinter {
         return String.format(
                 Locale.ROOT,
                 "{\"test\":\"%s\",\"size\":%d,\"device\":%s,\"iterations\":%d,\"transport\":\"%s\",%s}%n",
-                result.plan().drill(),
-                result.plan().size(),
+                result.parameters().type(),
+                result.parameters().size(),
                 Json.quote(result.device()),
                 result.iterations(),
-                result.plan().transportName(),
+                result.parameters().transportName(),
                 figures);
     }
 }

@@ -8,106 +8,104 @@ import java.time.Duration;
 import org.HdrHistogram.Histogram;
 
 /**
- * One drill at one size, over one connection. The client runs it in batches: it signals a batch's length, the server
- * signals that it is ready, and both run it. A length of 0 ends the session.
+ * One test at one message size, over one connection. The client runs it in batches: it sends a batch's length in a
+ * control message, the server replies that it is ready, and both run the batch. A length of 0 ends the session.
  */
 public final class Session implements AutoCloseable {
-    private static final Duration FOR_EVER = Duration.ofSeconds(Long.MAX_VALUE);
+    private static final Duration FOREVER = Duration.ofSeconds(Long.MAX_VALUE);
 
-    private final TestParameters plan;
+    private final TestParameters parameters;
     private final TestConnection link;
-    private final PingPongSide exchange;
-    private final BandwidthStream flow;
+    private final PingPongSide pingPong;
+    private final BandwidthStream stream;
 
-    /** Starts at 1, since memory starts at 0. */
+    /** The next sequence number. It starts at 1, since a 0 would match zeroed memory. */
     private long number = 1;
 
-    private Session(Connection connection, TestParameters plan, IdleStrategy idle) throws IOException, InterruptedException {
-        this.plan = plan;
-        link = new TestConnection(connection, plan, idle);
-        link.join();
-        exchange = VerbsPingPongs.of(plan.drill().opcode, link);
-        flow = new BandwidthStream(link);
+    private Session(Connection connection, TestParameters parameters, IdleStrategy idle) throws IOException, InterruptedException {
+        this.parameters = parameters;
+        link = new TestConnection(connection, parameters, idle);
+        link.establish();
+        pingPong = VerbsPingPongs.of(parameters.type().opcode, link);
+        stream = new BandwidthStream(link);
     }
 
     /** Connects a resolved connection as the client. */
-    public static Session call(Connection connection, TestParameters plan, IdleStrategy idle)
+    public static Session connect(Connection connection, TestParameters parameters, IdleStrategy idle)
             throws IOException, InterruptedException {
-        return new Session(connection, plan, idle);
+        return new Session(connection, parameters, idle);
     }
 
     /** Accepts a request as the server. */
-    public static Session answer(Connection request, IdleStrategy idle) throws IOException, InterruptedException {
+    public static Session accept(Connection request, IdleStrategy idle) throws IOException, InterruptedException {
         return new Session(request, TestParameters.read(ByteBuffer.wrap(request.privateData())), idle);
     }
 
-    /** Returns what the session is for. */
-    public TestParameters plan() {
-        return plan;
+    /** Returns the test's parameters. */
+    public TestParameters parameters() {
+        return parameters;
     }
 
-    /** Runs a batch as the client, records round trips if the drill has them, and returns the batch's nanoseconds. */
-    public long lead(int count, Histogram roundTrips) throws IOException, InterruptedException {
-        long first = announce(count);
+    /** Runs a batch as the client, records round trips in a latency test, and returns the batch's nanoseconds. */
+    public long runClientBatch(int count, Histogram roundTrips) throws IOException, InterruptedException {
+        long first = startBatch(count);
         long start = System.nanoTime();
-        if (plan.drill().isLatency()) {
-            PingPongSide.lead(exchange, first, count, roundTrips);
+        if (parameters.type().isLatency()) {
+            PingPongSide.runClient(pingPong, first, count, roundTrips);
         } else {
-            flow.send(first, count);
+            stream.send(first, count);
             if (confirmsWrites()) {
-                link.signal(count);
+                link.sendControl(count);
             }
-            if (plan.drill() == TestType.SEND_BW || confirmsWrites()) {
-                link.awaitSignal(link.patience);
+            if (parameters.type() == TestType.SEND_BW || confirmsWrites()) {
+                link.awaitControl(link.messageTimeout);
             }
         }
         return System.nanoTime() - start;
     }
 
-    /** Has the server follow a batch that the caller leads through {@link #exchange()}. Returns its first number. */
-    public long announce(int count) throws IOException, InterruptedException {
-        link.signal(count);
-        link.awaitSignal(link.patience);
+    /** Tells the server a batch's length, and waits until it is ready. Returns the batch's first sequence number. */
+    private long startBatch(int count) throws IOException, InterruptedException {
+        link.sendControl(count);
+        link.awaitControl(link.messageTimeout);
         link.drainTo(0);
-        return takeNumbers(count);
-    }
-
-    /** Returns the drill's ping-pong. */
-    public PingPongSide exchange() {
-        return exchange;
+        return reserveNumbers(count);
     }
 
     /** Ends the session as the client. */
     public void finish() throws IOException, InterruptedException {
-        link.signal(0);
+        link.sendControl(0);
         link.connection.awaitDisconnect(TestConnection.TIMEOUT);
     }
 
     /** Runs the next batch as the server. Returns false if the client has finished instead. */
-    public boolean follow() throws IOException, InterruptedException {
-        int count = link.awaitSignal(FOR_EVER);
+    public boolean runServerBatch() throws IOException, InterruptedException {
+        int count = link.awaitControl(FOREVER);
         if (count <= 0) {
             return false;
         }
-        link.signal(count);
-        long first = takeNumbers(count);
-        if (plan.drill() == TestType.SEND_BW) {
-            flow.receive(first, count);
-            link.signal(count);
+        link.sendControl(count);
+        long first = reserveNumbers(count);
+        if (parameters.type() == TestType.SEND_BW) {
+            stream.receive(first, count);
+            link.sendControl(count);
         } else if (confirmsWrites()) {
-            link.signal(link.awaitSignal(TestConnection.TIMEOUT));
-        } else if (plan.drill() == TestType.SEND_LAT || plan.drill() == TestType.WRITE_LAT) {
-            PingPongSide.follow(exchange, first, count);
+            link.sendControl(link.awaitControl(TestConnection.TIMEOUT));
+        } else if (parameters.type() == TestType.SEND_LAT || parameters.type() == TestType.WRITE_LAT) {
+            PingPongSide.runServer(pingPong, first, count);
         }
         return true;
     }
 
-    /** An unreliable write completes when it leaves, so a signal follows the batch there and back. */
+    /**
+     * An unreliable write completes as soon as it is sent, so the batch ends with a control message that the server
+     * echoes.
+     */
     private boolean confirmsWrites() {
-        return plan.drill() == TestType.WRITE_BW && !plan.isReliable();
+        return parameters.type() == TestType.WRITE_BW && !parameters.isReliable();
     }
 
-    private long takeNumbers(int count) {
+    private long reserveNumbers(int count) {
         long first = number;
         number += count + 1L;
         return first;

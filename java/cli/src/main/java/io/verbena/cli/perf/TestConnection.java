@@ -26,16 +26,16 @@ import java.time.Duration;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** The verbs objects of one side of a measurement, with its receives kept posted and its sends kept polled. */
+/** The verbs objects of one side of a test. It reposts receives as they are used, and polls the sends' completions. */
 final class TestConnection implements AutoCloseable {
     static final Duration TIMEOUT = Duration.ofMinutes(2);
     static final int DEPTH = 512;
 
-    /** Streams are posted, and receives posted again, in lists of this many. */
-    static final int LIST = 16;
+    /** Bandwidth tests post their requests, and all tests repost their receives, in lists of this length. */
+    static final int LIST_LENGTH = 16;
 
     /** Streamed messages up to this size each have a buffer of their own, and so can be checked. */
-    private static final int MOST_SLOTTED_SIZE = 256;
+    private static final int MAX_SLOTTED_SIZE = 256;
 
     /** How long an unreliable message may take before it counts as lost. */
     private static final Duration LOSS_TIMEOUT = Duration.ofSeconds(10);
@@ -49,65 +49,68 @@ final class TestConnection implements AutoCloseable {
     final MemoryRegion region;
     final QueuePair queuePair;
     final boolean hasSlots;
-    final Duration patience;
-    final TestParameters plan;
+    final Duration messageTimeout;
+    final TestParameters parameters;
 
-    /** The connection's queue pair. On an unreliable transport it carries nothing, and ours is connected by hand. */
-    private final QueuePair anchor;
+    /**
+     * The queue pair that the connection manager connects. On a reliable transport it is {@link #queuePair}. Otherwise
+     * it carries no data, and {@link #queuePair} is connected manually.
+     */
+    private final QueuePair cmQueuePair;
 
     private final ProtectionDomain domain;
     private final CompletionQueue sendQueue;
     private final CompletionQueue receiveQueue;
     private final PollCompletions sent;
-    private final PollCompletions arrived;
-    private final PostReceive[] receives = new PostReceive[DEPTH / LIST];
-    private final PostSend signal;
+    private final PollCompletions received;
+    private final PostReceive[] receives = new PostReceive[DEPTH / LIST_LENGTH];
+    private final PostSend controlSend;
     private final long stride;
-    private final long inboxStart;
+    private final long receiveAreaStart;
 
     private @Nullable AddressHandle peer;
     private long remoteAddress;
     private int remoteKey;
-    private int unpolled;
-    private int nextArrival;
-    private long taken;
+    private int outstandingLists;
+    private int nextReceived;
+    private long consumed;
     private long reposted;
 
-    TestConnection(Connection connection, TestParameters plan, IdleStrategy idle) throws IOException {
+    TestConnection(Connection connection, TestParameters parameters, IdleStrategy idle) throws IOException {
         this.connection = connection;
-        this.plan = plan;
-        size = plan.size();
-        hasSlots = plan.drill() == TestType.SEND_BW && size <= MOST_SLOTTED_SIZE;
+        this.parameters = parameters;
+        size = parameters.size();
+        hasSlots = parameters.type() == TestType.SEND_BW && size <= MAX_SLOTTED_SIZE;
         stride = hasSlots ? roundUp(size, CACHE_LINE) : 0;
-        inboxStart = roundUp(Math.max(size, stride * DEPTH), PAGE);
+        receiveAreaStart = roundUp(Math.max(size, stride * DEPTH), PAGE);
         domain = connection.device().createProtectionDomain();
         sendQueue = connection.device().createCompletionQueue(DEPTH);
         receiveQueue = connection.device().createCompletionQueue(DEPTH);
-        Access third = plan.drill() == TestType.ATOMIC_LAT ? Access.REMOTE_ATOMIC : Access.REMOTE_READ;
-        region = domain.allocate(2 * inboxStart, Access.LOCAL_WRITE, Access.REMOTE_WRITE, third);
+        Access remoteAccess = parameters.type() == TestType.ATOMIC_LAT ? Access.REMOTE_ATOMIC : Access.REMOTE_READ;
+        region = domain.allocate(2 * receiveAreaStart, Access.LOCAL_WRITE, Access.REMOTE_WRITE, remoteAccess);
         var sizes = QueuePairOptions.defaults()
-                .transport(plan.transport())
+                .transport(parameters.transport())
                 .port(connection.devicePort())
                 .sendDepth(DEPTH)
                 .receiveDepth(DEPTH)
                 .sendSegments(1)
                 .receiveSegments(1);
         queuePair = domain.createQueuePair(sendQueue, receiveQueue, sizes);
-        anchor = plan.isReliable()
+        cmQueuePair = parameters.isReliable()
                 ? queuePair
                 : domain.createQueuePair(
                         sendQueue,
                         sizes.transport(Transport.RELIABLE_CONNECTED)
                                 .sendDepth(1)
                                 .receiveDepth(1));
-        patience = plan.isReliable() ? TIMEOUT : LOSS_TIMEOUT;
-        sent = sendQueue.preparePoll(LIST).idleStrategy(idle);
-        arrived = receiveQueue.preparePoll(4 * LIST).idleStrategy(idle);
-        signal = queuePair.prepareSend(SendRequest.send().signaled());
+        messageTimeout = parameters.isReliable() ? TIMEOUT : LOSS_TIMEOUT;
+        sent = sendQueue.preparePoll(LIST_LENGTH).idleStrategy(idle);
+        received = receiveQueue.preparePoll(4 * LIST_LENGTH).idleStrategy(idle);
+        controlSend = queuePair.prepareSend(SendRequest.send().signaled());
         for (int list = 0; list < receives.length; list++) {
-            IntStream slots = IntStream.range(list * LIST, (list + 1) * LIST);
+            IntStream slots = IntStream.range(list * LIST_LENGTH, (list + 1) * LIST_LENGTH);
             receives[list] =
-                    queuePair.prepareReceive(slots.mapToObj(slot -> ReceiveRequest.into(region, inbox(slot), size))
+                    queuePair.prepareReceive(slots.mapToObj(slot -> ReceiveRequest.into(region, receiveOffset(slot), size))
                             .toList());
             receives[list].execute();
         }
@@ -117,67 +120,74 @@ final class TestConnection implements AutoCloseable {
         return (value + unit - 1) / unit * unit;
     }
 
-    /** Connects or accepts. Each side's private data is the plan, where its inbox is, and any address to connect by. */
-    void join() throws IOException, InterruptedException {
+    /**
+     * Connects or accepts. Each side's private data holds the test's parameters, the address and key of its receive
+     * area and, on an unreliable transport, its queue pair's address.
+     */
+    void establish() throws IOException, InterruptedException {
         ByteBuffer mine =
-                plan.write(ByteBuffer.allocate(TestParameters.BYTES + Long.BYTES + Integer.BYTES + QueuePairAddress.BYTES));
-        mine.putLong(region.address() + inboxStart).putInt(region.remoteKey());
-        if (!plan.isReliable()) {
+                parameters.write(ByteBuffer.allocate(TestParameters.BYTES + Long.BYTES + Integer.BYTES + QueuePairAddress.BYTES));
+        mine.putLong(region.address() + receiveAreaStart).putInt(region.remoteKey());
+        if (!parameters.isReliable()) {
             mine.put(queuePair.address().toBytes());
         }
         var options = ConnectionOptions.defaults().timeout(TIMEOUT).privateData(mine.array());
         if (connection.state() == Connection.State.RESOLVED) {
-            connection.connect(anchor, options);
-            meet();
+            connection.connect(cmQueuePair, options);
+            readPeerData();
         } else {
-            meet();
-            connection.accept(anchor, options);
+            readPeerData();
+            connection.accept(cmQueuePair, options);
         }
     }
 
-    private void meet() throws IOException {
+    private void readPeerData() throws IOException {
         ByteBuffer theirs = ByteBuffer.wrap(connection.privateData());
-        if (!TestParameters.read(theirs).equals(plan)) {
-            throw TestParameters.notPerf();
+        if (!TestParameters.read(theirs).equals(parameters)) {
+            throw TestParameters.peerMismatch();
         }
         remoteAddress = theirs.getLong();
         remoteKey = theirs.getInt();
-        if (!plan.isReliable()) {
+        if (!parameters.isReliable()) {
             byte[] address = new byte[QueuePairAddress.BYTES];
             theirs.get(address);
-            if (plan.transport() == Transport.UNRELIABLE_DATAGRAM) {
+            if (parameters.transport() == Transport.UNRELIABLE_DATAGRAM) {
                 peer = queuePair.createAddressHandle(QueuePairAddress.fromBytes(address));
-                signal.request(0).to(peer);
+                controlSend.request(0).to(peer);
             } else {
                 queuePair.connect(QueuePairAddress.fromBytes(address));
             }
         }
     }
 
-    long outbox(int slot) {
+    long sendOffset(int slot) {
         return slot * stride;
     }
 
-    long inbox(int slot) {
-        return inboxStart + slot * stride;
+    long receiveOffset(int slot) {
+        return receiveAreaStart + slot * stride;
     }
 
-    /** The drill's request for one slot. Like perftest's, it is inline where that helps an adapter. */
+    /**
+     * Returns the test's request for one buffer slot. As in perftest, small sends and writes on an adapter are inline.
+     */
     SendRequest request(int slot) {
-        SendRequest request = switch (plan.drill().opcode) {
-            case WRITE -> SendRequest.write(region, outbox(slot), size, remoteAddress, remoteKey);
-            case READ -> SendRequest.read(region, outbox(slot), size, remoteAddress, remoteKey);
-            case FETCH_AND_ADD -> SendRequest.fetchAndAdd(region, outbox(slot), remoteAddress, remoteKey, 1);
-            default -> SendRequest.send(region, outbox(slot), size);
+        SendRequest request = switch (parameters.type().opcode) {
+            case WRITE -> SendRequest.write(region, sendOffset(slot), size, remoteAddress, remoteKey);
+            case READ -> SendRequest.read(region, sendOffset(slot), size, remoteAddress, remoteKey);
+            case FETCH_AND_ADD -> SendRequest.fetchAndAdd(region, sendOffset(slot), remoteAddress, remoteKey, 1);
+            default -> SendRequest.send(region, sendOffset(slot), size);
         };
         request = peer == null ? request : request.to(peer);
-        boolean helps = connection.device().provider() == Provider.IBVERBS
-                && plan.drill().runsOn(Transport.UNRELIABLE_CONNECTED);
-        return helps && size <= queuePair.inlineSize() ? request.inline() : request;
+        boolean benefitsFromInline = connection.device().provider() == Provider.IBVERBS
+                && parameters.type().runsOn(Transport.UNRELIABLE_CONNECTED);
+        return benefitsFromInline && size <= queuePair.inlineSize() ? request.inline() : request;
     }
 
-    /** Writes a message's number at both of its ends, as far as it has room. */
-    void stamp(long offset, long number) {
+    /**
+     * Writes a sequence number into a message's first and last word, or as much of that as the message has room for.
+     */
+    void writeNumber(long offset, long number) {
         if (size < Long.BYTES) {
             region.putByte(offset + size - 1, (byte) number);
             return;
@@ -188,7 +198,7 @@ final class TestConnection implements AutoCloseable {
         region.putLong(offset + size - Long.BYTES, number);
     }
 
-    boolean isStamped(long offset, long number) {
+    boolean hasNumber(long offset, long number) {
         if (size < Long.BYTES) {
             return region.getByte(offset + size - 1) == (byte) number;
         }
@@ -196,18 +206,18 @@ final class TestConnection implements AutoCloseable {
                 && (size < 2 * Long.BYTES || region.getLong(offset) == number);
     }
 
-    /** Posts a list whose last request is signaled. It must fit: see {@link #drainTo}. */
+    /** Posts a list whose last request is signaled. The caller first makes room for it with {@link #drainTo}. */
     void post(PostSend list) throws IOException {
         if (list.executeAndPoll(sent) != list.size()) {
             throw new IllegalStateException("The send queue is full.");
         }
-        unpolled++;
+        outstandingLists++;
         countSent();
     }
 
-    /** Waits until no more than {@code most} lists are outstanding. */
-    void drainTo(int most) throws IOException, InterruptedException {
-        while (unpolled > most) {
+    /** Waits until no more than {@code max} lists are outstanding. */
+    void drainTo(int max) throws IOException, InterruptedException {
+        while (outstandingLists > max) {
             sent.await(TIMEOUT);
             countSent();
         }
@@ -217,53 +227,53 @@ final class TestConnection implements AutoCloseable {
         for (int i = 0; i < sent.count(); i++) {
             check(sent.completion(i));
         }
-        unpolled -= sent.count();
+        outstandingLists -= sent.count();
     }
 
-    /** Waits for a message, and checks its length and, if {@code stamped}, its number. */
-    void receive(long number, boolean stamped) throws IOException, InterruptedException {
-        long offset = inbox((int) (taken & (DEPTH - 1)));
-        if (next(patience).length() != size || (stamped && !isStamped(offset, number))) {
+    /** Waits for a message, and checks its length and, if {@code checkNumber}, its number. */
+    void receive(long number, boolean checkNumber) throws IOException, InterruptedException {
+        long offset = receiveOffset((int) (consumed & (DEPTH - 1)));
+        if (next(messageTimeout).length() != size || (checkNumber && !hasNumber(offset, number))) {
             throw new IOException("Message " + number + " arrived wrong.");
         }
     }
 
-    /** Sends a number outside the measurement. */
-    void signal(int value) throws IOException, InterruptedException {
+    /** Sends a control message, which is an empty send with the value as its immediate data. */
+    void sendControl(int value) throws IOException, InterruptedException {
         drainTo(0);
-        signal.request(0).immediate(value);
-        post(signal);
+        controlSend.request(0).immediate(value);
+        post(controlSend);
     }
 
-    int awaitSignal(Duration timeout) throws IOException, InterruptedException {
+    int awaitControl(Duration timeout) throws IOException, InterruptedException {
         return next(timeout).immediate();
     }
 
     private Completion next(Duration timeout) throws IOException, InterruptedException {
-        if (nextArrival == arrived.count()) {
-            for (; taken - reposted >= LIST; reposted += LIST) {
-                receives[(int) (reposted & (DEPTH - 1)) / LIST].execute();
+        if (nextReceived == received.count()) {
+            for (; consumed - reposted >= LIST_LENGTH; reposted += LIST_LENGTH) {
+                receives[(int) (reposted & (DEPTH - 1)) / LIST_LENGTH].execute();
             }
-            nextArrival = 0;
-            awaitArrival(timeout);
+            nextReceived = 0;
+            awaitReceive(timeout);
         }
-        taken++;
-        return check(arrived.completion(nextArrival++));
+        consumed++;
+        return check(received.completion(nextReceived++));
     }
 
-    /** An unreliable queue pair is not flushed when its peer leaves, so this looks now and then. */
-    private void awaitArrival(Duration timeout) throws IOException, InterruptedException {
-        for (long seconds = 1; arrived.execute(SECOND) == 0; seconds++) {
+    /** An unreliable queue pair is not flushed when its peer leaves, so this checks the connection every second. */
+    private void awaitReceive(Duration timeout) throws IOException, InterruptedException {
+        for (long seconds = 1; received.execute(SECOND) == 0; seconds++) {
             checkPeer(seconds >= timeout.toSeconds());
         }
     }
 
     void checkPeer(boolean isOverdue) throws IOException {
-        if (connection.state() != Connection.State.ESTABLISHED || (isOverdue && plan.isReliable())) {
+        if (connection.state() != Connection.State.ESTABLISHED || (isOverdue && parameters.isReliable())) {
             throw lostPeer();
         }
         if (isOverdue) {
-            throw new IOException("A message was lost, and " + plan.transportName()
+            throw new IOException("A message was lost, and " + parameters.transportName()
                     + " does not repeat any. Use --transport rc on this network.");
         }
     }
@@ -282,7 +292,7 @@ final class TestConnection implements AutoCloseable {
     @Override
     public void close() {
         queuePair.close();
-        anchor.close();
+        cmQueuePair.close();
         if (peer != null) {
             peer.close();
         }

@@ -5,10 +5,12 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.List;
 
-/** What one connection is for. The client sends it as private data, so the server needs no options. */
-@SuppressWarnings("EnumOrdinal") // The mark changes with the drills.
-public record TestParameters(TestType drill, Transport transport, int size, boolean isLast) {
-    public static final int MOST_SIZE = 1 << 30;
+/**
+ * The test that one connection runs. The client sends these parameters as private data, so the server needs no options.
+ */
+@SuppressWarnings("EnumOrdinal") // MAGIC changes whenever TestType does.
+public record TestParameters(TestType type, Transport transport, int size, boolean isLast) {
+    public static final int MAX_SIZE = 1 << 30;
 
     /** As perftest names them. The order is part of the wire format. */
     static final List<String> TRANSPORT_NAMES = List.of("rc", "uc", "ud");
@@ -17,24 +19,24 @@ public record TestParameters(TestType drill, Transport transport, int size, bool
             List.of(Transport.RELIABLE_CONNECTED, Transport.UNRELIABLE_CONNECTED, Transport.UNRELIABLE_DATAGRAM);
     static final int BYTES = 8;
 
-    /** Changes with the wire format. */
-    private static final short MARK = 0x5632;
+    /** Identifies the version of the wire format. */
+    private static final short MAGIC = 0x5632;
 
-    /** The only plan of a run, over a reliable connection. */
-    public TestParameters(TestType drill, int size) {
-        this(drill, Transport.RELIABLE_CONNECTED, size, true);
+    /** The parameters of a run with a single message size, over a reliable connection. */
+    public TestParameters(TestType type, int size) {
+        this(type, Transport.RELIABLE_CONNECTED, size, true);
     }
 
     static TestParameters read(ByteBuffer in) throws IOException {
-        if (in.remaining() >= BYTES && in.getShort() == MARK) {
-            int drill = Byte.toUnsignedInt(in.get());
-            int manner = Byte.toUnsignedInt(in.get());
+        if (in.remaining() >= BYTES && in.getShort() == MAGIC) {
+            int type = Byte.toUnsignedInt(in.get());
+            int mode = Byte.toUnsignedInt(in.get());
             int size = in.getInt();
-            if (drill < TestType.values().length && manner / 2 < TRANSPORTS.size() && size >= 1 && size <= MOST_SIZE) {
-                return new TestParameters(TestType.values()[drill], TRANSPORTS.get(manner / 2), size, manner % 2 != 0);
+            if (type < TestType.values().length && mode / 2 < TRANSPORTS.size() && size >= 1 && size <= MAX_SIZE) {
+                return new TestParameters(TestType.values()[type], TRANSPORTS.get(mode / 2), size, mode % 2 != 0);
             }
         }
-        throw notPerf();
+        throw peerMismatch();
     }
 
     boolean isReliable() {
@@ -45,14 +47,14 @@ public record TestParameters(TestType drill, Transport transport, int size, bool
         return TRANSPORT_NAMES.get(TRANSPORTS.indexOf(transport));
     }
 
-    static IOException notPerf() {
+    static IOException peerMismatch() {
         return new IOException(
                 "The peer is not this version of verbena perf. Check the port, and use one version on both sides.");
     }
 
     ByteBuffer write(ByteBuffer out) {
-        return out.putShort(MARK)
-                .put((byte) drill.ordinal())
+        return out.putShort(MAGIC)
+                .put((byte) type.ordinal())
                 .put((byte) (2 * TRANSPORTS.indexOf(transport) + (isLast ? 1 : 0)))
                 .putInt(size);
     }

@@ -20,7 +20,7 @@ public enum TestType {
         this.opcode = opcode;
     }
 
-    /** Returns whether it times round trips, and not a stream. */
+    /** Returns whether it measures round trips rather than bandwidth. */
     public boolean isLatency() {
         return name().endsWith("_LAT");
     }

@@ -5,7 +5,7 @@ import io.verbena.PostSend;
 import java.io.IOException;
 import java.lang.invoke.VarHandle;
 
-/** The ping-pongs of the latency drills. Every request is signaled, and every completion is polled. */
+/** The ping-pongs of the latency tests. Every request is signaled, and every completion is polled. */
 final class VerbsPingPongs {
     private VerbsPingPongs() {}
 
@@ -19,16 +19,16 @@ final class VerbsPingPongs {
         };
     }
 
-    private static void sendStamped(TestConnection link, PostSend post, long number) throws IOException, InterruptedException {
-        link.stamp(link.outbox(0), number);
+    private static void sendNumbered(TestConnection link, PostSend post, long number) throws IOException, InterruptedException {
+        link.writeNumber(link.sendOffset(0), number);
         link.post(post);
-        link.drainTo(TestConnection.LIST);
+        link.drainTo(TestConnection.LIST_LENGTH);
     }
 
     private record Sends(TestConnection link, PostSend post) implements PingPongSide {
         @Override
         public void send(long number) throws IOException, InterruptedException {
-            sendStamped(link, post, number);
+            sendNumbered(link, post, number);
         }
 
         @Override
@@ -37,26 +37,26 @@ final class VerbsPingPongs {
         }
     }
 
-    /** A write makes no completion at its target, so each side watches its own memory. */
+    /** An RDMA write produces no completion at its target, so each side polls its own memory. */
     private record Writes(TestConnection link, PostSend post) implements PingPongSide {
-        private static final int LOOKS_PER_PAUSE = 1 << 12;
+        private static final int POLLS_PER_YIELD = 1 << 12;
 
         @Override
         public void send(long number) throws IOException, InterruptedException {
-            sendStamped(link, post, number);
+            sendNumbered(link, post, number);
         }
 
         @Override
         public void receive(long number) throws IOException, InterruptedException {
-            if (!watch(number)) {
-                watchAtLength(number);
+            if (!pollMemory(number)) {
+                pollMemoryYielding(number);
             }
         }
 
-        private boolean watch(long number) {
-            long inbox = link.inbox(0);
-            for (int look = 0; look < LOOKS_PER_PAUSE; look++) {
-                if (link.isStamped(inbox, number)) {
+        private boolean pollMemory(long number) {
+            long receiveOffset = link.receiveOffset(0);
+            for (int poll = 0; poll < POLLS_PER_YIELD; poll++) {
+                if (link.hasNumber(receiveOffset, number)) {
                     return true;
                 }
                 VarHandle.acquireFence();
@@ -65,17 +65,17 @@ final class VerbsPingPongs {
         }
 
         @SuppressWarnings("ThreadPriorityCheck")
-        private void watchAtLength(long number) throws IOException, InterruptedException {
+        private void pollMemoryYielding(long number) throws IOException, InterruptedException {
             long start = System.nanoTime();
             link.drainTo(0);
-            while (!watch(number)) {
-                link.checkPeer(System.nanoTime() - start > link.patience.toNanos());
+            while (!pollMemory(number)) {
+                link.checkPeer(System.nanoTime() - start > link.messageTimeout.toNanos());
                 Thread.yield();
             }
         }
     }
 
-    /** A read is a round trip by itself. */
+    /** An RDMA read is a whole round trip, so its completion counts as the reply. */
     private record Reads(TestConnection link, PostSend post) implements PingPongSide {
         @Override
         public void send(long number) throws IOException {
@@ -88,7 +88,7 @@ final class VerbsPingPongs {
         }
     }
 
-    /** So is an atomic, and each must fetch one more than the last. */
+    /** A fetch-and-add is a whole round trip too. Each must return one more than the one before it. */
     private static final class Atomics implements PingPongSide {
         private final TestConnection link;
         private final PostSend post;
@@ -107,7 +107,7 @@ final class VerbsPingPongs {
         @Override
         public void receive(long number) throws IOException, InterruptedException {
             link.drainTo(0);
-            if (link.region.getLong(link.outbox(0)) != expected++) {
+            if (link.region.getLong(link.sendOffset(0)) != expected++) {
                 throw new IOException("Atomic " + number + " fetched a wrong value.");
             }
         }

@@ -6,11 +6,14 @@ import java.lang.management.ManagementFactory;
 import java.util.ArrayList;
 import java.util.List;
 
-/** A second JVM like this one, which says on its standard output where it listens. It does not outlive this one. */
+/**
+ * A child JVM with this one's options and class path. It prints the port that it listens on, and exits when this JVM
+ * does.
+ */
 public final class PeerJvm implements AutoCloseable {
     private static final String ANNOUNCEMENT = "Listening on port ";
 
-    /** Set in a peer, whose standard input is a pipe that ends when its parent does. */
+    /** A property that is set in a peer. A peer's standard input is a pipe that closes when its parent exits. */
     private static final String IS_PEER = "verbena.peer";
 
     private final Process process;
@@ -45,17 +48,17 @@ public final class PeerJvm implements AutoCloseable {
         return Boolean.getBoolean(IS_PEER);
     }
 
-    /** Says where this JVM listens: to its parent if it is a peer, and otherwise to the user. */
+    /** Prints the port that this JVM listens on: to its parent if it is a peer, and otherwise to the user. */
     public static void announce(int port) {
         (isPeer() ? System.out : System.err).println(ANNOUNCEMENT + port);
         if (isPeer()) {
-            Thread watcher = new Thread(PeerJvm::endWithParent);
+            Thread watcher = new Thread(PeerJvm::exitWithParent);
             watcher.setDaemon(true);
             watcher.start();
         }
     }
 
-    private static void endWithParent() {
+    private static void exitWithParent() {
         try {
             System.in.readAllBytes();
             System.exit(0);

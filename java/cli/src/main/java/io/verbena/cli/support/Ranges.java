@@ -8,10 +8,10 @@ public final class Ranges {
     private Ranges() {}
 
     /** Refuses the command line unless an option's value is in range. */
-    public static void require(CommandSpec command, String option, long value, long least, long most) {
-        if (value < least || value > most) {
+    public static void require(CommandSpec command, String option, long value, long min, long max) {
+        if (value < min || value > max) {
             throw new ParameterException(
-                    command.commandLine(), option + " must be from " + least + " to " + most + ", not " + value + ".");
+                    command.commandLine(), option + " must be from " + min + " to " + max + ", not " + value + ".");
         }
     }
 }
