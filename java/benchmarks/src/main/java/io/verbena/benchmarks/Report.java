@@ -1,5 +1,6 @@
 package io.verbena.benchmarks;
 
+import io.verbena.benchmarks.support.Targets;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Output;
 import io.verbena.benchmarks.calls.CallTables;
@@ -36,14 +37,16 @@ public final class Report {
           lab       Soft-RoCE under emulation, beside perftest
           rsockets  the same, beside Java sockets over rsockets
 
-        Results go to build/bench. --publish also puts them in docs/performance.md.
+        Results go to build/bench, with a comparison against the project's targets.
+        --publish also puts the results, without the targets, in docs/performance.md.
 
         stack compares Verbena with perftest on your own adapters. ADDRESS is the other host's
         RDMA address, and SHELL runs a command there:  ./dev bench stack 192.0.2.2 ssh node2
         """;
 
+    /** Runs some benchmarks, and returns their section of the page or their chart. */
     private interface Part {
-        String run() throws IOException, InterruptedException;
+        String run(Targets targets) throws IOException, InterruptedException;
     }
 
     private Report() {}
@@ -57,11 +60,11 @@ public final class Report {
         Map<String, Part> parts = new LinkedHashMap<>();
         parts.put("binding", CallTables::binding);
         parts.put("calls", CallTables::embedded);
-        parts.put("race", IpcTables::tables);
-        parts.put("chart", IpcTables::chart);
+        parts.put("race", IpcTables::table);
+        parts.put("chart", targets -> IpcTables.chart());
         parts.put("endpoints", EndpointTables::tables);
-        parts.put("compare", () -> compare(List.of(args).contains("--publish")));
-        parts.put("lab", LabTables::tables);
+        parts.put("compare", targets -> compare(targets, List.of(args).contains("--publish")));
+        parts.put("lab", targets -> LabTables.perftest());
         parts.put("rsockets", LabTables::sockets);
         List<String> chosen = new ArrayList<>(List.of(args));
         boolean publish = chosen.remove("--publish");
@@ -69,24 +72,26 @@ public final class Report {
             System.err.print(USAGE);
             System.exit(chosen.contains("--help") ? 0 : 2);
         }
-        write("machine", machine(), publish);
+        write("machine", machine(), new Targets(), publish);
         for (var part : parts.entrySet()) {
             if (chosen.isEmpty() || chosen.contains(part.getKey())) {
                 System.err.println("bench: running " + part.getKey());
-                write(part.getKey(), part.getValue().run(), publish);
+                var targets = new Targets();
+                write(part.getKey(), part.getValue().run(targets), targets, publish);
             }
         }
     }
 
-    private static String compare(boolean publish) throws IOException, InterruptedException {
+    private static String compare(Targets targets, boolean publish) throws IOException, InterruptedException {
         Comparison comparison = Comparison.onThisHost();
         Files.writeString(
                 publish ? PAGE.resolveSibling("comparison.svg") : Output.FOLDER.resolve("comparison.svg"), comparison.chart());
         double idle = IdleCost.measure("sockets");
-        return comparison.tables("embedded device") + "\n" + comparison.targets()
+        comparison.checkTargets(targets);
+        return comparison.table("embedded device, JNI")
                 + Table.cell(
                         "%nA JVM that selects on " + 2 * IdleCost.SOCKET_PAIRS
-                                + " idle sockets uses %.2f%% of a core.%n",
+                                + " idle Verbena sockets uses %.2f%% of a core.%n",
                         100 * idle);
     }
 
@@ -96,7 +101,8 @@ public final class Report {
                 .map(line -> line.replaceFirst(".*: ", ""))
                 .findFirst()
                 .orElse(System.getProperty("os.arch"));
-        return "Measured on %d cores (%s), under Linux %s. JNI is JDK %s, and FFM is JDK %s.%n"
+        return ("It has %d cores (%s) and Linux %s. Verbena uses JNI on JDK %s,"
+ + " and the foreign function API (FFM) on JDK %s.%n")
                 .formatted(
                         Runtime.getRuntime().availableProcessors(),
                         processor,
@@ -105,10 +111,13 @@ public final class Report {
                         Jvm.FFM.version());
     }
 
-    private static void write(String part, String text, boolean publish) throws IOException {
+    /**
+     * Prints and saves a part's results with its targets. Only the results go between the part's markers on the page.
+     */
+    private static void write(String part, String text, Targets targets, boolean publish) throws IOException {
         boolean isChart = part.equals("chart");
-        Path file = Files.writeString(Output.FOLDER.resolve(isChart ? "latency.svg" : part + ".md"), text);
-        System.out.println(isChart ? "The chart is " + file + "\n" : text);
+        Path file = Files.writeString(Output.FOLDER.resolve(isChart ? "latency.svg" : part + ".md"), text + targets);
+        Output.print((isChart ? "The chart is " + file + "\n" : text + targets) + "\n");
         if (publish && isChart) {
             Files.writeString(PAGE.resolveSibling("latency.svg"), text);
         } else if (publish) {

@@ -44,12 +44,12 @@ public class TransportBenchmark {
 
     /** What is timed. */
     public enum Work {
-        RELIABLE("a 64 B message, reliable connected", Transport.RELIABLE_CONNECTED),
+        RELIABLE("a 64 B message, reliable connected, with `await`", Transport.RELIABLE_CONNECTED),
         UNRELIABLE("the same, unreliable connected", Transport.UNRELIABLE_CONNECTED),
         SHARED("the same, into a shared receive queue", Transport.RELIABLE_CONNECTED),
         DATAGRAM("the same, as a datagram", Transport.UNRELIABLE_DATAGRAM),
         ATOMIC("a fetch-and-add", Transport.RELIABLE_CONNECTED),
-        WINDOW("binding a window and invalidating it", Transport.RELIABLE_CONNECTED);
+        WINDOW("binding a memory window and invalidating it", Transport.RELIABLE_CONNECTED);
 
         final String label;
         final Transport transport;

@@ -1,5 +1,8 @@
 package io.verbena.benchmarks.ipc;
 
+import io.verbena.benchmarks.support.Targets;
+import io.verbena.benchmarks.support.Chart;
+import java.util.ArrayList;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.footprint.ConnectionScaling;
 import io.verbena.benchmarks.support.Commands;
@@ -10,102 +13,110 @@ import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
-/** Endpoints beside raw verbs and UCX, and the memory that their connections take. */
+/** Compares the speed of endpoints with verbs and UCX, and measures the memory that their connections take. */
 public final class EndpointTables {
     private static final int LAUNCHES = 3;
     private static final int ROUNDS = 15;
-    private static final double MOST_KIBIBYTES_EACH = 64;
+    private static final double MAX_KIBIBYTES_EACH = 64;
 
-    /** The ratio is to the yardstick's figure. A target of NaN is none. */
-    private record Row(Workload workload, Workload yardstick, double target) {}
+    /** The target is a multiple of the baseline's figure, or NaN if there is none. */
+    private record Row(String label, Workload workload, Workload baseline, double target) {}
 
-    private static final Workload RAW = new Workload(Kind.SEND, 64);
+    private static final Workload VERBS = new Workload(Kind.SEND, 64);
     private static final Workload UCX = new Workload(Kind.UCX_TAG, 64);
-    private static final Workload RAW_STREAM = new Workload(Kind.SEND_STREAM, Workload.MEBIBYTE);
+    private static final Workload VERBS_STREAM = new Workload(Kind.SEND_STREAM, Workload.MEBIBYTE);
     private static final List<Row> ROWS = List.of(
-            new Row(new Workload(Kind.ENDPOINT, 64), RAW, 1.3),
-            new Row(new Workload(Kind.ENDPOINT_BLOCKING, 64), RAW, Double.NaN),
-            new Row(new Workload(Kind.TAGGED, 64), UCX, 1),
-            new Row(new Workload(Kind.ENDPOINT_STREAM, Workload.MEBIBYTE), RAW_STREAM, 0.8));
+            new Row("64 B round trip, polling", new Workload(Kind.ENDPOINT, 64), VERBS, 1.3),
+            new Row("64 B round trip, blocking", new Workload(Kind.ENDPOINT_BLOCKING, 64), VERBS, Double.NaN),
+            new Row("64 B tagged round trip, polling", new Workload(Kind.TAGGED, 64), UCX, 1),
+            new Row("1 MiB messages, blocking", new Workload(Kind.ENDPOINT_STREAM, Workload.MEBIBYTE), VERBS_STREAM, 0.8));
+
+    /** One line of {@link ConnectionScaling}'s output. */
+    private record Usage(int connections, long registeredBytes, long residentBytes) {
+        static Usage parse(String line) {
+            String[] words = line.split(" ", -1);
+            return new Usage(Integer.parseInt(words[0]), Long.parseLong(words[1]), Long.parseLong(words[2]));
+        }
+    }
 
     private EndpointTables() {}
 
     /** Measures speed and memory. */
-    public static String tables() throws IOException, InterruptedException {
+    public static String tables(Targets targets) throws IOException, InterruptedException {
         var samples = new Samples();
         for (int launch = 0; launch < LAUNCHES; launch++) {
             samples.measure(
                     Jvm.JNI,
                     ROUNDS,
                     ROWS.stream()
-                            .flatMap(row -> Stream.of(row.yardstick(), row.workload()))
+                            .flatMap(row -> Stream.of(row.baseline(), row.workload()))
                             .distinct()
                             .toList());
         }
-        return samples.byPlacement().stream().map(EndpointTables::speed).collect(Collectors.joining("\n")) + "\n"
-                + memory();
+        Placements placements = samples.byPlacement();
+        placements.groups().forEach(group -> checkTargets(targets, group));
+        return speed(placements) + "\n" + memory(targets);
     }
 
-    private static String speed(Samples samples) {
+    private static String speed(Placements placements) {
         var table = new Table(
-                Table.cell("embedded device, with a floor of %.0f ns", Table.median(samples.cacheLineTimes())),
-                "slices",
-                "median",
-                "beside",
-                "its median",
-                "ratio",
-                "target");
+                "embedded device, JNI; one cache line takes " + placements.cacheLineCell() + " ns",
+                "endpoints",
+                "compared with");
         for (Row row : ROWS) {
-            boolean isRate = row.workload().kind().isRate();
-            double scale = isRate ? row.workload().size() / 1e9 : 1;
-            double ours = scale * samples.of(row.workload()).median(Sample::value);
-            double theirs = scale * samples.of(row.yardstick()).median(Sample::value);
-            boolean isMet = Double.isNaN(row.target())
-                    || (isRate ? ours / theirs >= row.target() : ours / theirs <= row.target());
-            String format = isRate ? "%.1f" : "%,.0f";
             table.row(
-                    (isRate ? "1 MiB messages, GB/s: " : "64 B round trip, ns: ")
-                            + row.workload().kind().label,
-                    "" + samples.of(row.workload()).all().size(),
-                    Table.cell(format, ours),
-                    row.yardstick().equals(UCX) ? UCX.kind().label : "raw verbs",
-                    Table.cell(format, theirs),
-                    Table.judged("%.2f", ours / theirs, isMet),
-                    Table.cell("%.1f", row.target()));
+                    row.label() + (row.workload().kind().isRate() ? ", GB/s" : ", ns"),
+                    cell(placements, row.workload()),
+                    (row.baseline().equals(UCX) ? "UCX: " : "verbs: ") + cell(placements, row.baseline()));
         }
         return table.toString();
     }
 
-    private static String memory() throws IOException, InterruptedException {
-        var table = new Table(
-                "a server's memory, embedded device",
-                "connections",
-                "registered, KiB",
-                "each",
-                "resident, KiB",
-                "each (target 64)");
-        for (String size : List.of("64", "2048")) {
-            ProcessBuilder command = Jvm.JNI.command(ConnectionScaling.class.getName(), List.of(size));
-            // A heap that is all resident from the start, so that its growth is not taken for the connections'.
-            command.command().addAll(1, List.of("-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch"));
-            List<long[]> lines = Commands.output(command)
-                    .lines()
-                    .map(line -> Stream.of(line.split(" ", -1))
-                            .mapToLong(Long::parseLong)
-                            .toArray())
-                    .toList();
-            for (long[] line : lines.subList(1, lines.size())) {
-                double count = line[0] == 0 ? Double.NaN : line[0];
-                double registered = (line[1] - lines.get(0)[1]) / 1024.0;
-                double resident = (line[2] - lines.get(0)[2]) / 1024.0;
-                table.row(
-                        size + " B messages",
-                        line[0] == 0 ? "all closed" : Table.cell("%,.0f", count),
-                        Table.cell("%,.0f", registered),
-                        Table.judged("%.0f", registered / count, registered / count <= MOST_KIBIBYTES_EACH),
-                        Table.cell("%,.0f", resident),
-                        Table.judged("%.0f", resident / count, resident / count <= MOST_KIBIBYTES_EACH));
+    private static String cell(Placements placements, Workload workload) {
+        return workload.kind().isRate()
+                ? placements.cell("%.1f", group -> group.of(workload).median(Sample::value) * workload.size() / 1e9)
+                : placements.cell("%,.0f", group -> group.of(workload).median(Sample::value));
+    }
+
+    private static void checkTargets(Targets targets, Samples group) {
+        for (Row row : ROWS) {
+            String name = row.label() + ", " + group.placementName() + ": ratio to its baseline";
+            double ratio = group.of(row.workload()).median(Sample::value) / group.of(row.baseline()).median(Sample::value);
+            if (row.workload().kind().isRate()) {
+                targets.atLeast(name, ratio, row.target());
+            } else if (!Double.isNaN(row.target())) {
+                targets.atMost(name, ratio, row.target());
             }
+        }
+    }
+
+    private static String memory(Targets targets) throws IOException, InterruptedException {
+        var table = new Table(
+                "embedded device, resident KiB (and registered KiB)",
+                "per connection, with 100",
+                "with 500",
+                "with 1,000",
+                "total after closing");
+        for (int size : List.of(64, 2048)) {
+            String label = Chart.bytes(size) + " messages";
+            ProcessBuilder command = Jvm.JNI.command(ConnectionScaling.class.getName(), List.of("" + size));
+            // The whole heap is resident from the start, so that its growth is not counted against the connections.
+            command.command().addAll(1, List.of("-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch"));
+            List<Usage> usages = Commands.output(command).lines().map(Usage::parse).toList();
+            Usage initial = usages.get(0);
+            List<String> cells = new ArrayList<>();
+            for (Usage usage : usages.subList(1, usages.size())) {
+                double divisor = 1024.0 * Math.max(1, usage.connections());
+                double registered = (usage.registeredBytes() - initial.registeredBytes()) / divisor;
+                double resident = (usage.residentBytes() - initial.residentBytes()) / divisor;
+                cells.add(Table.cell("%,.0f", resident) + Table.cell(" (%,.0f)", registered));
+                if (usage.connections() > 0) {
+                    String name = label + ", " + usage.connections() + " connections: ";
+                    targets.atMost(name + "registered KiB each", registered, MAX_KIBIBYTES_EACH);
+                    targets.atMost(name + "resident KiB each", resident, MAX_KIBIBYTES_EACH);
+                }
+            }
+            table.row(label, cells.stream());
         }
         return table.toString();
     }

@@ -1,5 +1,6 @@
 package io.verbena.benchmarks.ipc;
 
+import io.verbena.benchmarks.support.Targets;
 import io.verbena.benchmarks.support.Chart;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Table;
@@ -13,152 +14,167 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
-/** Races two JVMs on the embedded device against the other ways to talk on one host. */
+/** Compares verbs on the embedded device with the other ways for two processes on one host to communicate. */
 public final class IpcTables {
     /** Each launch is a new pair of JVMs, with new compiled code and new memory. */
     private static final int LAUNCHES = 3;
 
     private static final int ROUNDS = 11;
     private static final int CHART_ROUNDS = 10;
-    private static final int MOST_TAIL_IN_MEDIANS = 3;
+    private static final int MAX_P99_IN_MEDIANS = 3;
 
     /**
-     * Our entrant, then its peers. For a rate the target is a multiple of the first peer, and otherwise of the floor.
+     * One operation at one size. Verbena's kind of workload comes first, and then the programs that it is compared
+     * with. The target of a rate is a multiple of the first such program's, and that of a latency is a multiple of the
+     * cache line's round trip.
      */
-    private record Contest(String title, int size, double target, List<Kind> field) {
+    private record Operation(String name, int size, double target, List<Kind> kinds) {
         List<Workload> workloads() {
-            return field.stream().map(kind -> new Workload(kind, size)).toList();
+            return kinds.stream().map(kind -> new Workload(kind, size)).toList();
+        }
+
+        boolean isRate() {
+            return kinds.get(0).isRate();
+        }
+
+        /** Returns the samples of one program, which are none if it does not run this operation. */
+        Samples of(Samples samples, String program) {
+            return workloads().stream()
+                    .filter(workload -> workload.kind().program().equals(program))
+                    .findFirst()
+                    .map(samples::of)
+                    .orElseGet(Samples::new);
         }
     }
 
-    private static final List<Kind> MESSAGING = List.of(
-            Kind.SEND,
-            Kind.UCX_SEND,
-            Kind.AERON,
-            Kind.UNIX_SPINNING,
-            Kind.TCP_SPINNING,
-            Kind.UNIX_BLOCKING,
-            Kind.TCP_BLOCKING);
+    private static final Operation SEND = new Operation(
+            "64 B send",
+            64,
+            1.7,
+            List.of(
+                    Kind.SEND,
+                    Kind.UCX_SEND,
+                    Kind.AERON,
+                    Kind.UNIX_SPINNING,
+                    Kind.TCP_SPINNING,
+                    Kind.UNIX_BLOCKING,
+                    Kind.TCP_BLOCKING));
+    private static final Operation WRITE = new Operation("8 B write", 8, 1.3, List.of(Kind.WRITE, Kind.UCX_WRITE));
+    private static final Operation SEND_RATE =
+            new Operation("8 B sends", 8, 1.5, List.of(Kind.SEND_STREAM, Kind.UCX_SEND_STREAM));
+    private static final Operation WRITE_RATE = new Operation(
+            "1 MiB writes", Workload.MEBIBYTE, 0.85, List.of(Kind.WRITE_STREAM, Kind.MEMCPY, Kind.UCX_WRITE_STREAM));
+    private static final Operation READ_RATE = new Operation(
+            "1 MiB reads", Workload.MEBIBYTE, 0.85, List.of(Kind.READ_STREAM, Kind.MEMCPY, Kind.UCX_READ_STREAM));
+    private static final List<Operation> OPERATIONS = List.of(SEND, WRITE, SEND_RATE, WRITE_RATE, READ_RATE);
 
-    private static final List<Contest> CONTESTS = List.of(
-            new Contest("64 B send", 64, 1.7, MESSAGING),
-            new Contest("8 B write", 8, 1.3, List.of(Kind.WRITE, Kind.UCX_WRITE)),
-            new Contest("8 B messages, million/s", 8, 1.5, List.of(Kind.SEND_STREAM, Kind.UCX_SEND_STREAM)),
-            new Contest(
-                    "1 MiB writes, GB/s",
-                    Workload.MEBIBYTE,
-                    0.85,
-                    List.of(Kind.WRITE_STREAM, Kind.MEMCPY, Kind.UCX_WRITE_STREAM)),
-            new Contest(
-                    "1 MiB reads, GB/s",
-                    Workload.MEBIBYTE,
-                    0.85,
-                    List.of(Kind.READ_STREAM, Kind.MEMCPY, Kind.UCX_READ_STREAM)));
+    private static final String VERBENA = Kind.SEND.program();
+    private static final List<Jvm> JVMS = List.of(Jvm.JNI, Jvm.FFM);
 
     private IpcTables() {}
 
     /** Measures latency and throughput. */
-    public static String tables() throws IOException, InterruptedException {
-        List<Workload> everyone = CONTESTS.stream()
-                .flatMap(contest -> contest.workloads().stream())
+    public static String table(Targets targets) throws IOException, InterruptedException {
+        List<Workload> all = OPERATIONS.stream()
+                .flatMap(operation -> operation.workloads().stream())
                 .distinct()
                 .toList();
-        // This Aeron does not run on JDK 25, and the sockets gain nothing there.
-        List<Workload> onFfm = everyone.stream()
+        // This version of Aeron does not run on JDK 25, and the JDK's sockets gain nothing there.
+        List<Workload> onFfm = all.stream()
                 .filter(workload -> workload.kind().perfTest != null
                         || (workload.size() <= 64 && workload.kind().isUcx()))
                 .toList();
         var samples = new Samples();
         for (int launch = 0; launch < LAUNCHES; launch++) {
-            samples.measure(Jvm.JNI, ROUNDS, everyone);
+            samples.measure(Jvm.JNI, ROUNDS, all);
             samples.measure(Jvm.FFM, ROUNDS, onFfm);
         }
-        return samples.byPlacement().stream().map(IpcTables::tablesOf).collect(Collectors.joining("\n"));
-    }
-
-    private static String tablesOf(Samples samples) {
-        var latency = new Table("round trip, ns", "slices", "best", "median", "99th percentile", "floors", "target");
-        var rate = new Table("rate", "slices", "best", "median", "times the next", "target");
-        for (Contest contest : CONTESTS) {
-            List<Workload> workloads = contest.workloads();
-            boolean isRate = workloads.get(0).kind().isRate();
-            for (Workload workload : workloads) {
-                boolean ours = workload.kind().perfTest != null;
-                for (Jvm jvm : ours ? List.of(Jvm.JNI, Jvm.FFM) : List.of(Jvm.JNI)) {
-                    String label = contest.title() + ": "
-                            + (ours ? "**Verbena, " + jvm.dataPath() + "**" : workload.kind().label);
-                    Samples own = ours ? samples.of(workload).on(jvm) : samples.of(workload);
-                    double target = ours ? contest.target() : Double.NaN;
-                    if (isRate) {
-                        rateRow(rate, label, own, contest.size(), samples.of(workloads.get(1)), target);
-                    } else {
-                        Stream<Workload> rivals =
-                                workloads.stream().skip(1).filter(any -> workload.kind() == Kind.SEND);
-                        double toBeat = rivals.mapToDouble(
-                                        rival -> samples.of(rival).median(Sample::value))
-                                .filter(Double::isFinite)
-                                .min()
-                                .orElse(Double.NaN);
-                        latencyRow(latency, label, own, target, toBeat);
-                    }
-                }
+        Placements placements = samples.byPlacement();
+        for (Samples group : placements.groups()) {
+            for (Operation operation : OPERATIONS) {
+                JVMS.forEach(jvm -> checkTargets(targets, group, operation, jvm));
             }
         }
-        return "### With a floor of " + Table.cell("%.0f", Table.median(samples.cacheLineTimes())) + " ns\n\n" + latency + "\n"
-                + rate;
+        return format(placements);
     }
 
-    /** {@code toBeat} is the best peer's median for our sends, whose median and tail have targets too; or NaN. */
-    private static void latencyRow(Table table, String label, Samples own, double target, double toBeat) {
-        double cacheLineTimes = own.median(sample -> sample.value() / sample.cacheLineNanos());
-        double median = own.median(Sample::value);
-        double p99 = own.median(Sample::p99);
-        table.row(
-                label,
-                "" + own.all().size(),
-                Table.cell("%,.0f", own.each(Sample::value).min().orElse(Double.NaN)),
-                Table.judged("%,.0f", median, Double.isNaN(toBeat) || median < toBeat),
-                Table.judged("%,.0f", p99, Double.isNaN(toBeat) || p99 <= MOST_TAIL_IN_MEDIANS * median),
-                Table.judged("%.2f", cacheLineTimes, Double.isNaN(target) || cacheLineTimes <= target),
-                Table.cell("%.1f", target));
+    private static String format(Placements placements) {
+        var table = new Table(
+                "embedded device",
+                "64 B send, ns",
+                "99th percentile",
+                "8 B write, ns",
+                "8 B sends, million/s",
+                "1 MiB writes, GB/s",
+                "reads, GB/s");
+        table.row(Kind.CACHE_LINE.program(), placements.cacheLineCell(), "", "", "", "", "");
+        for (Jvm jvm : JVMS) {
+            var onJvm = new Placements(
+                    placements.groups().stream().map(group -> group.on(jvm)).toList());
+            table.row("**Verbena, " + jvm.dataPath() + "**", figures(onJvm, VERBENA));
+        }
+        Stream.concat(SEND.kinds().stream().skip(1), Stream.of(Kind.MEMCPY))
+                .forEach(kind -> table.row(kind.program(), figures(placements, kind.program())));
+        return table.toString();
     }
 
-    private static void rateRow(Table table, String label, Samples own, int size, Samples yardstick, double target) {
-        double scale = size == Workload.MEBIBYTE ? size / 1e9 : 1e-6;
-        double times = Double.isNaN(target) ? Double.NaN : own.median(Sample::value) / yardstick.median(Sample::value);
-        table.row(
-                label,
-                "" + own.all().size(),
-                Table.cell("%.1f", scale * own.each(Sample::value).max().orElse(Double.NaN)),
-                Table.cell("%.1f", scale * own.median(Sample::value)),
-                Table.judged("%.2f", times, times >= target),
-                Table.cell("%.2f", target));
+    private static Stream<String> figures(Placements placements, String program) {
+        double gigabytesEach = Workload.MEBIBYTE / 1e9;
+        return Stream.of(
+                placements.cell("%,.0f", group -> SEND.of(group, program).median(Sample::value)),
+                placements.cell("%,.0f", group -> SEND.of(group, program).median(Sample::p99)),
+                placements.cell("%,.0f", group -> WRITE.of(group, program).median(Sample::value)),
+                placements.cell("%.1f", group -> SEND_RATE.of(group, program).median(Sample::value) / 1e6),
+                placements.cell("%.1f", group -> WRITE_RATE.of(group, program).median(Sample::value) * gigabytesEach),
+                placements.cell("%.1f", group -> READ_RATE.of(group, program).median(Sample::value) * gigabytesEach));
     }
 
-    /** Draws the placement that the most slices fell in. */
+    private static void checkTargets(Targets targets, Samples group, Operation operation, Jvm jvm) {
+        String name = operation.name() + ", " + jvm.dataPath() + ", " + group.placementName() + ": ";
+        Samples ours = operation.of(group, VERBENA).on(jvm);
+        double median = ours.median(Sample::value);
+        if (operation.isRate()) {
+            String baseline = operation.kinds().get(1).program();
+            double theirs = operation.of(group, baseline).median(Sample::value);
+            targets.atLeast(name + "ratio to " + baseline, median / theirs, operation.target());
+            return;
+        }
+        double inCacheLines = ours.median(sample -> sample.value() / sample.cacheLineNanos());
+        targets.atMost(name + "ratio to the cache line", inCacheLines, operation.target());
+        if (operation.equals(SEND)) {
+            double fastestOther = operation.workloads().stream()
+                    .skip(1)
+                    .mapToDouble(other -> group.of(other).median(Sample::value))
+                    .filter(Double::isFinite)
+                    .min()
+                    .orElse(Double.NaN);
+            targets.atMost(name + "ratio to the fastest other program", median / fastestOther, 1);
+            targets.atMost(name + "99th percentile in medians", ours.median(Sample::p99) / median, MAX_P99_IN_MEDIANS);
+        }
+    }
+
+    /** Measures round trips by message size, and draws the placement that has the most samples. */
     public static String chart() throws IOException, InterruptedException {
-        List<Kind> lines = MESSAGING.stream()
-                .filter(kind -> kind != Kind.UNIX_BLOCKING)
-                .toList();
+        List<Kind> kinds =
+                SEND.kinds().stream().filter(kind -> kind != Kind.UNIX_BLOCKING).toList();
         var samples = new Samples();
         samples.measure(
                 Jvm.JNI,
                 CHART_ROUNDS,
                 Workload.CHART_SIZES.stream()
-                        .flatMap(size -> lines.stream().map(line -> new Workload(line, size)))
+                        .flatMap(size -> kinds.stream().map(kind -> new Workload(kind, size)))
                         .toList());
-        Samples commonest = Collections.max(
-                samples.byPlacement(),
+        Samples largest = Collections.max(
+                samples.byPlacement().groups(),
                 Comparator.comparingInt(group -> group.all().size()));
         Map<String, double[]> series = new LinkedHashMap<>();
-        for (Kind line : lines) {
+        for (Kind kind : kinds) {
             series.put(
-                    line.label,
+                    kind.program(),
                     Workload.CHART_SIZES.stream()
-                            .mapToDouble(size ->
-                                    commonest.of(new Workload(line, size)).median(Sample::value))
+                            .mapToDouble(size -> largest.of(new Workload(kind, size)).median(Sample::value))
                             .toArray());
         }
-        return new Chart("Median", Workload.CHART_SIZES, series, Table.median(commonest.cacheLineTimes())).toSvg();
+        return new Chart("Median", Workload.CHART_SIZES, series, largest.medianCacheLineNanos()).toSvg();
     }
 }

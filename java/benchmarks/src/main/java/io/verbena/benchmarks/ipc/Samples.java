@@ -1,5 +1,6 @@
 package io.verbena.benchmarks.ipc;
 
+import io.verbena.benchmarks.support.Targets;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Commands;
 import io.verbena.benchmarks.support.Table;
@@ -37,16 +38,15 @@ record Samples(List<Entry> all) {
      * Returns one group, or two if the host placed the virtual cores both near to and far from each other. The nearer
      * placement comes first.
      */
-    List<Samples> byPlacement() {
+    Placements byPlacement() {
         double min = cacheLineTimes().min().orElseThrow();
         double max = cacheLineTimes().max().orElseThrow();
         if (max / min < SPREAD_OF_ONE_PLACEMENT) {
-            return List.of(this);
+            return new Placements(List.of(this));
         }
         double between = Math.max(Math.sqrt(min * max), max / SPREAD_OF_ONE_PLACEMENT);
-        return List.of(
-                where(entry -> entry.sample().cacheLineNanos() < between),
-                where(entry -> entry.sample().cacheLineNanos() >= between));
+        return new Placements(List.of(where(entry -> entry.sample().cacheLineNanos() < between),
+                where(entry -> entry.sample().cacheLineNanos() >= between)));
     }
 
     Samples of(Workload workload) {
@@ -61,11 +61,20 @@ record Samples(List<Entry> all) {
         return new Samples(all.stream().filter(test).toList());
     }
 
-    DoubleStream cacheLineTimes() {
+    double medianCacheLineNanos() {
+        return Table.median(cacheLineTimes());
+    }
+
+    /** Names the placement of these samples, for a row of {@link Targets}. */
+    String placementName() {
+        return Table.cell("cache line %.0f ns", medianCacheLineNanos());
+    }
+
+    private DoubleStream cacheLineTimes() {
         return each(Sample::cacheLineNanos);
     }
 
-    DoubleStream each(ToDoubleFunction<Sample> figure) {
+    private DoubleStream each(ToDoubleFunction<Sample> figure) {
         return all.stream().map(Entry::sample).mapToDouble(figure);
     }
 

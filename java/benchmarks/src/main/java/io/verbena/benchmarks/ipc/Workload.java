@@ -11,39 +11,51 @@ record Workload(Kind kind, int size) {
 
     /** The library and the operation. Those that use Verbena's verbs run a test of {@code verbena perf}. */
     enum Kind {
-        CACHE_LINE("one cache line"),
-        SEND(TestType.SEND_LAT, "Verbena"),
-        WRITE(TestType.WRITE_LAT, "Verbena write"),
-        ENDPOINT("endpoints, polling"),
-        ENDPOINT_BLOCKING("endpoints, blocking"),
-        TAGGED("tagged endpoints, polling"),
-        ENDPOINT_STREAM("endpoints, blocking"),
-        AERON("Aeron IPC"),
-        TCP_SPINNING("TCP, spinning"),
-        TCP_BLOCKING("TCP, blocking"),
-        UNIX_SPINNING("Unix socket, spinning"),
-        UNIX_BLOCKING("Unix socket, blocking"),
-        SEND_STREAM(TestType.SEND_BW, "Verbena"),
-        WRITE_STREAM(TestType.WRITE_BW, "Verbena writes"),
-        READ_STREAM(TestType.READ_BW, "Verbena reads"),
-        MEMCPY("memcpy"),
-        UCX_SEND("UCX"),
-        UCX_TAG("UCX `tag_lat`"),
-        UCX_WRITE("UCX put"),
-        UCX_SEND_STREAM("UCX"),
-        UCX_WRITE_STREAM("UCX puts"),
-        UCX_READ_STREAM("UCX gets");
+        CACHE_LINE,
+        SEND(TestType.SEND_LAT),
+        WRITE(TestType.WRITE_LAT),
+        SEND_STREAM(TestType.SEND_BW),
+        WRITE_STREAM(TestType.WRITE_BW),
+        READ_STREAM(TestType.READ_BW),
+        ENDPOINT,
+        ENDPOINT_BLOCKING,
+        TAGGED,
+        ENDPOINT_STREAM,
+        AERON,
+        TCP_SPINNING,
+        TCP_BLOCKING,
+        UNIX_SPINNING,
+        UNIX_BLOCKING,
+        MEMCPY,
+        UCX_SEND,
+        UCX_TAG,
+        UCX_WRITE,
+        UCX_SEND_STREAM,
+        UCX_WRITE_STREAM,
+        UCX_READ_STREAM;
 
         final @Nullable TestType perfTest;
-        final String label;
 
-        Kind(String label) {
-            this(null, label);
+        Kind() {
+            this(null);
         }
 
-        Kind(@Nullable TestType perfTest, String label) {
+        Kind(@Nullable TestType perfTest) {
             this.perfTest = perfTest;
-            this.label = label;
+        }
+
+        /** Returns the name of the library or socket, as the tables and the chart show it. */
+        String program() {
+            return switch (this) {
+                case CACHE_LINE -> "one cache line";
+                case AERON -> "Aeron IPC";
+                case TCP_SPINNING -> "TCP, spinning";
+                case TCP_BLOCKING -> "TCP, blocking";
+                case UNIX_SPINNING -> "Unix socket, spinning";
+                case UNIX_BLOCKING -> "Unix socket, blocking";
+                case MEMCPY -> "`memcpy`";
+                default -> isUcx() ? "UCX" : "Verbena";
+            };
         }
 
         boolean isUcx() {

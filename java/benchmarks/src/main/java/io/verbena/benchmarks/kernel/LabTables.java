@@ -1,5 +1,8 @@
 package io.verbena.benchmarks.kernel;
 
+import io.verbena.benchmarks.support.Chart;
+import io.verbena.benchmarks.support.Targets;
+import java.util.stream.Stream;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.JmhResults;
 import io.verbena.benchmarks.support.Output;
@@ -23,26 +26,26 @@ public final class LabTables {
     private static final String PACKET_COUNTER = "$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts)";
 
     /** {@code java} starts a JVM for the plain-socket jar, or is empty for one of Verbena's own layers. */
-    private record Row(String name, String label, String java) {}
+    private record Program(String name, String label, String java) {}
 
     private static final String JAVA = Jvm.JNI.home() + "/bin/java -Djava.net.preferIPv4Stack=true";
-    private static final List<Row> ROWS = List.of(
-            new Row("STATEFUL", "stateful calls", ""),
-            new Row("ENDPOINTS", "endpoints", ""),
-            new Row(
+    private static final List<Program> PROGRAMS = List.of(
+            new Program("STATEFUL", "stateful calls", ""),
+            new Program("ENDPOINTS", "endpoints", ""),
+            new Program(
                     "agent",
-                    "plain sockets under Verbena's agent",
+                    "Verbena sockets",
                     JAVA + " -javaagent:build/dist/lib/verbena-agent.jar -Dverbena.sockets.connectTimeout=30000"),
-            new Row(
+            new Program(
                     "rsockets",
-                    "plain sockets over rsockets",
+                    "rsockets",
                     "env LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$') " + JAVA),
-            new Row("tcp", "plain sockets over TCP loopback", JAVA));
+            new Program("tcp", "TCP loopback", JAVA));
 
     private LabTables() {}
 
     /** Compares {@code verbena perf} with perftest. */
-    public static String tables() throws IOException, InterruptedException {
+    public static String perftest() throws IOException, InterruptedException {
         // Each side has a core. Two that spin on one would wait for the scheduler, and QEMU can crash a JVM whose
         // compiler writes code on one host thread while another runs it.
         inLab("taskset -c 0 " + quoted(Jvm.JNI.command(PerftestComparison.class.getName(), List.of()))
@@ -51,18 +54,22 @@ public final class LabTables {
     }
 
     /** Compares Verbena's layers with Java sockets over rsockets and TCP. */
-    public static String sockets() throws IOException, InterruptedException {
-        inLab(ROWS.stream().map(LabTables::script).collect(Collectors.joining(" && ")));
-        var table = new Table("mean round trip in microseconds, Soft-RoCE under emulation", "64 B", "64 KiB");
-        for (Row row : ROWS) {
-            table.row(row.label(), micros(row.name(), 64), micros(row.name(), 65_536));
-        }
-        List<String> ratios = new ArrayList<>(List.of("the agent's time over rsockets' (target 1)"));
+    public static String sockets(Targets targets) throws IOException, InterruptedException {
+        inLab(PROGRAMS.stream().map(LabTables::script).collect(Collectors.joining(" && ")));
+        var table = new Table(Stream.concat(
+                        Stream.of("mean round trip on Soft-RoCE under emulation, µs"),
+                        PROGRAMS.stream().map(Program::label))
+                .toArray(String[]::new));
         for (int size : SIZES) {
+            List<String> cells = new ArrayList<>();
+            for (Program program : PROGRAMS) {
+                cells.add(micros(program.name(), size));
+            }
+            table.row(Chart.bytes(size), cells.stream());
             double ratio = nanos("agent", size) / nanos("rsockets", size);
-            ratios.add(Table.judged("%.2f", ratio, ratio <= 1));
+            targets.atMost(Chart.bytes(size) + " round trip through the agent: ratio to rsockets", ratio, 1);
         }
-        return table.row(ratios.toArray(String[]::new)).toString();
+        return table.toString();
     }
 
     private static double nanos(String name, int size) throws IOException {
@@ -74,12 +81,12 @@ public final class LabTables {
     }
 
     /** The preload library and the agent both fall back to TCP, so the script checks the device's packet counter. */
-    private static String script(Row row) {
-        boolean isPlain = !row.java().isEmpty();
+    private static String script(Program program) {
+        boolean isPlain = !program.java().isEmpty();
         String jar = isPlain
-                ? row.java() + " -jar build/dist/bench/verbena-plain-sockets.jar"
+                ? program.java() + " -jar build/dist/bench/verbena-plain-sockets.jar"
                 : JAVA + " -jar build/dist/bench/verbena-benchmarks.jar";
-        String benchmark = isPlain ? " roundTrip" : " jmh ComparisonBenchmark.roundTrip -p carrier=" + row.name();
+        String benchmark = isPlain ? " roundTrip" : " jmh ComparisonBenchmark.roundTrip -p carrier=" + program.name();
         return """
             { before=%4$s; taskset -c 1 %1$s peer %5$s >/tmp/%2$s.log 2>&1 & peer=$!
               for second in $(seq 120); do grep -q Listening /tmp/%2$s.log && break; sleep 1; done
@@ -87,11 +94,11 @@ public final class LabTables {
                 kill $peer && [ $((%4$s - before)) %6$s 10000 ]; }\
             """.formatted(
                         jar,
-                        row.name(),
+                        program.name(),
                         benchmark + JMH_OPTIONS,
                         PACKET_COUNTER,
-                        18_700 + ROWS.indexOf(row),
-                        row.name().equals("tcp") ? "-lt" : "-gt");
+                        18_700 + PROGRAMS.indexOf(program),
+                        program.name().equals("tcp") ? "-lt" : "-gt");
     }
 
     private static void inLab(String script) throws IOException, InterruptedException {

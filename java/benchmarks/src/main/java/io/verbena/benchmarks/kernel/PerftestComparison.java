@@ -49,7 +49,7 @@ public final class PerftestComparison {
         String copy = Commands.output(inShell(shell, unpack).redirectInput(archive.toFile()))
                 .strip();
         try {
-            System.out.print(new PerftestComparison(args[0], shell, copy).compare());
+            Output.print(new PerftestComparison(args[0], shell, copy).compare());
         } finally {
             Commands.output(inShell(shell, "rm -r '" + copy + "'"));
         }
@@ -62,26 +62,22 @@ public final class PerftestComparison {
     }
 
     private String compare() throws IOException, InterruptedException {
-        List<String[]> rows = new ArrayList<>();
+        List<String> ours = new ArrayList<>();
+        List<String> theirs = new ArrayList<>();
         for (String operation : List.of("send", "write", "read")) {
-            double[] ours = new double[ROUNDS];
-            double[] theirs = new double[ROUNDS];
+            double[] inJava = new double[ROUNDS];
+            double[] inC = new double[ROUNDS];
             for (int round = 0; round < ROUNDS; round++) {
-                ours[round] = verbena(operation);
-                theirs[round] = perftest(operation);
+                inJava[round] = verbena(operation);
+                inC[round] = perftest(operation);
             }
-            double verbena = Table.median(Arrays.stream(ours));
-            double inC = Table.median(Arrays.stream(theirs));
-            rows.add(new String[] {
-                "64 B " + operation + " (`ib_" + operation + "_lat`)",
-                Table.cell("%,.2f", verbena),
-                Table.cell("%,.2f", inC),
-                Table.cell("%.2f", verbena / inC)
-            });
+            ours.add(Table.cell("%,.2f", Table.median(Arrays.stream(inJava))));
+            theirs.add(Table.cell("%,.2f", Table.median(Arrays.stream(inC))));
         }
-        var table = new Table("median round trip on " + device, "Verbena, microseconds", "C, microseconds", "ratio");
-        rows.forEach(table::row);
-        return table.toString();
+        return new Table("median 64 B round trip on " + device + ", µs", "send", "write", "read")
+                .row("Verbena (`verbena perf`)", ours.stream())
+                .row("C (perftest's `ib_send_lat`, `ib_write_lat` and `ib_read_lat`)", theirs.stream())
+                .toString();
     }
 
     private double verbena(String operation) throws IOException, InterruptedException {

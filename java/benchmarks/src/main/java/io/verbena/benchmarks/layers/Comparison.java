@@ -1,5 +1,7 @@
 package io.verbena.benchmarks.layers;
 
+import io.verbena.benchmarks.support.Targets;
+import io.verbena.benchmarks.support.Output;
 import io.verbena.benchmarks.support.JmhResults;
 import io.verbena.benchmarks.support.Chart;
 import io.verbena.benchmarks.support.Jvm;
@@ -15,7 +17,7 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
-/** The shipped jar's entry point, and the tables and chart of {@link ComparisonBenchmark}. */
+/** The shipped jar's entry point, and the table and chart of {@link ComparisonBenchmark}. */
 public final class Comparison {
     private static final List<Integer> SIZES = List.of(8, 64, 4096, 65_536, 1 << 20);
     private static final int SMALL = 64;
@@ -25,6 +27,12 @@ public final class Comparison {
                java -jar verbena-benchmarks.jar HOST [DEVICE|any] [PORT]    on the other; about 7 minutes
                java -jar verbena-benchmarks.jar jmh OPTIONS                 JMH itself
         HOST is the peer's address on the RDMA interface.
+        """;
+
+    private static final String LEGEND = """
+        The first five columns are mean round trips. The next two are this side's CPU time and heap allocation for a
+        64 B round trip, and the last two are a stream of 64 KiB messages.
+
         """;
 
     private final List<MessageChannel.Kind> kinds;
@@ -64,8 +72,8 @@ public final class Comparison {
                 List<MessageChannel.Kind> kinds = Stream.of(MessageChannel.Kind.values())
                         .filter(kind -> !kind.isUnix())
                         .toList();
-                System.out.print(
-                        new Comparison(kinds, device, args[0], port).tables("to " + args[0] + ", device " + device));
+                var comparison = new Comparison(kinds, device, args[0], port);
+                Output.print(LEGEND + comparison.table("to " + args[0] + ", device " + device));
             }
         }
     }
@@ -87,55 +95,40 @@ public final class Comparison {
         return BULK / score("stream", kind, BULK, "");
     }
 
-    /** Returns the results as Markdown. */
-    public String tables(String where) {
-        var trips = new Table(Stream.concat(
-                        Stream.of("mean round trip in microseconds, " + where),
-                        SIZES.stream().map(Chart::bytes))
+    /** Returns the results as a Markdown table, with {@code where} as the heading of its first column. */
+    public String table(String where) {
+        var table = new Table(Stream.of(
+                        Stream.of(where),
+                        SIZES.stream().map(size -> Chart.bytes(size) + ", µs"),
+                        Stream.of("CPU, µs", "heap, B", "stream, GB/s", "CPU, ms/GB"))
+                .flatMap(headings -> headings)
                 .toArray(String[]::new));
-        var costs = new Table(
-                where, "64 B round trip: CPU, microseconds", "bytes allocated", "64 KiB stream: GB/s", "CPU, ms a GB");
         for (MessageChannel.Kind kind : kinds) {
-            Stream<String> times = SIZES.stream().map(size -> micros(roundTrip(kind, size)));
-            trips.row(Stream.concat(Stream.of(kind.label), times).toArray(String[]::new));
-            costs.row(
-                    kind.label,
+            Stream<String> roundTrips = SIZES.stream().map(size -> micros(roundTrip(kind, size)));
+            Stream<String> costs = Stream.of(
                     micros(score("roundTrip", kind, SMALL, ":cpu")),
                     Table.cell("%.0f", score("roundTrip", kind, SMALL, JmhResults.ALLOCATION)),
                     Table.cell("%.1f", bulkRate(kind)),
                     Table.cell("%.0f", score("stream", kind, BULK, ":cpu") / BULK * 1000));
+            table.row(kind.label, Stream.concat(roundTrips, costs));
         }
-        return trips + "\n" + costs;
+        return table.toString();
     }
 
     private static String micros(double nanos) {
         return Table.cell(nanos < 10_000 ? "%.2f" : "%,.0f", nanos / 1000);
     }
 
-    /** Compares Verbena's sockets with their targets. */
-    public String targets() {
-        var table = new Table("Verbena's sockets beside TCP's, embedded device", "times faster", "target");
-        judge(
-                table,
-                "64 B round trip, blocking",
-                roundTrip(MessageChannel.Kind.TCP_SOCKET, SMALL) / roundTrip(MessageChannel.Kind.RDMA_SOCKET, SMALL),
-                10);
-        judge(
-                table,
-                "64 B round trip, spinning",
-                roundTrip(MessageChannel.Kind.TCP_SPINNING, SMALL) / roundTrip(MessageChannel.Kind.RDMA_SPINNING, SMALL),
-                8);
-        judge(table, "64 KiB stream, blocking", bulkRate(MessageChannel.Kind.RDMA_SOCKET) / bulkRate(MessageChannel.Kind.TCP_SOCKET), 2);
-        judge(
-                table,
-                "64 KiB stream, spinning",
-                bulkRate(MessageChannel.Kind.RDMA_SPINNING) / bulkRate(MessageChannel.Kind.TCP_SPINNING),
-                2);
-        return table.toString();
+    /** Records how many times faster Verbena's sockets are than TCP's. */
+    public void checkTargets(Targets targets) {
+        checkTargets(targets, "blocking", MessageChannel.Kind.RDMA_SOCKET, MessageChannel.Kind.TCP_SOCKET, 10);
+        checkTargets(targets, "spinning", MessageChannel.Kind.RDMA_SPINNING, MessageChannel.Kind.TCP_SPINNING, 8);
     }
 
-    private static void judge(Table table, String name, double ratio, int target) {
-        table.row(name, Table.judged("%.1f", ratio, ratio >= target), "" + target);
+    private void checkTargets(Targets targets, String style, MessageChannel.Kind rdma, MessageChannel.Kind tcp, int roundTripTarget) {
+        String name = ", " + style + ": times faster than TCP";
+        targets.atLeast("64 B round trip" + name, roundTrip(tcp, SMALL) / roundTrip(rdma, SMALL), roundTripTarget);
+        targets.atLeast("64 KiB stream" + name, bulkRate(rdma) / bulkRate(tcp), 2);
     }
 
     /** Returns the round trips as an SVG chart. */

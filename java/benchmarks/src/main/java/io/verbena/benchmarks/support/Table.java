@@ -1,5 +1,6 @@
 package io.verbena.benchmarks.support;
 
+import java.util.stream.Stream;
 import java.util.Locale;
 import java.util.stream.DoubleStream;
 
@@ -13,6 +14,11 @@ public final class Table {
         text.append("| --- |").append(" ---: |".repeat(headings.length - 1)).append('\n');
     }
 
+    /** Appends a row that has a label and then figures. */
+    public Table row(String label, Stream<String> figures) {
+        return row(Stream.concat(Stream.of(label), figures).toArray(String[]::new));
+    }
+
     /** Appends a row. */
     public Table row(String... cells) {
         text.append("| ").append(String.join(" | ", cells)).append(" |\n");
@@ -22,11 +28,6 @@ public final class Table {
     /** Formats a figure regardless of the locale. NaN means that it was not measured, and gives an empty cell. */
     public static String cell(String format, double value) {
         return Double.isNaN(value) ? "" : String.format(Locale.ROOT, format, value);
-    }
-
-    /** A figure that has a target, marked if it misses it. */
-    public static String judged(String format, double value, boolean met) {
-        return cell(format, value) + (met || Double.isNaN(value) ? "" : " **(short)**");
     }
 
     /** Returns the median of the values that are not NaN, or NaN if there are none. */
