@@ -100,8 +100,9 @@ public final class Demo {
                 MemoryRegion region =
                         domain.allocate(3 * SIZE, Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ)) {
             var side = new Demo(queuePair, region, sends, receives);
-            ByteBuffer mine =
-                    ByteBuffer.allocate(12).putLong(region.address() + REMOTE_OFFSET).putInt(region.remoteKey());
+            ByteBuffer mine = ByteBuffer.allocate(12)
+                    .putLong(region.address() + REMOTE_OFFSET)
+                    .putInt(region.remoteKey());
             var options = ConnectionOptions.defaults().privateData(mine.array());
             if (isServer) {
                 connection.accept(queuePair, options);

@@ -3,11 +3,11 @@ package io.verbena.tests;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.Gid;
-import io.verbena.examples.verbs.AtomicCounter;
-import io.verbena.examples.verbs.Loopback;
 import io.verbena.examples.rdmacore.Mckey;
 import io.verbena.examples.rdmacore.Udaddy;
 import io.verbena.examples.rdmacore.VerbsPingPong;
+import io.verbena.examples.verbs.AtomicCounter;
+import io.verbena.examples.verbs.Loopback;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;

@@ -1,8 +1,8 @@
 package io.verbena.examples.endpoints;
 
+import static io.verbena.examples.endpoints.FileTransfer.CHUNK;
 import static io.verbena.examples.endpoints.FileTransfer.REFUSED;
 import static io.verbena.examples.endpoints.FileTransfer.TIMEOUT;
-import static io.verbena.examples.endpoints.FileTransfer.CHUNK;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.verbena.Endpoint;

@@ -1,6 +1,5 @@
 package io.verbena.examples.endpoints;
 
-import io.verbena.examples.support.Flags;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.verbena.Endpoint;
@@ -9,6 +8,7 @@ import io.verbena.EndpointOptions;
 import io.verbena.LeasedBuffer;
 import io.verbena.ReadBatch;
 import io.verbena.RemoteBuffer;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;

@@ -1,6 +1,5 @@
 package io.verbena.examples.endpoints;
 
-import io.verbena.examples.support.Flags;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.verbena.Access;
@@ -10,6 +9,7 @@ import io.verbena.EndpointListener;
 import io.verbena.LeasedBuffer;
 import io.verbena.RdmaException;
 import io.verbena.RemoteBuffer;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.Optional;

@@ -1,10 +1,10 @@
 package io.verbena.examples.endpoints;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.Endpoint;
 import io.verbena.EndpointGroup;
 import io.verbena.EndpointListener;
 import io.verbena.LeasedBuffer;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayDeque;

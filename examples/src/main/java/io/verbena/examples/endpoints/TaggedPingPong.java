@@ -1,11 +1,11 @@
 package io.verbena.examples.endpoints;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.EndpointGroup;
 import io.verbena.LeasedBuffer;
 import io.verbena.Peer;
 import io.verbena.RdmaException;
 import io.verbena.TaggedEndpoint;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;

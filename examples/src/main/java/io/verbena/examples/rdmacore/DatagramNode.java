@@ -1,6 +1,5 @@
 package io.verbena.examples.rdmacore;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.Access;
 import io.verbena.AddressHandle;
 import io.verbena.Completion;
@@ -16,6 +15,7 @@ import io.verbena.ReceiveRequest;
 import io.verbena.RouteOptions;
 import io.verbena.SendRequest;
 import io.verbena.Transport;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.time.Duration;
@@ -66,8 +66,9 @@ final class DatagramNode implements AutoCloseable {
 
     /** Each datagram's immediate data is the number of the queue pair to answer. */
     void send(AddressHandle destination, int number) throws IOException, InterruptedException {
-        var datagram =
-                SendRequest.send(region, 0, size).immediate(queuePair.number()).to(destination, number, destination.queueKey());
+        var datagram = SendRequest.send(region, 0, size)
+                .immediate(queuePair.number())
+                .to(destination, number, destination.queueKey());
         try (PostSend send = queuePair.prepareSend(datagram.signaled())) {
             for (int i = 0; i < count; i++) {
                 send.execute();

@@ -1,9 +1,9 @@
 package io.verbena.examples.rdmacore;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.AddressHandle;
 import io.verbena.MulticastGroup;
 import io.verbena.RouteOptions;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.util.ArrayList;

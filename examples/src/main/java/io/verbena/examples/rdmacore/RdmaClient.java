@@ -1,6 +1,5 @@
 package io.verbena.examples.rdmacore;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.Access;
 import io.verbena.CompletionQueue;
 import io.verbena.Connection;
@@ -9,6 +8,7 @@ import io.verbena.ProtectionDomain;
 import io.verbena.QueuePair;
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.time.Duration;
 

@@ -1,6 +1,5 @@
 package io.verbena.examples.rdmacore;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.Access;
 import io.verbena.Completion;
 import io.verbena.CompletionQueue;
@@ -12,6 +11,7 @@ import io.verbena.ProtectionDomain;
 import io.verbena.QueuePair;
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;

@@ -1,11 +1,11 @@
 package io.verbena.examples.rdmacore;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.AddressHandle;
 import io.verbena.Completion;
 import io.verbena.Connection;
 import io.verbena.Listener;
 import io.verbena.RouteOptions;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;

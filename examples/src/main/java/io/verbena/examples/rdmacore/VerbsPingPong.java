@@ -1,6 +1,5 @@
 package io.verbena.examples.rdmacore;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.Access;
 import io.verbena.Completion;
 import io.verbena.CompletionQueue;
@@ -20,6 +19,7 @@ import io.verbena.Route;
 import io.verbena.SendRequest;
 import io.verbena.SharedReceiveQueue;
 import io.verbena.Transport;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayDeque;
@@ -111,11 +111,11 @@ public final class VerbsPingPong {
         }
         SharedReceiveQueue shared = kind == Kind.SRQ ? closeLater(domain.createSharedReceiveQueue(options)) : null;
         while (queuePairs.size() < count) {
-            QueuePair queuePair =
-                    closeLater(domain.createQueuePair(queue, shared == null ? options : options.sharedReceiveQueue(shared)));
+            QueuePair queuePair = closeLater(
+                    domain.createQueuePair(queue, shared == null ? options : options.sharedReceiveQueue(shared)));
             queuePairs.add(queuePair);
-            sends.add(
-                    closeLater(queuePair.prepareSend(SendRequest.send(region, 0, size).signaled())));
+            sends.add(closeLater(
+                    queuePair.prepareSend(SendRequest.send(region, 0, size).signaled())));
         }
         ReceiveRequest into = ReceiveRequest.into(region, 0, size);
         PostReceive receive =

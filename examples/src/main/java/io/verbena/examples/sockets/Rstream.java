@@ -1,7 +1,7 @@
 package io.verbena.examples.sockets;
 
-import io.verbena.examples.support.Flags;
 import io.verbena.RdmaSockets;
+import io.verbena.examples.support.Flags;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.StandardSocketOptions;
@@ -138,7 +138,8 @@ public final class Rstream {
     }
 
     /** The client sends {@code count} buffers, and then the server does. */
-    private void runIteration(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, int count, boolean isClient)
+    private void runIteration(
+            SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, int count, boolean isClient)
             throws IOException {
         boolean verifies = options.contains("v");
         for (long transfer = 0; transfer < 2L * count; transfer++) {
@@ -155,8 +156,8 @@ public final class Rstream {
         }
     }
 
-    private static void transferFully(SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, boolean sends)
-            throws IOException {
+    private static void transferFully(
+            SocketChannel channel, @Nullable SelectionKey key, ByteBuffer buffer, boolean sends) throws IOException {
         while (buffer.hasRemaining()) {
             int count = sends ? channel.write(buffer) : channel.read(buffer);
             if (count < 0) {

@@ -75,8 +75,8 @@ public final class AtomicCounter {
             int key = addressAndKey.getInt();
             PostSend add = queuePair.prepareSend(
                     SendRequest.fetchAndAdd(fetched, 0, address, key, 1).signaled());
-            PostSend swap = queuePair.prepareSend(
-                    SendRequest.compareAndSwap(fetched, 0, address + 8, key, 0, 1).signaled());
+            PostSend swap = queuePair.prepareSend(SendRequest.compareAndSwap(fetched, 0, address + 8, key, 0, 1)
+                    .signaled());
             PollCompletions poll = queue.preparePoll(1);
 
             for (int i = 0; i < INCREMENTS; i++) {

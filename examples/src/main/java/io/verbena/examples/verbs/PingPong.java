@@ -75,14 +75,15 @@ public final class PingPong {
                 MemoryRegion sendBuffer = domain.allocate(SIZE);
                 MemoryRegion receiveBuffer = domain.allocate(SIZE, Access.LOCAL_WRITE);
                 // Each call is serialized once, here, and only run inside the loop.
-                PostSend send =
-                        queuePair.prepareSend(SendRequest.send(sendBuffer, 0, SIZE).signaled());
+                PostSend send = queuePair.prepareSend(
+                        SendRequest.send(sendBuffer, 0, SIZE).signaled());
                 PostReceive receive = queuePair.prepareReceive(ReceiveRequest.into(receiveBuffer, 0, SIZE));
                 PollCompletions pollSent = sent.preparePoll(1);
                 PollCompletions pollReceived = received.preparePoll(1)) {
             receive.execute();
             if (isClient) {
-                byte[] privateData = ByteBuffer.allocate(Long.BYTES).putLong(rounds).array();
+                byte[] privateData =
+                        ByteBuffer.allocate(Long.BYTES).putLong(rounds).array();
                 connection.connect(queuePair, ConnectionOptions.defaults().privateData(privateData));
             } else {
                 connection.accept(queuePair);

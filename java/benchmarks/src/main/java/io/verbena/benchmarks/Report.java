@@ -1,16 +1,16 @@
 package io.verbena.benchmarks;
 
-import io.verbena.benchmarks.support.Targets;
+import io.verbena.benchmarks.calls.CallTables;
+import io.verbena.benchmarks.footprint.IdleCost;
+import io.verbena.benchmarks.ipc.EndpointTables;
+import io.verbena.benchmarks.ipc.IpcTables;
+import io.verbena.benchmarks.kernel.LabTables;
+import io.verbena.benchmarks.kernel.PerftestComparison;
+import io.verbena.benchmarks.layers.Comparison;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Output;
-import io.verbena.benchmarks.calls.CallTables;
-import io.verbena.benchmarks.layers.Comparison;
-import io.verbena.benchmarks.kernel.LabTables;
-import io.verbena.benchmarks.ipc.IpcTables;
-import io.verbena.benchmarks.kernel.PerftestComparison;
-import io.verbena.benchmarks.ipc.EndpointTables;
 import io.verbena.benchmarks.support.Table;
-import io.verbena.benchmarks.footprint.IdleCost;
+import io.verbena.benchmarks.support.Targets;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -85,7 +85,8 @@ public final class Report {
     private static String compare(Targets targets, boolean publish) throws IOException, InterruptedException {
         Comparison comparison = Comparison.onThisHost();
         Files.writeString(
-                publish ? PAGE.resolveSibling("comparison.svg") : Output.FOLDER.resolve("comparison.svg"), comparison.chart());
+                publish ? PAGE.resolveSibling("comparison.svg") : Output.FOLDER.resolve("comparison.svg"),
+                comparison.chart());
         double idle = IdleCost.measure("sockets");
         comparison.checkTargets(targets);
         return comparison.table("embedded device, JNI")
@@ -102,7 +103,7 @@ public final class Report {
                 .findFirst()
                 .orElse(System.getProperty("os.arch"));
         return ("It has %d cores (%s) and Linux %s. Verbena uses JNI on JDK %s,"
- + " and the foreign function API (FFM) on JDK %s.%n")
+                        + " and the foreign function API (FFM) on JDK %s.%n")
                 .formatted(
                         Runtime.getRuntime().availableProcessors(),
                         processor,

@@ -107,7 +107,8 @@ final class Ping {
     /** Runs as the server until the client leaves, and returns the number of rounds. */
     long runServer(long minRounds) throws IOException, InterruptedException {
         ByteBuffer privateData = ByteBuffer.wrap(Arrays.copyOf(connection.privateData(), 12));
-        long expected = Math.max(Math.max(1, minRounds), privateData.getInt() == ROUNDS_MAGIC ? privateData.getLong() : 0);
+        long expected =
+                Math.max(Math.max(1, minRounds), privateData.getInt() == ROUNDS_MAGIC ? privateData.getLong() : 0);
         connection.accept(queuePair);
         for (; ; round++) {
             Completion advertisement = next(received);
@@ -177,7 +178,8 @@ final class Ping {
 
     private void consumeControl(Completion message) throws IOException {
         if (require(message).length() != CONTROL_SIZE) {
-            throw new IOException("the peer sent " + message.length() + " bytes, not " + CONTROL_SIZE + ". Is it an rping?");
+            throw new IOException(
+                    "the peer sent " + message.length() + " bytes, not " + CONTROL_SIZE + ". Is it an rping?");
         }
         receive.execute();
     }

@@ -1,6 +1,5 @@
 package io.verbena.benchmarks.calls;
 
-import io.verbena.benchmarks.support.Baselines;
 import io.verbena.CompletionQueue;
 import io.verbena.Device;
 import io.verbena.Listener;
@@ -10,6 +9,7 @@ import io.verbena.PostSend;
 import io.verbena.ProtectionDomain;
 import io.verbena.QueuePair;
 import io.verbena.SendRequest;
+import io.verbena.benchmarks.support.Baselines;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;

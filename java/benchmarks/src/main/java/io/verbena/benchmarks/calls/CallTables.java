@@ -1,10 +1,10 @@
 package io.verbena.benchmarks.calls;
 
-import io.verbena.benchmarks.support.Targets;
-import io.verbena.benchmarks.support.Jvm;
-import io.verbena.benchmarks.support.JmhResults;
-import io.verbena.benchmarks.support.Table;
 import io.verbena.benchmarks.footprint.IdleCost;
+import io.verbena.benchmarks.support.JmhResults;
+import io.verbena.benchmarks.support.Jvm;
+import io.verbena.benchmarks.support.Table;
+import io.verbena.benchmarks.support.Targets;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;

@@ -1,11 +1,11 @@
 package io.verbena.benchmarks.calls;
 
-import io.verbena.benchmarks.support.LoopbackConnections;
 import io.verbena.PollCompletions;
 import io.verbena.PostReceive;
 import io.verbena.PostSend;
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
+import io.verbena.benchmarks.support.LoopbackConnections;
 import java.io.IOException;
 import java.util.concurrent.TimeUnit;
 import org.openjdk.jmh.annotations.Benchmark;
@@ -49,7 +49,8 @@ public class EmbeddedBenchmark {
         int made = 0;
         do {
             busy = connections.connect();
-            send = busy.client().prepareSend(SendRequest.send(connections.region, 0, SIZE).signaled());
+            send = busy.client()
+                    .prepareSend(SendRequest.send(connections.region, 0, SIZE).signaled());
             receive = busy.server().prepareReceive(ReceiveRequest.into(connections.region, SIZE, SIZE));
             for (int message = 0; message < 100; message++) {
                 stateful();

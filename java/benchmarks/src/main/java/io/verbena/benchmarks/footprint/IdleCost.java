@@ -1,12 +1,12 @@
 package io.verbena.benchmarks.footprint;
 
-import io.verbena.benchmarks.support.LoopbackConnections;
-import io.verbena.benchmarks.support.Jvm;
-import io.verbena.benchmarks.support.Commands;
 import com.sun.management.OperatingSystemMXBean;
 import io.verbena.PollCompletions;
 import io.verbena.RdmaSockets;
 import io.verbena.ReceiveRequest;
+import io.verbena.benchmarks.support.Commands;
+import io.verbena.benchmarks.support.Jvm;
+import io.verbena.benchmarks.support.LoopbackConnections;
 import java.io.IOException;
 import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;

@@ -1,6 +1,5 @@
 package io.verbena.benchmarks.ipc;
 
-import io.verbena.benchmarks.support.Baselines;
 import io.aeron.Aeron;
 import io.verbena.Connection;
 import io.verbena.Endpoint;
@@ -9,10 +8,11 @@ import io.verbena.EndpointListener;
 import io.verbena.IdleStrategy;
 import io.verbena.Listener;
 import io.verbena.TaggedEndpoint;
-import io.verbena.cli.perf.TestType;
+import io.verbena.benchmarks.support.Baselines;
 import io.verbena.cli.perf.PingPongSide;
-import io.verbena.cli.perf.TestParameters;
 import io.verbena.cli.perf.Session;
+import io.verbena.cli.perf.TestParameters;
+import io.verbena.cli.perf.TestType;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -81,7 +81,8 @@ final class BenchmarkSetup {
 
     private Runner verbena(TestParameters parameters) throws IOException, InterruptedException {
         if (isClient) {
-            return Session.connect(Connection.resolve("localhost", control.read()), parameters, IdleStrategy.SPIN_THEN_BLOCK)
+            return Session.connect(
+                            Connection.resolve("localhost", control.read()), parameters, IdleStrategy.SPIN_THEN_BLOCK)
                     ::runClientBatch;
         }
         try (Listener listener = Listener.bind(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0))) {

@@ -1,16 +1,15 @@
 package io.verbena.benchmarks.ipc;
 
-import io.verbena.benchmarks.support.Targets;
-import io.verbena.benchmarks.support.Chart;
-import java.util.ArrayList;
-import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.footprint.ConnectionScaling;
-import io.verbena.benchmarks.support.Commands;
-import io.verbena.benchmarks.support.Table;
 import io.verbena.benchmarks.ipc.Workload.Kind;
+import io.verbena.benchmarks.support.Chart;
+import io.verbena.benchmarks.support.Commands;
+import io.verbena.benchmarks.support.Jvm;
+import io.verbena.benchmarks.support.Table;
+import io.verbena.benchmarks.support.Targets;
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.List;
-import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /** Compares the speed of endpoints with verbs and UCX, and measures the memory that their connections take. */
@@ -29,7 +28,11 @@ public final class EndpointTables {
             new Row("64 B round trip, polling", new Workload(Kind.ENDPOINT, 64), VERBS, 1.3),
             new Row("64 B round trip, blocking", new Workload(Kind.ENDPOINT_BLOCKING, 64), VERBS, Double.NaN),
             new Row("64 B tagged round trip, polling", new Workload(Kind.TAGGED, 64), UCX, 1),
-            new Row("1 MiB messages, blocking", new Workload(Kind.ENDPOINT_STREAM, Workload.MEBIBYTE), VERBS_STREAM, 0.8));
+            new Row(
+                    "1 MiB messages, blocking",
+                    new Workload(Kind.ENDPOINT_STREAM, Workload.MEBIBYTE),
+                    VERBS_STREAM,
+                    0.8));
 
     /** One line of {@link ConnectionScaling}'s output. */
     private record Usage(int connections, long registeredBytes, long residentBytes) {
@@ -81,7 +84,8 @@ public final class EndpointTables {
     private static void checkTargets(Targets targets, Samples group) {
         for (Row row : ROWS) {
             String name = row.label() + ", " + group.placementName() + ": ratio to its baseline";
-            double ratio = group.of(row.workload()).median(Sample::value) / group.of(row.baseline()).median(Sample::value);
+            double ratio = group.of(row.workload()).median(Sample::value)
+                    / group.of(row.baseline()).median(Sample::value);
             if (row.workload().kind().isRate()) {
                 targets.atLeast(name, ratio, row.target());
             } else if (!Double.isNaN(row.target())) {
@@ -102,7 +106,8 @@ public final class EndpointTables {
             ProcessBuilder command = Jvm.JNI.command(ConnectionScaling.class.getName(), List.of("" + size));
             // The whole heap is resident from the start, so that its growth is not counted against the connections.
             command.command().addAll(1, List.of("-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch"));
-            List<Usage> usages = Commands.output(command).lines().map(Usage::parse).toList();
+            List<Usage> usages =
+                    Commands.output(command).lines().map(Usage::parse).toList();
             Usage initial = usages.get(0);
             List<String> cells = new ArrayList<>();
             for (Usage usage : usages.subList(1, usages.size())) {

@@ -1,7 +1,7 @@
 package io.verbena.benchmarks.ipc;
 
-import io.verbena.benchmarks.support.Baselines;
 import io.aeron.driver.MediaDriver;
+import io.verbena.benchmarks.support.Baselines;
 import io.verbena.cli.support.PeerJvm;
 import java.io.IOException;
 import java.net.InetAddress;

@@ -1,17 +1,16 @@
 package io.verbena.benchmarks.ipc;
 
-import io.verbena.benchmarks.support.Targets;
+import io.verbena.benchmarks.ipc.Workload.Kind;
 import io.verbena.benchmarks.support.Chart;
 import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Table;
-import io.verbena.benchmarks.ipc.Workload.Kind;
+import io.verbena.benchmarks.support.Targets;
 import java.io.IOException;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /** Compares verbs on the embedded device with the other ways for two processes on one host to communicate. */
@@ -172,7 +171,8 @@ public final class IpcTables {
             series.put(
                     kind.program(),
                     Workload.CHART_SIZES.stream()
-                            .mapToDouble(size -> largest.of(new Workload(kind, size)).median(Sample::value))
+                            .mapToDouble(
+                                    size -> largest.of(new Workload(kind, size)).median(Sample::value))
                             .toArray());
         }
         return new Chart("Median", Workload.CHART_SIZES, series, largest.medianCacheLineNanos()).toSvg();

@@ -1,9 +1,9 @@
 package io.verbena.benchmarks.ipc;
 
-import io.verbena.benchmarks.support.Targets;
-import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Commands;
+import io.verbena.benchmarks.support.Jvm;
 import io.verbena.benchmarks.support.Table;
+import io.verbena.benchmarks.support.Targets;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -45,7 +45,8 @@ record Samples(List<Entry> all) {
             return new Placements(List.of(this));
         }
         double between = Math.max(Math.sqrt(min * max), max / SPREAD_OF_ONE_PLACEMENT);
-        return new Placements(List.of(where(entry -> entry.sample().cacheLineNanos() < between),
+        return new Placements(List.of(
+                where(entry -> entry.sample().cacheLineNanos() < between),
                 where(entry -> entry.sample().cacheLineNanos() >= between)));
     }
 

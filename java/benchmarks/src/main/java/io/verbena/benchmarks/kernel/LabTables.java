@@ -1,19 +1,19 @@
 package io.verbena.benchmarks.kernel;
 
 import io.verbena.benchmarks.support.Chart;
-import io.verbena.benchmarks.support.Targets;
-import java.util.stream.Stream;
-import io.verbena.benchmarks.support.Jvm;
-import io.verbena.benchmarks.support.JmhResults;
-import io.verbena.benchmarks.support.Output;
 import io.verbena.benchmarks.support.Commands;
+import io.verbena.benchmarks.support.JmhResults;
+import io.verbena.benchmarks.support.Jvm;
+import io.verbena.benchmarks.support.Output;
 import io.verbena.benchmarks.support.Table;
+import io.verbena.benchmarks.support.Targets;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /** The comparisons that need the kernel's RDMA stack. Each takes one boot of the lab. */
 public final class LabTables {
@@ -37,9 +37,7 @@ public final class LabTables {
                     "Verbena sockets",
                     JAVA + " -javaagent:build/dist/lib/verbena-agent.jar -Dverbena.sockets.connectTimeout=30000"),
             new Program(
-                    "rsockets",
-                    "rsockets",
-                    "env LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$') " + JAVA),
+                    "rsockets", "rsockets", "env LD_PRELOAD=$(dpkg -L librdmacm1 | grep 'librspreload.so$') " + JAVA),
             new Program("tcp", "TCP loopback", JAVA));
 
     private LabTables() {}

@@ -101,8 +101,10 @@ public final class PerftestComparison {
     }
 
     /** Runs a client once its server has printed {@code ready}. */
-    private String runServerAndClient(String server, String client, String ready) throws IOException, InterruptedException {
-        Process serverProcess = inShell(shell, "exec timeout 300 " + server + " 2>&1").start();
+    private String runServerAndClient(String server, String client, String ready)
+            throws IOException, InterruptedException {
+        Process serverProcess =
+                inShell(shell, "exec timeout 300 " + server + " 2>&1").start();
         try {
             var serverOutput = new StringBuilder();
             while (serverOutput.indexOf(ready) < 0) {
@@ -116,7 +118,9 @@ public final class PerftestComparison {
             Thread.sleep(1000);
             return Commands.output(inShell(LOCAL_SHELL, "exec timeout 300 " + client));
         } catch (IOException e) {
-            String last = serverProcess.isAlive() ? "" : serverProcess.inputReader().lines().collect(Collectors.joining("\n"));
+            String last = serverProcess.isAlive()
+                    ? ""
+                    : serverProcess.inputReader().lines().collect(Collectors.joining("\n"));
             throw new IOException(e.getMessage() + last, e);
         } finally {
             if (!serverProcess.waitFor(10, TimeUnit.SECONDS)) {

@@ -1,12 +1,12 @@
 package io.verbena.benchmarks.layers;
 
-import io.verbena.benchmarks.support.Targets;
-import io.verbena.benchmarks.support.Output;
-import io.verbena.benchmarks.support.JmhResults;
-import io.verbena.benchmarks.support.Chart;
-import io.verbena.benchmarks.support.Jvm;
-import io.verbena.benchmarks.support.Table;
 import io.verbena.Device;
+import io.verbena.benchmarks.support.Chart;
+import io.verbena.benchmarks.support.JmhResults;
+import io.verbena.benchmarks.support.Jvm;
+import io.verbena.benchmarks.support.Output;
+import io.verbena.benchmarks.support.Table;
+import io.verbena.benchmarks.support.Targets;
 import io.verbena.plain.CpuProfiler;
 import java.io.IOException;
 import java.util.Arrays;
@@ -125,7 +125,8 @@ public final class Comparison {
         checkTargets(targets, "spinning", MessageChannel.Kind.RDMA_SPINNING, MessageChannel.Kind.TCP_SPINNING, 8);
     }
 
-    private void checkTargets(Targets targets, String style, MessageChannel.Kind rdma, MessageChannel.Kind tcp, int roundTripTarget) {
+    private void checkTargets(
+            Targets targets, String style, MessageChannel.Kind rdma, MessageChannel.Kind tcp, int roundTripTarget) {
         String name = ", " + style + ": times faster than TCP";
         targets.atLeast("64 B round trip" + name, roundTrip(tcp, SMALL) / roundTrip(rdma, SMALL), roundTripTarget);
         targets.atLeast("64 KiB stream" + name, bulkRate(rdma) / bulkRate(tcp), 2);

@@ -67,7 +67,11 @@ public class ComparisonBenchmark {
             request.writeInt(benchmark.getOpsPerInvocation());
             String location = new DataInputStream(control.getInputStream()).readUTF();
             channel = MessageChannel.connect(
-                    MessageChannel.Kind.valueOf(carrier), size, host, location, device.equals("any") ? null : Device.open(device));
+                    MessageChannel.Kind.valueOf(carrier),
+                    size,
+                    host,
+                    location,
+                    device.equals("any") ? null : Device.open(device));
         }
     }
 

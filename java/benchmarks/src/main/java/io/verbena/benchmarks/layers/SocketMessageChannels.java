@@ -33,7 +33,8 @@ final class SocketMessageChannels {
         return kind.name().contains(word);
     }
 
-    static MessageChannel accept(MessageChannel.Kind kind, int size, MessageChannel.Announcer announcer) throws IOException {
+    static MessageChannel accept(MessageChannel.Kind kind, int size, MessageChannel.Announcer announcer)
+            throws IOException {
         RdmaSockets rdma = RdmaSockets.withoutTcpFallback();
         if (is(kind, "SOCKET")) {
             ServerSocketFactory factory =
@@ -58,7 +59,8 @@ final class SocketMessageChannels {
         }
     }
 
-    static MessageChannel connect(MessageChannel.Kind kind, int size, SocketAddress address, @Nullable Device device) throws IOException {
+    static MessageChannel connect(MessageChannel.Kind kind, int size, SocketAddress address, @Nullable Device device)
+            throws IOException {
         RdmaSockets rdma = device == null
                 ? RdmaSockets.withoutTcpFallback()
                 : RdmaSockets.withoutTcpFallback().device(device);

@@ -59,7 +59,8 @@ final class VerbsMessageChannel implements MessageChannel {
         }
     }
 
-    static MessageChannel accept(boolean isStateful, int size, Announcer announcer) throws IOException, InterruptedException {
+    static MessageChannel accept(boolean isStateful, int size, Announcer announcer)
+            throws IOException, InterruptedException {
         try (Listener listener = Listener.bind(0)) {
             announcer.announce("" + listener.port());
             var channel = new VerbsMessageChannel(isStateful, size, listener.awaitRequest(TIMEOUT));

@@ -72,7 +72,8 @@ public record Chart(String statistic, List<Integer> sizes, Map<String, double[]>
 
     private DoubleStream values() {
         return DoubleStream.concat(
-                        DoubleStream.of(cacheLineNanos), series.values().stream().flatMapToDouble(Arrays::stream))
+                        DoubleStream.of(cacheLineNanos),
+                        series.values().stream().flatMapToDouble(Arrays::stream))
                 .filter(Double::isFinite);
     }
 

@@ -22,7 +22,8 @@ public final class Commands {
     }
 
     /** Like {@link #output}, but retries a client that fails because its server is not yet listening. */
-    public static String outputWithRetries(ProcessBuilder client, Process server) throws IOException, InterruptedException {
+    public static String outputWithRetries(ProcessBuilder client, Process server)
+            throws IOException, InterruptedException {
         for (int tries = 1; ; tries++) {
             Thread.sleep(PAUSE_MILLIS);
             try {

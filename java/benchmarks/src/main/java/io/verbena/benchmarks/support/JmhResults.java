@@ -12,6 +12,7 @@ import java.util.Objects;
 public record JmhResults(Map<String, Double> scores) {
     /** The suffix that turns the name of a time into the name of its allocated bytes. */
     public static final String ALLOCATION = ":gc.alloc.rate.norm";
+
     private static final int SCORE_COLUMN = 4;
     private static final int FIRST_PARAMETER_COLUMN = 7;
 
@@ -22,7 +23,8 @@ public record JmhResults(Map<String, Double> scores) {
     }
 
     /** Runs JMH with the allocation profiler. The options are separated by single spaces. */
-    public static JmhResults run(Jvm jvm, String options, Map<String, String> environment) throws IOException, InterruptedException {
+    public static JmhResults run(Jvm jvm, String options, Map<String, String> environment)
+            throws IOException, InterruptedException {
         Path csv = Files.createTempFile("verbena-jmh", ".csv");
         ProcessBuilder command =
                 command(jvm, csv.toString(), options + " -prof gc").redirectErrorStream(true);

@@ -11,7 +11,8 @@ import java.util.Objects;
 public record Jvm(String dataPath, String home) {
     private static final Path NATIVES = Path.of("java/benchmarks/build/native").toAbsolutePath();
     public static final Jvm JNI = new Jvm("JNI", System.getProperty("java.home"));
-    public static final Jvm FFM = new Jvm("FFM", Objects.requireNonNullElse(System.getenv("VERBENA_NEW_JDK"), JNI.home));
+    public static final Jvm FFM =
+            new Jvm("FFM", Objects.requireNonNullElse(System.getenv("VERBENA_NEW_JDK"), JNI.home));
 
     /** Returns a command that runs a class of the benchmarks. It shares this process's standard error. */
     public ProcessBuilder command(String mainClass, List<String> arguments) {

@@ -1,8 +1,8 @@
 package io.verbena.benchmarks.support;
 
-import java.util.stream.Stream;
 import java.util.Locale;
 import java.util.stream.DoubleStream;
+import java.util.stream.Stream;
 
 /** A Markdown table whose first column is text and whose others are figures. */
 public final class Table {

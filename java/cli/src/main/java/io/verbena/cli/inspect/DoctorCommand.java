@@ -111,7 +111,8 @@ public final class DoctorCommand implements Callable<Integer> {
         String name = "port " + port.number();
         boolean isUsable = check(name, () -> {
             port.checkUsable();
-            return "active, " + DeviceNames.lowerCaseName(port.linkLayer()).replace('_', ' ') + ", MTU " + port.activeMtu();
+            return "active, " + DeviceNames.lowerCaseName(port.linkLayer()).replace('_', ' ') + ", MTU "
+                    + port.activeMtu();
         });
         if (!isUsable) {
             return;

@@ -50,7 +50,8 @@ final class LoopbackCheck implements AutoCloseable {
         server.postReceive(ReceiveRequest.into(region, SIZE, SIZE));
     }
 
-    static String connectManually(Device device, Port port, QueuePairOptions options) throws IOException, InterruptedException {
+    static String connectManually(Device device, Port port, QueuePairOptions options)
+            throws IOException, InterruptedException {
         try (var loopback = new LoopbackCheck(device, options)) {
             loopback.client.connect(loopback.server.address());
             loopback.server.connect(loopback.client.address());
@@ -59,7 +60,8 @@ final class LoopbackCheck implements AutoCloseable {
                 return "sent, wrote and read";
             }
             int index = loopback.client.attributes().route().sourceGidIndex();
-            return "sent, wrote and read from " + loopback.client.address().gid() + "; give other tools GID index " + index;
+            return "sent, wrote and read from " + loopback.client.address().gid() + "; give other tools GID index "
+                    + index;
         }
     }
 

@@ -19,12 +19,13 @@ final class BandwidthStream {
         this.link = link;
         needsCredit = !link.parameters.isReliable() && link.parameters.type() == TestType.SEND_BW;
         for (int list = 0; list < lists.length; list++) {
-            IntStream slots = IntStream.range(list * TestConnection.LIST_LENGTH, (list + 1) * TestConnection.LIST_LENGTH);
+            IntStream slots =
+                    IntStream.range(list * TestConnection.LIST_LENGTH, (list + 1) * TestConnection.LIST_LENGTH);
             lists[list] =
                     link.queuePair.prepareSend(slots.mapToObj(link::request).toList());
             lists[list].request(TestConnection.LIST_LENGTH - 1).signaled(true);
-            singles[list] =
-                    link.queuePair.prepareSend(link.request(list * TestConnection.LIST_LENGTH).signaled());
+            singles[list] = link.queuePair.prepareSend(
+                    link.request(list * TestConnection.LIST_LENGTH).signaled());
         }
     }
 

@@ -22,7 +22,8 @@ public final class Session implements AutoCloseable {
     /** The next sequence number. It starts at 1, since a 0 would match zeroed memory. */
     private long number = 1;
 
-    private Session(Connection connection, TestParameters parameters, IdleStrategy idle) throws IOException, InterruptedException {
+    private Session(Connection connection, TestParameters parameters, IdleStrategy idle)
+            throws IOException, InterruptedException {
         this.parameters = parameters;
         link = new TestConnection(connection, parameters, idle);
         link.establish();

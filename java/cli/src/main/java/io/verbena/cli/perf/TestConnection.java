@@ -109,8 +109,8 @@ final class TestConnection implements AutoCloseable {
         controlSend = queuePair.prepareSend(SendRequest.send().signaled());
         for (int list = 0; list < receives.length; list++) {
             IntStream slots = IntStream.range(list * LIST_LENGTH, (list + 1) * LIST_LENGTH);
-            receives[list] =
-                    queuePair.prepareReceive(slots.mapToObj(slot -> ReceiveRequest.into(region, receiveOffset(slot), size))
+            receives[list] = queuePair.prepareReceive(
+                    slots.mapToObj(slot -> ReceiveRequest.into(region, receiveOffset(slot), size))
                             .toList());
             receives[list].execute();
         }
@@ -125,8 +125,8 @@ final class TestConnection implements AutoCloseable {
      * area and, on an unreliable transport, its queue pair's address.
      */
     void establish() throws IOException, InterruptedException {
-        ByteBuffer mine =
-                parameters.write(ByteBuffer.allocate(TestParameters.BYTES + Long.BYTES + Integer.BYTES + QueuePairAddress.BYTES));
+        ByteBuffer mine = parameters.write(
+                ByteBuffer.allocate(TestParameters.BYTES + Long.BYTES + Integer.BYTES + QueuePairAddress.BYTES));
         mine.putLong(region.address() + receiveAreaStart).putInt(region.remoteKey());
         if (!parameters.isReliable()) {
             mine.put(queuePair.address().toBytes());

@@ -19,7 +19,8 @@ final class VerbsPingPongs {
         };
     }
 
-    private static void sendNumbered(TestConnection link, PostSend post, long number) throws IOException, InterruptedException {
+    private static void sendNumbered(TestConnection link, PostSend post, long number)
+            throws IOException, InterruptedException {
         link.writeNumber(link.sendOffset(0), number);
         link.post(post);
         link.drainTo(TestConnection.LIST_LENGTH);
