@@ -197,7 +197,7 @@ mod tests {
         let server =
             std::iter::repeat_with(|| listener.take(Sink::default())).flatten().next().unwrap();
         server.join(true, &get(far, "test").unwrap(), &with, limit).unwrap();
-        wait_until(|| client.inspect(|progress| progress.state == ESTABLISHED));
+        wait_until(|| client.inspect(|lifecycle| lifecycle.state == ESTABLISHED));
 
         let region =
             Region::allocate(&domain, SIZE, access::LOCAL_WRITE | access::REMOTE_WRITE, false)

@@ -1,31 +1,36 @@
-//! The native half of Verbena. Each layer uses only those listed after it.
+//! The native half of Verbena.
+//!
+//! These are its layers, from the bottom up. A module uses only modules of lower layers, and
+//! `tests/layers.rs` reads this list to check that.
+//!
+//! 1. `abi`: the codes, records and layouts on which Java and Rust agree.
+//! 2. `error`: the one error type.
+//! 3. `memory`, `wait`: mappings and shared memory; sleeping until an object is ready.
+//! 4. `reactor`, `sync`: the progress thread; the gate and the locks of the data path.
+//! 5. `handle`: the table of the objects that Java can name.
+//! 6. `owned`, `provider`: the device interface, with its ibverbs and embedded implementations.
+//! 7. `verbs`: the verbs objects, their ownership and validation, and prepared calls.
+//! 8. `cm`: the connection manager.
+//! 9. `message`, `stream`: the protocols behind endpoints and sockets. They name no provider.
+//! 10. `data_path`: the post and poll calls that both entry points share.
+//! 11. `exports`, `jni`: the entry points, which are a C ABI for FFM and the JNI natives.
+//! 12. `tests`: tests that drive several layers at once.
 
-// Entry points.
-mod exports;
-mod jni;
-
-// What they share.
-mod data_path;
-
-// Protocols.
-mod message;
-mod stream;
-
-// Objects, ownership and validation.
-mod cm;
-mod verbs;
-
-// Devices.
-mod provider;
-
-// Foundations.
 mod abi;
+mod cm;
+mod data_path;
 mod error;
+mod exports;
 mod handle;
+mod jni;
 mod memory;
+mod message;
 mod owned;
+mod provider;
 mod reactor;
+mod stream;
 mod sync;
+mod verbs;
 mod wait;
 
 /// Makes property tests repeatable and quick.

@@ -9,6 +9,24 @@ pub struct Segment {
     pub local_key: u32,
 }
 
+impl Segment {
+    /// Copies a segment that Java may be changing, reading each field once.
+    ///
+    /// # Safety
+    /// `shared` must be alive.
+    #[inline(always)]
+    pub unsafe fn read_shared(shared: *const Self) -> Self {
+        // SAFETY: `shared` is alive, and any bits are valid in any field.
+        unsafe {
+            Self {
+                address: (&raw const (*shared).address).read_volatile(),
+                length: (&raw const (*shared).length).read_volatile(),
+                local_key: (&raw const (*shared).local_key).read_volatile(),
+            }
+        }
+    }
+}
+
 /// A request for the send queue; the layout of `struct ibv_send_wr`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -32,6 +50,34 @@ pub struct SendWorkRequest {
     pub atomic_key: u32,
     pub reserved: [u32; 3],
     pub binding: WindowBinding,
+}
+
+impl SendWorkRequest {
+    /// A request over `segments`, which must not move before it is posted.
+    #[inline(always)]
+    pub fn over(segments: &mut [Segment], opcode: u32, flags: u32, id: u64) -> Self {
+        Self {
+            id,
+            next: std::ptr::null_mut(),
+            segments: segments.as_mut_ptr(),
+            segment_count: segments.len() as u32,
+            opcode,
+            flags,
+            immediate: 0,
+            remote_address: 0,
+            remote_key: 0,
+            queue_key: 0,
+            swap: 0,
+            atomic_key: 0,
+            reserved: [0; 3],
+            binding: Default::default(),
+        }
+    }
+
+    /// What an atomic compares or adds.
+    pub fn operand(&self) -> u64 {
+        u64::from(self.remote_key) | u64::from(self.queue_key) << 32
+    }
 }
 
 /// What a bind does. The address handle above, and the window and the region here, are Verbena's

@@ -1,5 +1,9 @@
 //! Arguments and answers off the data path. Each crosses as a `long[]`, one element a field.
 
+use std::net::Ipv6Addr;
+
+use super::codes::link_layer;
+
 /// Declares records of `u64` fields, and lists each field's index for Java.
 macro_rules! records {
     ($($(#[$doc:meta])* $record:ident as $prefix:ident { $($field:ident),* $(,)? })*) => {
@@ -108,5 +112,46 @@ records! {
     Counters as counter {
         messages_sent, messages_received, bytes_sent, bytes_received, bytes_read, bytes_written,
         credit_stalls, held_bytes, connections, registered_bytes, leased_bytes, leases,
+    }
+}
+
+/// Splits a GID into the two `long`s in which it crosses to Java, the high one first.
+pub fn gid_halves(gid: Ipv6Addr) -> (u64, u64) {
+    ((gid.to_bits() >> 64) as u64, gid.to_bits() as u64)
+}
+
+pub fn gid_from_halves(high: u64, low: u64) -> Ipv6Addr {
+    Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low))
+}
+
+impl PortInfo {
+    /// Only there are GIDs IP addresses, of a family and a version.
+    pub fn is_roce(&self) -> bool {
+        self.link_layer == u64::from(link_layer::ETHERNET)
+    }
+}
+
+impl GidInfo {
+    pub fn gid(&self) -> Ipv6Addr {
+        gid_from_halves(self.high, self.low)
+    }
+}
+
+impl QueuePairAddress {
+    pub fn gid(&self) -> Ipv6Addr {
+        gid_from_halves(self.gid_high, self.gid_low)
+    }
+}
+
+impl Route {
+    pub fn gid(&self) -> Ipv6Addr {
+        gid_from_halves(self.gid_high, self.gid_low)
+    }
+
+    /// This route, through a routing header to `gid`.
+    pub fn to(self, gid: Ipv6Addr) -> Self {
+        const HOPS: u64 = 64;
+        let (gid_high, gid_low) = gid_halves(gid);
+        Self { global: 1, gid_high, gid_low, hop_limit: HOPS, ..self }
     }
 }

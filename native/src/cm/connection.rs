@@ -1,4 +1,4 @@
-//! A connection: a provider's id, driven through [`Progress`] with deadlines.
+//! A connection: a provider's id, driven through [`Lifecycle`] with deadlines.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::progress::Progress;
-use super::{Choice, Sink, route};
+use super::lifecycle::Lifecycle;
+use super::{Choice, Sink, device_selection};
 use crate::abi::codes::connection_state::{CONNECTING, REQUESTED, RESOLVED, RESOLVING};
-use crate::abi::codes::{limit, purpose};
+use crate::abi::codes::{defaults, limit, purpose, transport};
 use crate::error::{Result, fail};
-use crate::handle::{Resource, named};
+use crate::handle::{self, Resource, named};
 use crate::provider::connection::{CmEvent, CmId, Observer, Parameters};
+use crate::provider::{self, same_device};
 use crate::reactor::{self, Reactor, Task, Timer};
-use crate::verbs::QueuePair;
+use crate::verbs::{ClaimError, QueuePair};
 use crate::wait::Signal;
 
 pub struct Connection {
@@ -25,7 +26,7 @@ pub struct Connection {
 }
 
 struct Inner {
-    progress: Progress,
+    lifecycle: Lifecycle,
     sink: Sink,
     deadline: Option<(Timer, Duration)>,
 }
@@ -51,9 +52,9 @@ impl Connection {
         limit: Duration,
         sink: Sink,
     ) -> Result<Arc<Self>> {
-        let connection = Self::start(route::id_to(remote, choice)?, None, sink)?;
+        let connection = Self::start(device_selection::id_to(remote, choice)?, None, sink)?;
         let mut inner = connection.inner.lock();
-        if inner.progress.state == RESOLVING {
+        if inner.lifecycle.state == RESOLVING {
             connection.set_deadline(&mut inner, limit);
         }
         drop(inner);
@@ -66,8 +67,8 @@ impl Connection {
         request: Option<Vec<u8>>,
         sink: Sink,
     ) -> Result<Arc<Self>> {
-        let progress = Progress::new(id.remote_address(), id.device().name(), request);
-        let inner = Mutex::new(Inner { progress, sink, deadline: None });
+        let lifecycle = Lifecycle::new(id.remote_address(), id.device().name(), request);
+        let inner = Mutex::new(Inner { lifecycle, sink, deadline: None });
         let connection =
             Arc::new(Self { id, reactor: reactor::get()?, signal: Signal::default(), inner });
         connection.id.clone().start(Arc::<Self>::downgrade(&connection))?;
@@ -77,7 +78,7 @@ impl Connection {
     /// Hands a request to its taker. Returns false if the peer has given up already.
     pub fn hand_over(&self, sink: &mut Sink) -> bool {
         let mut inner = self.inner.lock();
-        let waiting = inner.progress.state == REQUESTED;
+        let waiting = inner.lifecycle.state == REQUESTED;
         if waiting {
             inner.sink = std::mem::take(sink);
         }
@@ -88,8 +89,8 @@ impl Connection {
         self.inner.lock().sink = sink;
     }
 
-    pub fn inspect<T>(&self, look: impl FnOnce(&Progress) -> T) -> T {
-        look(&self.inner.lock().progress)
+    pub fn inspect<T>(&self, look: impl FnOnce(&Lifecycle) -> T) -> T {
+        look(&self.inner.lock().lifecycle)
     }
 
     /// Starts to accept a request, or to connect, as `accepting` says.
@@ -108,11 +109,9 @@ impl Connection {
         };
         check_length(&with.private_data, most, attempt)?;
         let mut inner = self.inner.lock();
-        inner.progress.require(needed, attempt)?;
-        let me = Arc::downgrade(self);
-        let end = move || drop(me.upgrade().inspect(|connection| connection.disconnect()));
-        let queue_pair = queue_pair.claim(&self.id.device(), (self.id.purpose(), attempt), end)?;
-        inner.progress.state = CONNECTING;
+        inner.lifecycle.require(needed, attempt)?;
+        let queue_pair = self.claim(queue_pair, attempt)?;
+        inner.lifecycle.state = CONNECTING;
         self.set_deadline(&mut inner, limit);
         drop(inner);
 
@@ -123,6 +122,56 @@ impl Connection {
         Ok(())
     }
 
+    /// Checks that a queue pair suits this connection, and ties the two together, so that resetting
+    /// or closing the queue pair disconnects. The lookup of a datagram service only reads the queue
+    /// pair's number, so it claims nothing, and one queue pair serves any number of lookups.
+    fn claim(
+        self: &Arc<Self>,
+        queue_pair: &QueuePair,
+        attempt: &str,
+    ) -> Result<Arc<dyn provider::QueuePair>> {
+        let device = self.id.device();
+        if !same_device(&device, &queue_pair.domain.device.0) {
+            return Err(fail!(
+                ARGUMENT,
+                "Cannot {attempt}: the connection is on {} and the queue pair on {}. Create the \
+                 queue pair on the connection's device().",
+                device.name(),
+                queue_pair.domain.device.0.name()
+            ));
+        }
+        let current = queue_pair.backend.query()?.0;
+        let why = match (self.id.purpose(), queue_pair.transport()) {
+            (purpose::CONNECTION, transport::RELIABLE) => None,
+            (purpose::CONNECTION, transport::UNRELIABLE) => Some(
+                "the connection manager makes only reliable connections. Use QueuePair.connect",
+            ),
+            (purpose::CONNECTION, _) => Some(
+                "the queue pair is for datagrams. Resolve and listen with RouteOptions.datagramService",
+            ),
+            (_, transport::DATAGRAM) if current.queue_key == u64::from(defaults::QUEUE_KEY) => {
+                return Ok(queue_pair.backend.clone());
+            }
+            _ => Some(
+                "a datagram service needs a datagram queue pair with the default queue key. Create one",
+            ),
+        };
+        if let Some(why) = why {
+            return Err(fail!(ARGUMENT, "Cannot {attempt}: {why}."));
+        }
+        let weak = Arc::downgrade(self);
+        let disconnect = move || drop(weak.upgrade().inspect(|connection| connection.disconnect()));
+        match queue_pair.claim(&current, "Connection", disconnect) {
+            Ok(()) => Ok(queue_pair.backend.clone()),
+            Err(ClaimError::Closed) => Err(handle::closed(attempt, "queue pair")),
+            Err(ClaimError::InUse) => Err(fail!(
+                STATE,
+                "Cannot {attempt}: the queue pair was given to a connection before, or has left its \
+                 INITIALIZED state. Create a new one for each attempt."
+            )),
+        }
+    }
+
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
         let is_lookup = self.id.purpose() == purpose::LOOKUP;
         check_length(
@@ -131,10 +180,10 @@ impl Connection {
             "reject",
         )?;
         // A peer that has given up needs no answer.
-        if self.inspect(|progress| progress.failure.is_some() && !progress.was_established) {
+        if self.inspect(|lifecycle| lifecycle.failure.is_some() && !lifecycle.was_established) {
             return Ok(());
         }
-        self.inspect(|progress| progress.require(REQUESTED, "reject"))?;
+        self.inspect(|lifecycle| lifecycle.require(REQUESTED, "reject"))?;
         self.id.reject(private_data);
         self.disconnect();
         Ok(())
@@ -143,18 +192,18 @@ impl Connection {
     /// Ends the connection at once, without waiting for the peer.
     pub fn disconnect(&self) {
         self.id.end();
-        self.advance(Progress::leave);
+        self.advance(Lifecycle::leave);
     }
 
     fn set_deadline(self: &Arc<Self>, inner: &mut Inner, limit: Duration) {
         inner.deadline = Some((self.reactor.after(limit, Arc::<Self>::downgrade(self)), limit));
     }
 
-    fn advance(&self, step: impl FnOnce(&mut Progress) -> bool) {
+    fn advance(&self, step: impl FnOnce(&mut Lifecycle) -> bool) {
         let mut inner = self.inner.lock();
-        if step(&mut inner.progress) {
+        if step(&mut inner.lifecycle) {
             inner.deadline.take().inspect(|(timer, _)| self.reactor.cancel(*timer));
-            inner.sink.report(inner.progress.state);
+            inner.sink.report(inner.lifecycle.state);
             self.signal.raise();
         }
     }
@@ -166,14 +215,14 @@ impl Observer for Connection {
         if !matches!(notice, CmEvent::Resolved | CmEvent::Established(_)) {
             self.id.end();
         }
-        self.advance(|progress| progress.apply(notice));
+        self.advance(|lifecycle| lifecycle.apply(notice));
     }
 }
 
 impl Task for Connection {
     fn run(self: Arc<Self>) {
         let inner = self.inner.lock();
-        let overdue = inner.deadline.and_then(|(_, limit)| inner.progress.overdue(limit));
+        let overdue = inner.deadline.and_then(|(_, limit)| inner.lifecycle.overdue(limit));
         drop(inner);
         if let Some(error) = overdue {
             self.on_event(CmEvent::Failed(error));

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::progress::Progress;
-use super::{Choice, Connection, Sink, route};
+use super::lifecycle::Lifecycle;
+use super::{Choice, Connection, Sink, device_selection};
 use crate::abi::codes::connection_state::REQUESTED;
 use crate::error::Result;
 use crate::handle::{Resource, named};
@@ -54,7 +54,7 @@ impl Listener {
             requests: Mutex::new(Some(VecDeque::new())),
         });
         *listener.bindings.lock() =
-            route::listen(address, choice, Arc::<Self>::downgrade(&listener))?;
+            device_selection::listen(address, choice, Arc::<Self>::downgrade(&listener))?;
         Ok(listener)
     }
 
@@ -78,7 +78,7 @@ impl Listener {
     fn enqueue(&self, request: &Arc<Connection>) -> bool {
         let Some(requests) = &mut *self.requests.lock() else { return false };
         if requests.len() == BACKLOG {
-            requests.retain(|request| !request.inspect(Progress::has_ended));
+            requests.retain(|request| !request.inspect(Lifecycle::has_ended));
         }
         let has_room = requests.len() < BACKLOG;
         if has_room {

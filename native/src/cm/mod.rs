@@ -2,12 +2,12 @@
 //! a connection, alike on every provider.
 
 mod connection;
+mod device_selection;
 mod events;
+mod lifecycle;
 mod listener;
-mod progress;
-mod route;
 
 pub use self::connection::Connection;
+pub use self::device_selection::{Choice, is_this_host};
 pub use self::events::{EventChannel, Sink};
 pub use self::listener::Listener;
-pub use self::route::{Choice, is_this_host};

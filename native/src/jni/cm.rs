@@ -70,7 +70,7 @@ natives! {
     }
 
     fn connectionState(handle: Handle) -> u32 {
-        Ok(connection(handle)?.inspect(|progress| progress.state))
+        Ok(connection(handle)?.inspect(|lifecycle| lifecycle.state))
     }
 
     fn connectionPort(handle: Handle) -> u32 {
@@ -87,15 +87,15 @@ natives! {
     }
 
     fn wasEstablished(handle: Handle) -> bool {
-        Ok(connection(handle)?.inspect(|progress| progress.was_established))
+        Ok(connection(handle)?.inspect(|lifecycle| lifecycle.was_established))
     }
 
     fn throwFailure(handle: Handle) -> () {
-        connection(handle)?.inspect(|progress| progress.failure.clone()).map_or(Ok(()), Err)
+        connection(handle)?.inspect(|lifecycle| lifecycle.failure.clone()).map_or(Ok(()), Err)
     }
 
     fn privateData(handle: Handle) -> Vec<u8> {
-        Ok(connection(handle)?.inspect(|progress| progress.private_data.clone()))
+        Ok(connection(handle)?.inspect(|lifecycle| lifecycle.private_data.clone()))
     }
 
     fn establish(

@@ -1,12 +1,12 @@
 //! The native methods of the Java class `Native`. They convert, delegate and return.
 
 mod buffer;
-mod channels;
 mod cm;
 mod convert;
 mod data_path;
 mod device;
 mod endpoints;
+mod jdk_channels;
 mod memory;
 mod streams;
 mod verbs;
@@ -138,7 +138,7 @@ fn register(env: &mut Env<'_>) -> jni::errors::Result<()> {
         endpoints::quick::methods(),
         streams::methods(),
         streams::quick::methods(),
-        channels::methods(),
+        jdk_channels::methods(),
     ]
     .concat()
     {

@@ -90,7 +90,7 @@ natives! {
     }
 
     fn resetQueuePair(queue_pair: Handle) -> () {
-        get::<QueuePair>(queue_pair, "reset a queue pair")?.renew()
+        get::<QueuePair>(queue_pair, "reset a queue pair")?.reset()
     }
 
     fn queuePairAddress(queue_pair: Handle) -> Vec<i64> {
@@ -110,8 +110,7 @@ natives! {
         // SAFETY: any bits are a valid arrival.
         let Arrival { completion, origin } = unsafe { transmute::<[u8; size_of::<Arrival>()], Arrival>(bytes) };
         let queue_pair = get::<QueuePair>(queue_pair, "create an address handle")?;
-        let (device, port, queue_key) = queue_pair.reply_settings();
-        let route = device.reply_route(port, &completion, &origin)?;
+        let (route, queue_key) = queue_pair.reply_route(&completion, &origin)?;
         Ok([Vec::from(route), vec![completion.source_queue_pair.into(), queue_key as i64]].concat())
     }
 

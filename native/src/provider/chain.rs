@@ -2,9 +2,6 @@
 
 use std::marker::PhantomData;
 
-use crate::abi::codes::opcode;
-use crate::abi::layout::{Segment, SendWorkRequest};
-
 /// Requests that lie side by side and are linked in that order. A racing Java thread may change
 /// any field but the links and counts, so readers take each field once, through raw pointers.
 #[derive(Clone, Copy)]
@@ -39,34 +36,5 @@ impl<R> Chain<'_, R> {
     pub fn requests(&self) -> impl Iterator<Item = *const R> + use<R> {
         let first = self.first;
         (0..self.length).map(move |index| first.wrapping_add(index).cast_const())
-    }
-}
-
-impl Segment {
-    /// Copies a segment that Java may be changing, reading each field once.
-    ///
-    /// # Safety
-    /// `shared` must be alive.
-    #[inline(always)]
-    pub unsafe fn read_shared(shared: *const Self) -> Self {
-        // SAFETY: `shared` is alive, and any bits are valid in any field.
-        unsafe {
-            Self {
-                address: (&raw const (*shared).address).read_volatile(),
-                length: (&raw const (*shared).length).read_volatile(),
-                local_key: (&raw const (*shared).local_key).read_volatile(),
-            }
-        }
-    }
-}
-
-pub fn is_atomic(code: u32) -> bool {
-    matches!(code, opcode::COMPARE_AND_SWAP | opcode::FETCH_AND_ADD)
-}
-
-impl SendWorkRequest {
-    /// What an atomic compares or adds.
-    pub fn operand(&self) -> u64 {
-        u64::from(self.remote_key) | u64::from(self.queue_key) << 32
     }
 }

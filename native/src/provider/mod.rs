@@ -4,7 +4,7 @@
 
 mod chain;
 pub mod connection;
-pub mod direct;
+pub mod driver_calls;
 pub mod embedded;
 pub mod events;
 pub mod gid;
@@ -15,8 +15,9 @@ use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-pub use self::chain::{Chain, is_atomic};
-use self::direct::{DirectPoll, DirectPost};
+pub use self::chain::Chain;
+use self::driver_calls::{DriverPoll, DriverPost};
+use crate::abi::codes::opcode;
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::{Attributes, DeviceInfo, GidInfo, PortInfo, Route};
 use crate::error::{Error, Result, fail};
@@ -173,7 +174,7 @@ pub trait CompletionQueue: Object {
     unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, guard: &Guard) -> Result<usize>;
 
     /// A function that does the same as [`Self::poll`] and is always critical, if there is one.
-    fn direct_poll(&self) -> Option<DirectPoll> {
+    fn driver_poll(&self) -> Option<DriverPoll> {
         None
     }
 
@@ -191,12 +192,12 @@ pub trait WorkQueues: Object {
 
     /// A function that is always critical, and does the same as [`Self::post_send`] once that has
     /// succeeded; if there is one.
-    fn direct_send(&self) -> Option<DirectPost<SendWorkRequest>> {
+    fn driver_post_send(&self) -> Option<DriverPost<SendWorkRequest>> {
         None
     }
 
-    /// As [`Self::direct_send`], for [`Self::post_receive`].
-    fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
+    /// As [`Self::driver_post_send`], for [`Self::post_receive`].
+    fn driver_post_receive(&self) -> Option<DriverPost<ReceiveWorkRequest>> {
         None
     }
 }
@@ -245,6 +246,11 @@ pub struct Sizes {
     pub receive_segments: u32,
     /// `None` asks for a useful size that the device can give.
     pub inline_size: Option<u32>,
+}
+
+/// Whether a send's opcode is one of the atomic operations.
+pub fn is_atomic(code: u32) -> bool {
+    matches!(code, opcode::COMPARE_AND_SWAP | opcode::FETCH_AND_ADD)
 }
 
 #[cold]

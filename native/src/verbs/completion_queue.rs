@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Channel, Device, headers, within};
+use super::{Channel, Device, grh, within};
 use crate::abi::layout::{Origin, WorkCompletion};
 use crate::abi::records::CompletionQueueInfo;
 use crate::error::{Result, fail};
@@ -104,7 +104,7 @@ impl CompletionQueue {
         if count > 0 && self.has_datagrams.load(Relaxed) {
             origins.resize(limit, Origin::default());
             // SAFETY: both vectors have `limit` entries.
-            count = unsafe { headers::redeem(entries, origins.as_mut_ptr(), count, &guard, poll) }?;
+            count = unsafe { grh::redeem(entries, origins.as_mut_ptr(), count, &guard, poll) }?;
         }
         completions.truncate(count);
         origins.truncate(count);

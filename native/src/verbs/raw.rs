@@ -4,18 +4,16 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{CompletionQueue, Domain, QueuePair, SharedReceiveQueue};
-use crate::abi::codes::{limit, status, transport};
+use super::{CompletionQueue, QueuePair, SharedReceiveQueue};
+use crate::abi::codes::{limit, status};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
-use crate::abi::records::{QueueInitAttributes, QueuePairInfo, Retries};
+use crate::abi::records::Retries;
 use crate::error::Result;
 use crate::provider::{self, Chain, WorkQueues};
 use crate::sync::gate::Guard;
 
 /// The most requests or completions in one call.
 pub const BATCH: usize = 16;
-/// What fits a 256-byte request of mlx5's.
-const ROOMY_INLINE_SIZE: u64 = 220;
 
 /// 6, since 7 never runs out on Soft-RoCE. A peer that is slow to post a receive is waited for.
 pub const RETRIES: Retries =
@@ -26,50 +24,6 @@ pub const NO_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH]
 
 pub struct Poster(Arc<dyn WorkQueues>);
 pub struct Poller(Arc<dyn provider::CompletionQueue>);
-
-impl QueuePair {
-    /// A reliable queue pair that takes a small message and its header inline, if the device allows.
-    pub fn create_roomy(
-        domain: &Domain,
-        queue: &CompletionQueue,
-        shared: Option<&Arc<SharedReceiveQueue>>,
-        options: QueueInitAttributes,
-    ) -> Result<QueuePairInfo> {
-        let create = |inline_size| {
-            let options = QueueInitAttributes {
-                transport: transport::RELIABLE.into(),
-                gid_index: u64::MAX,
-                inline_size,
-                ..options
-            };
-            Self::create(domain, [queue; 2], shared.cloned(), &options)
-        };
-        create(ROOMY_INLINE_SIZE).or_else(|_| create(u64::MAX))
-    }
-}
-
-impl SendWorkRequest {
-    /// A request over `segments`, which must not move before it is posted.
-    #[inline(always)]
-    pub fn over(segments: &mut [Segment], opcode: u32, flags: u32, id: u64) -> Self {
-        Self {
-            id,
-            next: ptr::null_mut(),
-            segments: segments.as_mut_ptr(),
-            segment_count: segments.len() as u32,
-            opcode,
-            flags,
-            immediate: 0,
-            remote_address: 0,
-            remote_key: 0,
-            queue_key: 0,
-            swap: 0,
-            atomic_key: 0,
-            reserved: [0; 3],
-            binding: Default::default(),
-        }
-    }
-}
 
 impl Poster {
     /// # Safety

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::window::{REMEMBERED, Windows};
-use super::{Domain, insert_with_memory, within};
+use super::{Domain, within};
 use crate::abi::codes::{access, capability};
 use crate::abi::records::RegionInfo;
 use crate::error::{Bytes, Error, Result, fail};
-use crate::handle::{self, Resource, named};
+use crate::handle::{self, Resource, insert_with_memory, named};
 use crate::memory::{self, Mapping, Pages};
 use crate::provider::{Backing, Registration};
 
@@ -229,7 +229,7 @@ impl Region {
 
     /// What Java needs to reach the memory, with no say over the registration.
     pub fn view(&self) -> Result<RegionInfo> {
-        let memory = super::keep(self.owner.clone())?;
+        let memory = handle::keep_alive(self.owner.clone())?;
         Ok(RegionInfo {
             memory,
             address: self.address,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::target::{self, Target};
+use super::post_target::{self, PostTarget};
 use super::{Domain, within};
 use crate::abi::codes::{capability, transport};
 use crate::abi::records::{QueueInitAttributes, QueuePairInfo};
@@ -12,7 +12,7 @@ use crate::provider::{self, Sizes};
 
 pub struct SharedReceiveQueue {
     pub(super) backend: Arc<dyn provider::SharedReceiveQueue>,
-    pub(super) target: Target,
+    pub(super) target: PostTarget,
 }
 
 named!(SharedReceiveQueue, SharedReceiveQueue, "shared receive queue");
@@ -40,7 +40,7 @@ impl SharedReceiveQueue {
                 "a depth",
                 name,
             )? as u32,
-            receive_segments: target::segments(
+            receive_segments: post_target::segments(
                 options.receive_segments,
                 hidden,
                 most,
@@ -54,7 +54,8 @@ impl SharedReceiveQueue {
         let backend = domain.backend.clone().create_shared_queue(asked, token)?;
         // On an adapter, a queue pair that is closed with completions unpolled takes their places with it.
         let places = 2 * backend.sizes().receive_depth;
-        let target = Target::new(domain, backend.clone().queues(), kind, backend.sizes(), places)?;
+        let target =
+            PostTarget::new(domain, backend.clone().queues(), kind, backend.sizes(), places)?;
         let info = target.info();
         Ok(QueuePairInfo {
             handle: handle::insert(Arc::new(Self { backend, target }))?,

@@ -16,14 +16,11 @@ use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
+use self::poller::Token;
 use crate::error::{Attempt, Result};
-use crate::handle::{Handle, Resource, named};
 
 /// An eventfd that ends one thread's sleep. An interrupt hook writes it, and so does `close`.
 pub struct Waker(OwnedFd);
-
-named!(Waker, Waker, "waiter");
-impl Resource for Waker {}
 
 impl Waker {
     pub fn new() -> Result<Arc<Self>> {
@@ -62,8 +59,8 @@ pub struct Signal {
 #[derive(Default)]
 struct Sleepers {
     threads: Vec<Arc<Waker>>,
-    /// The object's handle, while virtual threads are parked on it.
-    parked: Option<Handle>,
+    /// What the poller reports, while virtual threads are parked on the object.
+    parked: Option<Token>,
 }
 
 impl Signal {
@@ -80,8 +77,8 @@ impl Signal {
         let mut sleepers = self.sleepers.lock();
         self.stamp.fetch_add(1, SeqCst);
         sleepers.threads.iter().for_each(|waker| waker.wake());
-        if let Some(handle) = sleepers.parked.take() {
-            poller::announce(handle);
+        if let Some(token) = sleepers.parked.take() {
+            poller::announce(token);
         }
     }
 
@@ -108,15 +105,15 @@ impl Signal {
         }
     }
 
-    /// Has the poller report `handle` once there may be news since `stamp`. Returns false if there
+    /// Has the poller report `token` once there may be news since `stamp`. Returns false if there
     /// may be some already.
-    pub fn watch(&self, stamp: u64, handle: Handle) -> Result<bool> {
+    pub fn watch(&self, stamp: u64, token: Token) -> Result<bool> {
         let mut sleepers = self.sleepers.lock();
         if self.stamp() != stamp {
             return Ok(false);
         }
-        poller::watch(handle, self.readable.as_ref())?;
-        sleepers.parked = Some(handle);
+        poller::watch(token, self.readable.as_ref())?;
+        sleepers.parked = Some(token);
         Ok(true)
     }
 }

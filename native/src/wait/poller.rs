@@ -13,16 +13,18 @@ use rustix::io::Errno;
 
 use super::{Readable, Waker};
 use crate::error::{Attempt, Result};
-use crate::handle::Handle;
+
+/// Tells Java which object is ready. It is chosen by whoever starts the watch, and is never 0.
+pub type Token = u64;
 
 const ATTEMPT: &str = "wait on a virtual thread";
-/// Stands for the poller's own waker; no handle is 0.
+/// Stands for the poller's own waker; no token is 0.
 const ANNOUNCEMENTS: u64 = 0;
 
 struct Poller {
     epoll: OwnedFd,
     waker: Arc<Waker>,
-    announced: Mutex<Vec<Handle>>,
+    announced: Mutex<Vec<Token>>,
 }
 
 static POLLER: OnceCell<Poller> = OnceCell::new();
@@ -37,11 +39,11 @@ fn poller() -> Result<&'static Poller> {
     })
 }
 
-/// Readies the poller, and has it report `handle` once when `readable` is.
-pub(super) fn watch(handle: Handle, readable: Option<&Readable>) -> Result<()> {
+/// Readies the poller, and has it report `token` once when `readable` is.
+pub(super) fn watch(token: Token, readable: Option<&Readable>) -> Result<()> {
     let epoll = &poller()?.epoll;
     let Some(readable) = readable else { return Ok(()) };
-    let (data, flags) = (EventData::new_u64(handle), EventFlags::IN | EventFlags::ONESHOT);
+    let (data, flags) = (EventData::new_u64(token), EventFlags::IN | EventFlags::ONESHOT);
     match epoll::modify(epoll, readable, data, flags) {
         Err(Errno::NOENT) => epoll::add(epoll, readable, data, flags),
         outcome => outcome,
@@ -49,15 +51,15 @@ pub(super) fn watch(handle: Handle, readable: Option<&Readable>) -> Result<()> {
     .attempting(ATTEMPT)
 }
 
-pub(super) fn announce(handle: Handle) {
+pub(super) fn announce(token: Token) {
     if let Some(poller) = POLLER.get() {
-        poller.announced.lock().push(handle);
+        poller.announced.lock().push(token);
         poller.waker.wake();
     }
 }
 
-/// Waits for news, and returns the handles that have some.
-pub fn next(limit: Duration) -> Result<Vec<Handle>> {
+/// Waits for news, and returns the tokens that have some.
+pub fn next(limit: Duration) -> Result<Vec<Token>> {
     let poller = poller()?;
     let mut room = [MaybeUninit::uninit(); 64];
     let events =
@@ -65,15 +67,15 @@ pub fn next(limit: Duration) -> Result<Vec<Handle>> {
             Err(Errno::INTR) => return Ok(Vec::new()),
             outcome => outcome.attempting(ATTEMPT)?.0,
         };
-    let mut handles = Vec::new();
+    let mut tokens = Vec::new();
     for event in events {
         match event.data.u64() {
             ANNOUNCEMENTS => {
                 poller.waker.reset();
-                handles.append(&mut poller.announced.lock());
+                tokens.append(&mut poller.announced.lock());
             }
-            handle => handles.push(handle),
+            token => tokens.push(token),
         }
     }
-    Ok(handles)
+    Ok(tokens)
 }

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, Once};
 use rdma_sys::ibv_context;
 
 use super::device::Device;
-use super::library::{RawEvent, status};
+use super::library::{Calls, RawEvent, status};
 use crate::abi::codes::device_event::*;
 use crate::error::{Attempt, Result};
 use crate::provider::events::Subscribers;
@@ -21,8 +21,10 @@ use crate::reactor::{self, Task, Watch};
 
 const WORK_QUEUE_FATAL: u32 = 19;
 
-#[derive(Default)]
-pub struct Dispatcher {
+/// Reads one device's events, and publishes each with the token of the object that it is about.
+pub struct AsyncEvents {
+    calls: Calls,
+    context: *mut ibv_context,
     pub hub: Subscribers,
     /// By the address of the driver's object.
     tokens: Mutex<HashMap<usize, u64>>,
@@ -30,7 +32,32 @@ pub struct Dispatcher {
     removal: Once,
 }
 
-impl Dispatcher {
+// SAFETY: libibverbs is thread-safe, and the context is never closed.
+unsafe impl Send for AsyncEvents {}
+// SAFETY: as above.
+unsafe impl Sync for AsyncEvents {}
+
+impl AsyncEvents {
+    /// Has the progress thread start reading the events of the device called `name`.
+    ///
+    /// # Safety
+    /// `context` must stay open.
+    pub unsafe fn start(calls: Calls, context: *mut ibv_context, name: &str) -> Result<Arc<Self>> {
+        let events = Arc::new(Self {
+            calls,
+            context,
+            hub: Subscribers::default(),
+            tokens: Mutex::default(),
+            watch: Mutex::default(),
+            removal: Once::new(),
+        });
+        rustix::io::ioctl_fionbio(&events, true)
+            .attempting(format_args!("read the events of {name}"))?;
+        *events.watch.lock() =
+            Some(reactor::get()?.watch(events.clone(), Arc::<Self>::downgrade(&events))?);
+        Ok(events)
+    }
+
     pub fn enrol<T>(&self, object: *mut T, token: u64) {
         self.tokens.lock().insert(object.addr(), token);
     }
@@ -57,24 +84,14 @@ impl Dispatcher {
     }
 }
 
-impl Device {
-    pub fn start_dispatching(self: &Arc<Self>) -> Result<()> {
-        rustix::io::ioctl_fionbio(self, true)
-            .attempting(format_args!("read the events of {}", self.name))?;
-        *self.events.watch.lock() =
-            Some(reactor::get()?.watch(self.clone(), Arc::<Self>::downgrade(self))?);
-        Ok(())
-    }
-}
-
-impl AsFd for Device {
+impl AsFd for AsyncEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the context owns this descriptor, and is never closed.
         unsafe { BorrowedFd::borrow_raw((*self.context).async_fd) }
     }
 }
 
-impl Task for Device {
+impl Task for AsyncEvents {
     fn run(self: Arc<Self>) {
         let mut event = RawEvent::default();
         // SAFETY: the context is open and `event` is writable.
@@ -90,8 +107,8 @@ impl Task for Device {
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
             // The kernel has let go of the device, and the descriptor stays readable for ever.
             Err(_) => {
-                self.events.watch.lock().take();
-                self.events.note_removal();
+                self.watch.lock().take();
+                self.note_removal();
             }
         }
     }

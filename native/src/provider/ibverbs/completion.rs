@@ -12,7 +12,7 @@ use super::library::{destroyed, object, status};
 use crate::abi::layout::WorkCompletion;
 use crate::error::{Attempt, Error, Result};
 use crate::provider;
-use crate::provider::direct::DirectPoll;
+use crate::provider::driver_calls::DriverPoll;
 use crate::sync::gate::Guard;
 
 pub struct Channel {
@@ -62,7 +62,7 @@ impl provider::Channel for Channel {
             )
         })?;
         device.events.enrol(raw, token);
-        let poll = DirectPoll { function: device.data_path.poll_cq, queue: raw.cast() };
+        let poll = DriverPoll { function: device.data_path.poll_cq, queue: raw.cast() };
         Ok(Arc::new(CompletionQueue { raw, poll, channel: self }))
     }
 
@@ -91,7 +91,7 @@ impl Drop for Channel {
 
 pub struct CompletionQueue {
     pub raw: *mut ibv_cq,
-    poll: DirectPoll,
+    poll: DriverPoll,
     channel: Arc<Channel>,
 }
 
@@ -111,7 +111,7 @@ impl provider::CompletionQueue for CompletionQueue {
         unsafe { self.poll.poll(out, limit) }
     }
 
-    fn direct_poll(&self) -> Option<DirectPoll> {
+    fn driver_poll(&self) -> Option<DriverPoll> {
         Some(self.poll)
     }
 

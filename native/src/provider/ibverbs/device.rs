@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 use rdma_sys::{ibv_context, ibv_context_ops, ibv_device_attr};
 use rustix::process::{Resource, getrlimit};
 
-use super::async_events::Dispatcher;
+use super::async_events::AsyncEvents;
 use super::capabilities;
 use super::completion::Channel;
 use super::diagnosis::no_devices;
 use super::domain::Domain;
 use super::library::{self, Calls, Zeroed, object, status};
+use super::port::Port;
 use crate::abi::codes::{limit, provider as provider_code};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::{DeviceInfo, GidInfo, PortInfo};
@@ -30,7 +31,7 @@ pub struct Device {
     pub attributes: ibv_device_attr,
     /// Whether posting enters the kernel, which may then copy for a long time.
     pub is_software: bool,
-    pub events: Dispatcher,
+    pub events: Arc<AsyncEvents>,
     capabilities: u32,
 }
 
@@ -106,8 +107,9 @@ impl Device {
         let data_path = DataPath::of(unsafe { &(*context).ops }).ok_or_else(no_devices)?;
         let is_software = SOFTWARE_VENDORS.contains(&attributes.vendor_id);
         // SAFETY: the context is open.
-        let (capabilities, events) =
-            (unsafe { capabilities::of(calls, context, &attributes) }, Dispatcher::default());
+        let capabilities = unsafe { capabilities::of(calls, context, &attributes) };
+        // SAFETY: the context stays open.
+        let events = unsafe { AsyncEvents::start(calls, context, &name) }?;
         let device = Arc::new(Self {
             calls,
             context,
@@ -118,7 +120,6 @@ impl Device {
             events,
             capabilities,
         });
-        device.start_dispatching()?;
         known.push(device.clone());
         Ok(device)
     }
@@ -203,19 +204,19 @@ impl provider::Device for Device {
     }
 
     fn port(&self, number: u8) -> Result<PortInfo> {
-        self.port_info(number)
+        Port::new(self, number).info()
     }
 
     fn gids(&self, port: u8) -> Result<Vec<GidInfo>> {
-        self.gid_table(port)
+        Port::new(self, port).gids()
     }
 
     fn partition_keys(&self, port: u8) -> Result<Vec<u16>> {
-        self.partition_table(port)
+        Port::new(self, port).partition_keys()
     }
 
     fn interfaces(&self, port: u8) -> Result<Vec<String>> {
-        self.interface_names(port)
+        Port::new(self, port).interfaces()
     }
 
     fn events(&self) -> &Subscribers {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use rdma_sys::ibv_pd;
 
+use super::address_handle::AddressHandle;
 use super::device::Device;
 use super::library::{destroyed, object};
 use super::queue_pair::QueuePair;
-use super::registration::{Registration, Window};
-use super::route::AddressHandle;
+use super::region::Registration;
 use super::shared_queue::SharedReceiveQueue;
+use super::window::Window;
 use crate::abi::records::Route;
 use crate::error::Result;
 use crate::memory::{Mapping, Pages};

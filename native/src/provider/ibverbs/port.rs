@@ -22,17 +22,28 @@ pub fn mtu_bytes(code: u32) -> u64 {
     128 << code.min(5)
 }
 
-impl Device {
-    fn port_attributes(&self, number: u8) -> Result<ibv_port_attr> {
+/// One port of a device. Every method asks the device afresh.
+pub struct Port<'a> {
+    device: &'a Device,
+    number: u8,
+}
+
+impl<'a> Port<'a> {
+    pub fn new(device: &'a Device, number: u8) -> Self {
+        Self { device, number }
+    }
+
+    fn query(&self) -> Result<ibv_port_attr> {
+        let Self { device, number } = *self;
         let mut port = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and `port` is at least as large as the struct this fills.
-        status(unsafe { (self.calls.ibv_query_port)(self.context, number, &mut port) })
-            .attempting(format_args!("query port {number} of {}", self.name))?;
+        status(unsafe { (device.calls.ibv_query_port)(device.context, number, &mut port) })
+            .attempting(format_args!("query port {number} of {}", device.name))?;
         Ok(port)
     }
 
-    pub fn port_info(&self, number: u8) -> Result<PortInfo> {
-        let port = self.port_attributes(number)?;
+    pub fn info(&self) -> Result<PortInfo> {
+        let port = self.query()?;
         let by_bit =
             |table: &[u64], bit: u8| table.get(bit.trailing_zeros() as usize).copied().unwrap_or(0);
         Ok(PortInfo {
@@ -50,26 +61,27 @@ impl Device {
         })
     }
 
-    pub fn gid_table(&self, port: u8) -> Result<Vec<GidInfo>> {
-        let attempt = format!("read the GIDs of {}", self.name);
-        let query = self.calls._ibv_query_gid_table.ok_or_else(|| {
+    pub fn gids(&self) -> Result<Vec<GidInfo>> {
+        let Self { device, number } = *self;
+        let attempt = format!("read the GIDs of {}", device.name);
+        let query = device.calls._ibv_query_gid_table.ok_or_else(|| {
             fail!(
                 UNAVAILABLE,
                 "Cannot {attempt}: this rdma-core is too old. Install version 32 or later."
             )
         })?;
-        let lengths = (1..=self.attributes.phys_port_cnt)
-            .map(|port| Ok(self.port_attributes(port)?.gid_tbl_len as usize));
+        let lengths = (1..=device.attributes.phys_port_cnt)
+            .map(|other| Ok(Port::new(device, other).query()?.gid_tbl_len as usize));
         let mut entries = vec![GidEntry::default(); lengths.sum::<Result<usize>>()?.max(1)];
         // SAFETY: the context is open, and `entries` has that many of that size.
         let count = unsafe {
-            query(self.context, entries.as_mut_ptr(), entries.len(), 0, size_of::<GidEntry>())
+            query(device.context, entries.as_mut_ptr(), entries.len(), 0, size_of::<GidEntry>())
         };
         if count < 0 {
             return Err(std::io::Error::from_raw_os_error(-count as i32)).attempting(attempt);
         }
         let ours =
-            entries.iter().take(count as usize).filter(|entry| entry.port == u32::from(port));
+            entries.iter().take(count as usize).filter(|entry| entry.port == u32::from(number));
         Ok(Vec::from_iter(ours.map(|entry| {
             let (high, low) = gid::halves(Ipv6Addr::from(entry.gid));
             GidInfo {
@@ -82,35 +94,37 @@ impl Device {
         })))
     }
 
-    pub fn partition_table(&self, port: u8) -> Result<Vec<u16>> {
+    pub fn partition_keys(&self) -> Result<Vec<u16>> {
+        let Self { device, number } = *self;
         let read = |index: u16| {
             let mut key = 0;
             // SAFETY: the context is open and `key` is writable.
             status(unsafe {
-                (self.calls.ibv_query_pkey)(self.context, port, index.into(), &mut key)
+                (device.calls.ibv_query_pkey)(device.context, number, index.into(), &mut key)
             })
             .map(|()| u16::from_be(key))
         };
-        let keys: std::io::Result<_> =
-            (0..self.port_attributes(port)?.pkey_tbl_len).map(read).collect();
-        keys.attempting(format_args!("read the partition keys of {}", self.name))
+        let keys: std::io::Result<_> = (0..self.query()?.pkey_tbl_len).map(read).collect();
+        keys.attempting(format_args!("read the partition keys of {}", device.name))
     }
 
     /// RoCE names them in its GIDs. Those of InfiniBand and iWARP share the port's PCI function.
-    pub fn interface_names(&self, port: u8) -> Result<Vec<String>> {
-        let named = self.gid_table(port)?.into_iter().filter(|entry| entry.interface != 0);
+    pub fn interfaces(&self) -> Result<Vec<String>> {
+        let Self { device, number } = *self;
+        let named = self.gids()?.into_iter().filter(|entry| entry.interface != 0);
         let named =
             named.filter_map(|entry| nix::net::if_::if_indextoname(entry.interface as u32).ok());
         let mut names: Vec<String> =
             named.map(|name| name.to_string_lossy().into_owned()).collect();
         if names.is_empty() {
-            let siblings = fs::read_dir(format!("/sys/class/infiniband/{}/device/net", self.name))
-                .into_iter()
-                .flatten()
-                .flatten();
+            let siblings =
+                fs::read_dir(format!("/sys/class/infiniband/{}/device/net", device.name))
+                    .into_iter()
+                    .flatten()
+                    .flatten();
             let is_ours = |sibling: &fs::DirEntry| {
                 fs::read_to_string(sibling.path().join("dev_port"))
-                    .is_ok_and(|text| text.trim().parse() == Ok(port - 1))
+                    .is_ok_and(|text| text.trim().parse() == Ok(number - 1))
             };
             names.extend(
                 siblings

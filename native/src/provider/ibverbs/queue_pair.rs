@@ -14,18 +14,18 @@ use rdma_sys::{
     ibv_gid, ibv_mw, ibv_mw_bind, ibv_mw_bind_info, ibv_qp, ibv_qp_attr, ibv_qp_init_attr,
 };
 
+use super::address_handle;
 use super::completion::CompletionQueue;
 use super::domain::Domain;
 use super::library::{Zeroed, destroyed, object, status};
 use super::port::mtu_bytes;
-use super::route;
 use super::shared_queue::SharedReceiveQueue;
 use crate::abi::codes::{attribute, limit, opcode, queue_pair_state};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
 use crate::abi::records::{Attributes, Route};
 use crate::error::{Attempt, Error, Result, fail};
 use crate::handle;
-use crate::provider::direct::DirectPost;
+use crate::provider::driver_calls::DriverPost;
 use crate::provider::{self, Chain, QueuePairInit, Sizes, WorkQueues, not_connected, own};
 use crate::sync::gate::Guard;
 
@@ -36,8 +36,8 @@ const STATE: c_int = 1;
 
 pub struct QueuePair {
     raw: *mut ibv_qp,
-    send: DirectPost<SendWorkRequest>,
-    receive: DirectPost<ReceiveWorkRequest>,
+    send: DriverPost<SendWorkRequest>,
+    receive: DriverPost<ReceiveWorkRequest>,
     /// Some drivers do not check that a queue pair is ready to send.
     can_send: AtomicBool,
     is_software: bool,
@@ -101,8 +101,8 @@ impl QueuePair {
         let own_receives = u32::from(shared_queue.is_none());
         Ok(Self {
             raw,
-            send: DirectPost { function: device.data_path.post_send, queue_pair: raw.cast() },
-            receive: DirectPost { function: device.data_path.post_recv, queue_pair: raw.cast() },
+            send: DriverPost { function: device.data_path.post_send, queue_pair: raw.cast() },
+            receive: DriverPost { function: device.data_path.post_recv, queue_pair: raw.cast() },
             can_send: false.into(),
             is_software: device.is_software,
             in_error: false.into(),
@@ -129,8 +129,11 @@ impl QueuePair {
 
     pub fn apply(&self, attributes: &mut ibv_qp_attr, mask: c_int) -> Result<()> {
         const ATTEMPT: &str = "change a queue pair's state";
-        let (device, state, way) =
-            (&self.domain.device, attributes.qp_state, route::from_attributes(&attributes.ah_attr));
+        let (device, state, way) = (
+            &self.domain.device,
+            attributes.qp_state,
+            address_handle::from_attributes(&attributes.ah_attr),
+        );
         let modify = || {
             // SAFETY: `while_alive` keeps `raw` alive.
             let returned =
@@ -142,7 +145,7 @@ impl QueuePair {
             returned
         };
         let Err(cause) = self.while_alive(ATTEMPT, modify)? else { return Ok(()) };
-        Err(match route::unreachable(device, &way, &cause) {
+        Err(match address_handle::unreachable(device, &way, &cause) {
             Some(error) => error,
             None if cause.raw_os_error() != Some(libc::EINVAL) => {
                 device.refusal(ATTEMPT, "ibv_modify_qp", cause)
@@ -247,11 +250,11 @@ impl WorkQueues for QueuePair {
         accepted
     }
 
-    fn direct_send(&self) -> Option<DirectPost<SendWorkRequest>> {
+    fn driver_post_send(&self) -> Option<DriverPost<SendWorkRequest>> {
         (!self.is_software).then_some(self.send)
     }
 
-    fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
+    fn driver_post_receive(&self) -> Option<DriverPost<ReceiveWorkRequest>> {
         (!self.is_software).then_some(self.receive)
     }
 }
@@ -296,7 +299,7 @@ impl provider::QueuePair for QueuePair {
             retries: now.retry_cnt.into(),
             receiver_retries: now.rnr_retry.into(),
         };
-        Ok((attributes, route::from_attributes(&now.ah_attr)))
+        Ok((attributes, address_handle::from_attributes(&now.ah_attr)))
     }
 
     fn modify(&self, change: &Attributes, way: &Route) -> Result<()> {
@@ -321,7 +324,7 @@ impl provider::QueuePair for QueuePair {
             retry_cnt: change.retries as u8,
             rnr_retry: change.receiver_retries as u8,
             en_sqd_async_notify: 1,
-            ah_attr: if has_route { route::to_attributes(way) } else { Zeroed::zeroed() },
+            ah_attr: if has_route { address_handle::to_attributes(way) } else { Zeroed::zeroed() },
             ..Zeroed::zeroed()
         };
         self.apply(&mut attributes, change.given as c_int)

@@ -11,7 +11,7 @@ use super::library::{Zeroed, destroyed, object, status};
 use crate::abi::codes::limit;
 use crate::abi::layout::ReceiveWorkRequest;
 use crate::error::{Attempt, Error, Result};
-use crate::provider::direct::DirectPost;
+use crate::provider::driver_calls::DriverPost;
 use crate::provider::{self, Chain, Sizes, WorkQueues};
 use crate::sync::gate::Guard;
 
@@ -19,7 +19,7 @@ const LIMIT_ATTRIBUTE: i32 = 2;
 
 pub struct SharedReceiveQueue {
     pub raw: *mut ibv_srq,
-    receive: DirectPost<ReceiveWorkRequest>,
+    receive: DriverPost<ReceiveWorkRequest>,
     sizes: Sizes,
     domain: Arc<Domain>,
 }
@@ -57,7 +57,7 @@ impl SharedReceiveQueue {
             receive_segments: options.attr.max_sge.min(limit::SEGMENTS),
             ..asked
         };
-        Ok(Self { raw, receive: DirectPost { function, queue_pair: raw.cast() }, sizes, domain })
+        Ok(Self { raw, receive: DriverPost { function, queue_pair: raw.cast() }, sizes, domain })
     }
 }
 
@@ -70,7 +70,7 @@ impl WorkQueues for SharedReceiveQueue {
         unsafe { self.receive.post(chain) }
     }
 
-    fn direct_receive(&self) -> Option<DirectPost<ReceiveWorkRequest>> {
+    fn driver_post_receive(&self) -> Option<DriverPost<ReceiveWorkRequest>> {
         (!self.domain.device.is_software).then_some(self.receive)
     }
 }

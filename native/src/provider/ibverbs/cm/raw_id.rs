@@ -9,14 +9,14 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use rdma_sys::rdma_port_space::{RDMA_PS_TCP, RDMA_PS_UDP};
 use rdma_sys::{ibv_qp_attr, rdma_cm_id, rdma_cm_join_mc_attr_ex, rdma_conn_param};
 
-use super::device::Device;
-use super::events::{self, Events, Reads, Recipient};
-use super::library::{Zeroed, destroyed, status};
-use super::queue_pair::QueuePair;
+use super::event_channel::{self, EventChannel, Reads, Recipient};
 use crate::abi::codes::{limit, purpose};
 use crate::error::{Attempt, Result};
 use crate::provider::QueuePair as _;
 use crate::provider::connection::Parameters;
+use crate::provider::ibverbs::device::Device;
+use crate::provider::ibverbs::library::{Zeroed, destroyed, status};
+use crate::provider::ibverbs::queue_pair::QueuePair;
 
 const OPTION_LEVEL_ID: c_int = 0;
 const OPTION_TYPE_OF_SERVICE: c_int = 0;
@@ -25,43 +25,43 @@ const BACKLOG: c_int = 1024;
 /// How long the kernel looks for a neighbour, and then for a route.
 const RESOLVE_MILLISECONDS: c_int = 5000;
 
-pub struct Id {
-    events: Arc<Events>,
+pub struct RawId {
+    channel: Arc<EventChannel>,
     raw: *mut rdma_cm_id,
 }
 
 // SAFETY: librdmacm is thread-safe, and only `Drop` destroys the id.
-unsafe impl Send for Id {}
+unsafe impl Send for RawId {}
 
 /// Calls librdmacm on this id.
 macro_rules! call {
     ($id:ident . $function:ident ($($argument:expr),*)) => {
         // SAFETY: the id is alive, and each pointer argument is null where that is allowed or
         // borrows a value that outlives the call.
-        status(unsafe { ($id.events.calls.$function)($id.raw, $($argument),*) })
+        status(unsafe { ($id.channel.calls.$function)($id.raw, $($argument),*) })
     };
 }
 
-impl Id {
+impl RawId {
     pub fn new(use_for: u32) -> Result<Self> {
         let space = if use_for == purpose::CONNECTION { RDMA_PS_TCP } else { RDMA_PS_UDP };
-        let (events, mut raw) = (events::get()?.clone(), ptr::null_mut());
+        let (channel, mut raw) = (event_channel::get()?.clone(), ptr::null_mut());
         // SAFETY: the channel is alive and `raw` is writable.
         status(unsafe {
-            (events.calls.rdma_create_id)(events.raw, &mut raw, ptr::null_mut(), space)
+            (channel.calls.rdma_create_id)(channel.raw, &mut raw, ptr::null_mut(), space)
         })
         .attempting("create an RDMA connection identifier")?;
-        Ok(Self { events, raw })
+        Ok(Self { channel, raw })
     }
 
     /// # Safety
     /// `raw` must be a live id on this channel that nobody else destroys.
-    pub unsafe fn adopt(events: Arc<Events>, raw: *mut rdma_cm_id) -> Self {
-        Self { events, raw }
+    pub unsafe fn adopt(channel: Arc<EventChannel>, raw: *mut rdma_cm_id) -> Self {
+        Self { channel, raw }
     }
 
     pub fn report_to(&self, recipient: Weak<dyn Recipient>) {
-        self.events.recipients.lock().insert(self.raw.addr(), recipient);
+        self.channel.recipients.lock().insert(self.raw.addr(), recipient);
     }
 
     pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
@@ -173,12 +173,12 @@ impl Id {
     }
 }
 
-impl Drop for Id {
+impl Drop for RawId {
     fn drop(&mut self) {
-        self.events.recipients.lock().remove(&self.raw.addr());
+        self.channel.recipients.lock().remove(&self.raw.addr());
         destroyed("rdma_destroy_id", {
             // SAFETY: the id is alive and is not used again.
-            unsafe { (self.events.calls.rdma_destroy_id)(self.raw) }
+            unsafe { (self.channel.calls.rdma_destroy_id)(self.raw) }
         });
     }
 }

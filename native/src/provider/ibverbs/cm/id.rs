@@ -7,14 +7,14 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use rdma_sys::rdma_cm_event_type as kind;
 
-use super::device::Device;
-use super::events::{Event, Reads, Recipient};
-use super::id::Id;
-use super::queue_pair::QueuePair;
+use super::event_channel::{Event, Reads, Recipient};
+use super::raw_id::RawId;
 use crate::abi::codes::queue_pair_state::{INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND};
 use crate::abi::codes::{defaults, purpose};
 use crate::error::{Attempt, Error, Result, fail};
 use crate::provider::connection::{self, CmEvent, Destination, IdOptions, Observer, Parameters};
+use crate::provider::ibverbs::device::Device;
+use crate::provider::ibverbs::queue_pair::QueuePair;
 use crate::provider::{self, own};
 
 /// InfiniBand's reject reason for a port with no listener.
@@ -40,7 +40,7 @@ pub struct CmId {
 }
 
 struct Open {
-    id: Id,
+    id: RawId,
     queue_pair: Weak<QueuePair>,
     parameters: Parameters,
 }
@@ -51,7 +51,7 @@ pub fn id_between(
     remote: SocketAddr,
     options: IdOptions,
 ) -> Result<Option<Arc<dyn connection::CmId>>> {
-    let id = Id::new(options.purpose)?;
+    let id = RawId::new(options.purpose)?;
     options
         .type_of_service
         .map(|value| id.set_type_of_service(value))
@@ -68,13 +68,13 @@ pub fn id_between(
 
 /// The name of the device that has this address.
 pub fn device_at(local: SocketAddr) -> Result<Option<String>> {
-    let id = Id::new(purpose::CONNECTION)?;
+    let id = RawId::new(purpose::CONNECTION)?;
     Ok(id.bind(local).ok().and_then(|()| id.device().ok()?).map(|device| device.name.clone()))
 }
 
 impl CmId {
     pub fn over(
-        id: Id,
+        id: RawId,
         remote: SocketAddr,
         options: IdOptions,
         requested: Option<Reads>,

@@ -12,11 +12,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::descriptor::Descriptor;
-use super::refusals::{bad_segment, cannot_inline, check_shape, outside_list};
-use super::region::Region;
+use super::errors::{bad_segment, cannot_inline, check_shape, outside_list};
 use super::request::Request;
 use super::send_checks::Use;
-use super::target::Target;
 use crate::abi::codes::{access, limit};
 use crate::abi::layout::Segment;
 use crate::abi::records::{CallInfo, RequestFields};
@@ -24,6 +22,8 @@ use crate::error::{Error, Result};
 use crate::handle::{self, CLOSE_EPOCH, Handle};
 use crate::provider::Chain;
 use crate::sync::gate::Guard;
+use crate::verbs::Region;
+use crate::verbs::post_target::PostTarget;
 
 const BATCH_REQUESTS: usize = 16;
 const BATCH_SEGMENTS: usize = 2 * limit::SEGMENTS as usize;
@@ -66,7 +66,7 @@ fn decode(mut encoded: &[i64]) -> impl Iterator<Item = (RequestFields, &[i64])> 
 }
 
 impl<R: Request> WorkList<R> {
-    pub fn new(encoded: &[i64], target: &Target, guard: &Guard) -> Result<Self> {
+    pub fn new(encoded: &[i64], target: &PostTarget, guard: &Guard) -> Result<Self> {
         let (length, segment_count) =
             check_shape::<R>(decode(encoded).map(|(fields, _)| fields), target)?;
 
@@ -156,7 +156,7 @@ impl<R: Request> WorkList<R> {
         &self,
         index: usize,
         closings: u64,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
     ) -> Result<usize> {
         if index < self.length && self.is_inline(index) && !target.is_datagram() {
@@ -198,7 +198,7 @@ impl<R: Request> WorkList<R> {
         first: usize,
         count: usize,
         closings: u64,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
     ) -> Result<usize> {
         if first > self.length || count > self.length - first {
@@ -227,7 +227,7 @@ impl<R: Request> WorkList<R> {
     /// Some requests are in already, so a failure here only stops early; the caller meets it again
     /// with those that are left.
     #[cold]
-    fn post_rest(&self, range: Range<usize>, target: &Target, guard: &Guard) -> usize {
+    fn post_rest(&self, range: Range<usize>, target: &PostTarget, guard: &Guard) -> usize {
         let (mut batch, mut next) = (Batch::new(), range.start);
         while next < range.end {
             let Ok((copied, _)) = self.copy(next..range.end, &mut batch, Use::Post, target, guard)
@@ -244,14 +244,14 @@ impl<R: Request> WorkList<R> {
     }
 
     /// Fails as posting the whole list would.
-    pub fn check(&self, target: &Target, guard: &Guard) -> Result<()> {
+    pub fn check(&self, target: &PostTarget, guard: &Guard) -> Result<()> {
         self.check_range(0..self.length, Use::Prepare, target, guard).map(drop)
     }
 
     /// Passes `post` a checked copy of the first request, which binds a type 1 window.
     pub fn bind<T>(
         &self,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
         post: impl FnOnce(Chain<'_, R>) -> Result<T>,
     ) -> Result<T> {
@@ -266,7 +266,7 @@ impl<R: Request> WorkList<R> {
         &self,
         mut range: Range<usize>,
         purpose: Use,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
     ) -> Result<bool> {
         if guard.is_critical() {
@@ -289,7 +289,7 @@ impl<R: Request> WorkList<R> {
         range: Range<usize>,
         batch: &mut Batch<R>,
         purpose: Use,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
     ) -> Result<(usize, bool)> {
         let (copies, pieces) = (
@@ -356,7 +356,7 @@ impl<R: Request> WorkList<R> {
         shared: *const Segment,
         index: usize,
         filled: bool,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
     ) -> Result<(Segment, bool)> {
         // SAFETY: `shared` is one of the list's segments, and `regions` has an entry for each.

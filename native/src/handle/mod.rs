@@ -1,6 +1,8 @@
 //! Handles: what Java holds in place of pointers. One is a generation, a kind and a table index, so
 //! a closed, stale or invented handle finds nothing.
 
+mod keep_alive;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -8,9 +10,10 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use parking_lot::Mutex;
 
+pub use self::keep_alive::{insert_with_memory, keep_alive};
 use crate::error::{Error, Result, fail};
 use crate::sync::gate::{self, Guard};
-use crate::wait::Signal;
+use crate::wait::{Signal, Waker};
 
 pub type Handle = u64;
 
@@ -80,6 +83,10 @@ pub(crate) use named;
 
 #[allow(dead_code, reason = "it exists so that a kind named twice is a conflicting impl")]
 pub trait Taken<const KIND: u8> {}
+
+// `wait` is a lower layer and knows nothing of handles, so its one type is registered here.
+named!(Waker, Waker, "waiter");
+impl Resource for Waker {}
 
 /// What the data path reads. Both fields change only under the `OWNERS` lock.
 struct Entry {
@@ -233,9 +240,8 @@ pub fn closed(attempt: &str, noun: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use super::keep_alive::KeepAlive;
     use super::*;
-    use crate::verbs::Device;
-    use crate::wait::Waker;
 
     #[test]
     fn a_closed_handle_stays_closed_when_its_entry_is_reused() {
@@ -255,9 +261,9 @@ mod tests {
     #[test]
     fn a_handle_of_another_kind_or_an_invented_one_finds_nothing() {
         let waker = insert(Waker::new().unwrap()).unwrap();
-        let kind_bits = (Kind::Waker as u64 ^ Kind::Device as u64) << INDEX_BITS;
+        let kind_bits = (Kind::Waker as u64 ^ Kind::Memory as u64) << INDEX_BITS;
         for handle in [waker, waker ^ kind_bits, 0, u64::MAX] {
-            assert!(borrow::<Device>(handle, "test", &gate::enter()).is_err());
+            assert!(borrow::<KeepAlive>(handle, "test", &gate::enter()).is_err());
         }
         close(waker);
     }

@@ -34,68 +34,79 @@ const ATTRIBUTE_NAMES: [(u32, &str); 15] = [
     (ISSUED_READS, "issuedReads"),
 ];
 
-pub fn name(state: u32) -> &'static str {
+pub fn state_name(state: u32) -> &'static str {
     STATE_NAMES[state.min(ERROR) as usize]
 }
 
 /// The attributes that a step needs, and those that it also allows; or `None` if there is no such step.
-pub fn rule(kind: u32, from: u32, to: u32) -> Option<(u32, u32)> {
-    let by_kind = |datagram, unreliable, reliable_too| match kind {
+pub fn attribute_masks(kind: u32, from: u32, to: u32) -> Option<(u32, u32)> {
+    let by_transport = |datagram, unreliable, reliable_extra| match kind {
         transport::DATAGRAM => datagram,
         transport::UNRELIABLE => unreliable,
-        _ => unreliable | reliable_too,
+        _ => unreliable | reliable_extra,
     };
-    let (guard, patience) =
-        (by_kind(QUEUE_KEY, ACCESS, 0), ACK_TIMEOUT | RETRIES | RECEIVER_RETRIES | ISSUED_READS);
-    let (first, in_use) =
-        (PORT | PARTITION_KEY_INDEX | guard, guard | by_kind(0, 0, RECEIVER_RETRY_TIMER));
+    let (protection, retry_limits) = (
+        by_transport(QUEUE_KEY, ACCESS, 0),
+        ACK_TIMEOUT | RETRIES | RECEIVER_RETRIES | ISSUED_READS,
+    );
+    let (initial, while_active) = (
+        PORT | PARTITION_KEY_INDEX | protection,
+        protection | by_transport(0, 0, RECEIVER_RETRY_TIMER),
+    );
     Some(match (from, to) {
         (_, RESET) | (INITIALIZED.., ERROR) | (READY_TO_SEND, DRAINING) => (0, 0),
-        (RESET, INITIALIZED) => (first, 0),
-        (INITIALIZED, INITIALIZED) => (0, first),
+        (RESET, INITIALIZED) => (initial, 0),
+        (INITIALIZED, INITIALIZED) => (0, initial),
         (INITIALIZED, READY_TO_RECEIVE) => (
-            by_kind(
+            by_transport(
                 0,
                 ROUTE | PATH_MTU | PEER_NUMBER | RECEIVE_SEQUENCE,
                 SERVED_READS | RECEIVER_RETRY_TIMER,
             ),
-            PARTITION_KEY_INDEX | guard,
+            PARTITION_KEY_INDEX | protection,
         ),
-        (READY_TO_RECEIVE, READY_TO_SEND) => (SEND_SEQUENCE | by_kind(0, 0, patience), in_use),
-        (READY_TO_SEND | DRAINING, READY_TO_SEND) => (0, in_use),
-        (SEND_ERROR, READY_TO_SEND) => (0, guard),
-        (DRAINING, DRAINING) => {
-            (0, PARTITION_KEY_INDEX | in_use | by_kind(0, ROUTE, PORT | SERVED_READS | patience))
+        (READY_TO_RECEIVE, READY_TO_SEND) => {
+            (SEND_SEQUENCE | by_transport(0, 0, retry_limits), while_active)
         }
+        (READY_TO_SEND | DRAINING, READY_TO_SEND) => (0, while_active),
+        (SEND_ERROR, READY_TO_SEND) => (0, protection),
+        (DRAINING, DRAINING) => (
+            0,
+            PARTITION_KEY_INDEX
+                | while_active
+                | by_transport(0, ROUTE, PORT | SERVED_READS | retry_limits),
+        ),
         _ => return None,
     })
 }
 
-pub fn check_step(kind: u32, from: u32, to: u32, given: u32) -> Result<()> {
+pub fn check(kind: u32, from: u32, to: u32, given: u32) -> Result<()> {
     let names = |bits: u32| {
-        let picked = ATTRIBUTE_NAMES.iter().filter(|(bit, _)| bits & bit != 0);
-        picked.map(|(_, name)| *name).collect::<Vec<_>>().join(", ")
+        let selected = ATTRIBUTE_NAMES.iter().filter(|(bit, _)| bits & bit != 0);
+        selected.map(|(_, name)| *name).collect::<Vec<_>>().join(", ")
     };
-    let attempt = format!("take the queue pair from {} to {}", name(from), name(to));
-    match rule(kind, from, to) {
+    let attempt = format!("take the queue pair from {} to {}", state_name(from), state_name(to));
+    match attribute_masks(kind, from, to) {
         None => {
-            let next: Vec<_> =
-                (RESET..=ERROR).filter(|to| rule(kind, from, *to).is_some()).map(name).collect();
+            let next: Vec<_> = (RESET..=ERROR)
+                .filter(|to| attribute_masks(kind, from, *to).is_some())
+                .map(state_name)
+                .collect();
             Err(fail!(
                 STATE,
                 "Cannot {attempt}: there is no such step. From there it can go to {}.",
                 next.join(", ")
             ))
         }
-        Some((needed, _)) if needed & !given != 0 => Err(fail!(
+        Some((required, _)) if required & !given != 0 => Err(fail!(
             ARGUMENT,
             "Cannot {attempt}: that step needs more attributes. Set {}.",
-            names(needed & !given)
+            names(required & !given)
         )),
-        Some((needed, allowed)) if given & !(needed | allowed) != 0 => Err(fail!(
+        Some((required, optional)) if given & !(required | optional) != 0 => Err(fail!(
             ARGUMENT,
             "Cannot {attempt}: that step does not take all of these attributes. Leave out {}.",
-            names(given & !(needed | allowed))
+            names(given & !(required | optional))
         )),
         Some(_) => Ok(()),
     }

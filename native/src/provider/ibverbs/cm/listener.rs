@@ -5,15 +5,15 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::events::{Event, Recipient};
-use super::id::Id;
-use super::path::CmId;
+use super::event_channel::{Event, Recipient};
+use super::id::CmId;
+use super::raw_id::RawId;
 use crate::error::{Error, Result};
 use crate::provider::connection::{IdOptions, ListenId, RequestHandler, address_in_use};
 
 struct Listener {
     port: u16,
-    _id: Mutex<Id>,
+    _id: Mutex<RawId>,
     _requests: Arc<Requests>,
 }
 
@@ -30,7 +30,7 @@ pub fn listen(
         Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL) => address_in_use(address, "the RDMA devices"),
         _ => Error::os(format_args!("listen on {address}"), cause),
     };
-    let id = Id::new(options.purpose)?;
+    let id = RawId::new(options.purpose)?;
     options
         .type_of_service
         .map(|value| id.set_type_of_service(value))

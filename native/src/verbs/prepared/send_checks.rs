@@ -1,14 +1,14 @@
 //! What a request needs beyond its segments: an opcode that its transport has, and live objects in
 //! the place of the handles that Java stored.
 
-use super::target::Target;
-use super::{AddressHandle, Region, Window};
 use crate::abi::codes::{access, capability, opcode, transport};
 use crate::abi::layout::{SendWorkRequest, WindowBinding};
 use crate::error::{Error, Result, fail};
 use crate::handle;
 use crate::provider::is_atomic;
 use crate::sync::gate::Guard;
+use crate::verbs::post_target::PostTarget;
+use crate::verbs::{AddressHandle, Region, Window};
 
 const ATTEMPT: &str = "post a send";
 
@@ -30,7 +30,7 @@ pub fn complete(
     index: usize,
     bytes: u64,
     purpose: Use,
-    target: &Target,
+    target: &PostTarget,
     guard: &Guard,
 ) -> Result<bool> {
     if target.is_datagram() {
@@ -58,7 +58,7 @@ fn address(
     index: usize,
     bytes: u64,
     purpose: Use,
-    target: &Target,
+    target: &PostTarget,
     guard: &Guard,
 ) -> Result<()> {
     if !matches!(request.opcode, opcode::SEND | opcode::SEND_WITH_IMMEDIATE) {
@@ -99,7 +99,7 @@ fn complete_rare(
     index: usize,
     bytes: u64,
     purpose: Use,
-    target: &Target,
+    target: &PostTarget,
     guard: &Guard,
 ) -> Result<bool> {
     let code = request.opcode;
@@ -142,7 +142,7 @@ fn bind(
     binding: &mut WindowBinding,
     index: usize,
     purpose: Use,
-    target: &Target,
+    target: &PostTarget,
     guard: &Guard,
 ) -> Result<()> {
     let window: &Window = handle::borrow(binding.window, ATTEMPT, guard)?;

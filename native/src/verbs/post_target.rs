@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire};
 
-use super::headers::Headers;
+use super::grh::Headers;
 use super::{Device, Domain, QueuePair, SharedReceiveQueue, within};
 use crate::abi::codes::transport;
 use crate::abi::records::QueuePairInfo;
@@ -14,7 +14,7 @@ use crate::sync::gate::Guard;
 
 const DEFAULT_SEGMENTS: u64 = 4;
 
-pub struct Target {
+pub struct PostTarget {
     pub backend: Arc<dyn WorkQueues>,
     /// As the user sees them, without a datagram's hidden segment.
     pub sizes: Sizes,
@@ -26,7 +26,7 @@ pub struct Target {
     pub headers: Option<Headers>,
 }
 
-impl Target {
+impl PostTarget {
     /// `places` is how many datagrams' headers it needs room for.
     pub fn new(
         domain: &Domain,

@@ -3,14 +3,14 @@
 use std::ptr;
 
 use super::send_checks::{self, Use};
-use super::target::Target;
 use crate::abi::codes::{opcode, send_flag};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WindowBinding};
 use crate::abi::records::RequestFields;
 use crate::error::Result;
-use crate::provider::direct::DirectPost;
+use crate::provider::driver_calls::DriverPost;
 use crate::provider::{Chain, Sizes, WorkQueues, is_atomic};
 use crate::sync::gate::Guard;
+use crate::verbs::post_target::PostTarget;
 
 pub trait Request: Copy + 'static {
     /// Continues "Cannot ".
@@ -49,15 +49,15 @@ pub trait Request: Copy + 'static {
         index: usize,
         bytes: u64,
         purpose: Use,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
     ) -> Result<bool>;
 
     /// Posts private copies.
-    fn post_copies(target: &Target, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
+    fn post_copies(target: &PostTarget, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
 
     fn post(to: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
-    fn direct(to: &dyn WorkQueues) -> Option<DirectPost<Self>>;
+    fn driver_post(to: &dyn WorkQueues) -> Option<DriverPost<Self>>;
 }
 
 macro_rules! common {
@@ -163,14 +163,14 @@ impl Request for SendWorkRequest {
         index: usize,
         bytes: u64,
         purpose: Use,
-        target: &Target,
+        target: &PostTarget,
         guard: &Guard,
     ) -> Result<bool> {
         send_checks::complete(self, index, bytes, purpose, target, guard)
     }
 
     #[inline(always)]
-    fn post_copies(target: &Target, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+    fn post_copies(target: &PostTarget, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         target.queues()?.post_send(chain, guard)
     }
 
@@ -179,8 +179,8 @@ impl Request for SendWorkRequest {
         to.post_send(chain, guard)
     }
 
-    fn direct(to: &dyn WorkQueues) -> Option<DirectPost<Self>> {
-        to.direct_send()
+    fn driver_post(to: &dyn WorkQueues) -> Option<DriverPost<Self>> {
+        to.driver_post_send()
     }
 }
 
@@ -216,12 +216,19 @@ impl Request for ReceiveWorkRequest {
     }
 
     #[inline(always)]
-    fn complete(&mut self, _: usize, _: u64, _: Use, target: &Target, _: &Guard) -> Result<bool> {
+    fn complete(
+        &mut self,
+        _: usize,
+        _: u64,
+        _: Use,
+        target: &PostTarget,
+        _: &Guard,
+    ) -> Result<bool> {
         Ok(!target.is_datagram())
     }
 
     #[inline(always)]
-    fn post_copies(target: &Target, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+    fn post_copies(target: &PostTarget, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         match &target.headers {
             Some(headers) => headers.post(chain, target.queues()?, guard),
             None => target.queues()?.post_receive(chain, guard),
@@ -233,7 +240,7 @@ impl Request for ReceiveWorkRequest {
         to.post_receive(chain, guard)
     }
 
-    fn direct(to: &dyn WorkQueues) -> Option<DirectPost<Self>> {
-        to.direct_receive()
+    fn driver_post(to: &dyn WorkQueues) -> Option<DriverPost<Self>> {
+        to.driver_post_receive()
     }
 }

@@ -5,86 +5,76 @@ use std::net::Ipv6Addr;
 use super::Device;
 use crate::abi::codes::{gid_type, link_layer};
 use crate::abi::layout::{Origin, WorkCompletion};
-use crate::abi::records::{GidInfo, PortInfo, Route};
+use crate::abi::records::{GidInfo, Route};
 use crate::error::{Result, fail};
 use crate::provider::gid;
 
 /// A GID to reach, and its type, which is 0 if that is not known.
-pub type Far = (Ipv6Addr, u64);
+pub type PeerGid = (Ipv6Addr, u64);
 
-impl PortInfo {
-    /// Only there are GIDs IP addresses, of a family and a version.
-    pub(super) fn is_roce(&self) -> bool {
-        self.link_layer == u64::from(link_layer::ETHERNET)
-    }
+/// The GID to send from: the one at `index` if that is not negative, or else the best.
+pub fn source_gid(
+    device: &Device,
+    port: u64,
+    index: i64,
+    peer: Option<PeerGid>,
+    attempt: &str,
+) -> Result<GidInfo> {
+    choose(&device.0.gids(device.port_number(port)?)?, index, peer).map_err(|why| {
+        fail!(NO_ROUTE, "Cannot {attempt} on port {port} of {}: {why}.", device.0.name())
+    })
 }
 
-impl Device {
-    /// The GID to send from: the one at `index` if that is not negative, or else the best.
-    pub fn source_gid(
-        &self,
-        port: u64,
-        index: i64,
-        far: Option<Far>,
-        attempt: &str,
-    ) -> Result<GidInfo> {
-        choose(&self.0.gids(self.port_number(port)?)?, index, far).map_err(|why| {
-            fail!(NO_ROUTE, "Cannot {attempt} on port {port} of {}: {why}.", self.0.name())
-        })
-    }
-
-    /// Checks a route against its port, and picks its source GID if that is left open.
-    pub fn complete_route(&self, route: Route, attempt: &str) -> Result<Route> {
-        let port = self.usable_port(route.port, attempt)?;
-        let by_lid = port.link_layer == u64::from(link_layer::INFINIBAND);
-        let has_gid = route.global != 0 && !route.gid().is_unspecified();
-        let lack = match by_lid {
-            true if route.lid == 0 => {
-                "a LID, and the peer's is 0. Check that a subnet manager runs there, and that the peer is on InfiniBand"
-            }
-            true if port.needs_gid == 0 && !has_gid => {
-                return Ok(Route { global: 0, source_gid_index: 0, ..route });
-            }
-            _ if !has_gid => {
-                "a GID, and the peer gave none. Have it send one (rdma-core's tools need -g INDEX)"
-            }
-            _ => {
-                let far = port.is_roce().then(|| (route.gid(), 0));
-                let source =
-                    self.source_gid(route.port, route.source_gid_index as i64, far, attempt)?;
-                return Ok(Route { source_gid_index: source.index, ..route });
-            }
-        };
-        Err(fail!(NO_ROUTE, "Cannot {attempt}: {} reaches a peer by {lack}.", self.0.name()))
-    }
-
-    /// The way back to the sender of a datagram.
-    pub fn reply_route(
-        &self,
-        port: u64,
-        completion: &WorkCompletion,
-        origin: &Origin,
-    ) -> Result<Route> {
-        let (lid, service_level) = (completion.source_lid.into(), completion.service_level.into());
-        let (route, source) =
-            (Route { port, lid, service_level, ..Route::default() }, Ipv6Addr::from(origin.source));
-        if source.is_unspecified() {
-            return Ok(route);
+/// Checks a route against its port, and picks its source GID if that is left open.
+pub fn complete_route(device: &Device, route: Route, attempt: &str) -> Result<Route> {
+    let port = device.usable_port(route.port, attempt)?;
+    let by_lid = port.link_layer == u64::from(link_layer::INFINIBAND);
+    let has_gid = route.global != 0 && !route.gid().is_unspecified();
+    let lack = match by_lid {
+        true if route.lid == 0 => {
+            "a LID, and the peer's is 0. Check that a subnet manager runs there, and that the peer is on InfiniBand"
         }
-        let table = self.0.gids(self.port_number(port)?)?;
-        let same_type = |entry: &&GidInfo| {
-            (entry.kind == u64::from(gid_type::ROCE_V2)) == (origin.over_udp != 0)
-        };
-        // A datagram to a group names none of our GIDs.
-        let ours =
-            table.iter().filter(same_type).find(|entry| entry.gid().octets() == origin.destination);
-        Ok(Route {
-            source_gid_index: ours.map_or(u64::MAX, |entry| entry.index),
-            traffic_class: origin.traffic_class.into(),
-            flow_label: origin.flow_label.into(),
-            ..route.to(source)
-        })
+        true if port.needs_gid == 0 && !has_gid => {
+            return Ok(Route { global: 0, source_gid_index: 0, ..route });
+        }
+        _ if !has_gid => {
+            "a GID, and the peer gave none. Have it send one (rdma-core's tools need -g INDEX)"
+        }
+        _ => {
+            let peer = port.is_roce().then(|| (route.gid(), 0));
+            let source =
+                source_gid(device, route.port, route.source_gid_index as i64, peer, attempt)?;
+            return Ok(Route { source_gid_index: source.index, ..route });
+        }
+    };
+    Err(fail!(NO_ROUTE, "Cannot {attempt}: {} reaches a peer by {lack}.", device.0.name()))
+}
+
+/// The way back to the sender of a datagram.
+pub fn reply_route(
+    device: &Device,
+    port: u64,
+    completion: &WorkCompletion,
+    origin: &Origin,
+) -> Result<Route> {
+    let (lid, service_level) = (completion.source_lid.into(), completion.service_level.into());
+    let (route, source) =
+        (Route { port, lid, service_level, ..Route::default() }, Ipv6Addr::from(origin.source));
+    if source.is_unspecified() {
+        return Ok(route);
     }
+    let table = device.0.gids(device.port_number(port)?)?;
+    let same_type =
+        |entry: &&GidInfo| (entry.kind == u64::from(gid_type::ROCE_V2)) == (origin.over_udp != 0);
+    // A datagram to a group names none of our GIDs.
+    let ours =
+        table.iter().filter(same_type).find(|entry| entry.gid().octets() == origin.destination);
+    Ok(Route {
+        source_gid_index: ours.map_or(u64::MAX, |entry| entry.index),
+        traffic_class: origin.traffic_class.into(),
+        flow_label: origin.flow_label.into(),
+        ..route.to(source)
+    })
 }
 
 fn is_version_4(gid: Ipv6Addr) -> bool {
@@ -101,15 +91,19 @@ fn describe(gid: Ipv6Addr, kind: u64) -> String {
 }
 
 /// On failure, the cause and the remedy.
-fn choose(table: &[GidInfo], index: i64, far: Option<Far>) -> std::result::Result<GidInfo, String> {
+fn choose(
+    table: &[GidInfo],
+    index: i64,
+    peer: Option<PeerGid>,
+) -> std::result::Result<GidInfo, String> {
     let reaches = |entry: &&GidInfo| {
-        far.is_none_or(|(gid, kind)| {
+        peer.is_none_or(|(gid, kind)| {
             is_version_4(gid) == is_version_4(entry.gid()) && [0, entry.kind].contains(&kind)
         })
     };
     let best = table.iter().rev().filter(reaches).max_by_key(|entry| {
         let own = entry.gid();
-        let unicast = far.map(|(gid, _)| gid).filter(|gid| !gid::is_group(*gid));
+        let unicast = peer.map(|(gid, _)| gid).filter(|gid| !gid::is_group(*gid));
         let shared_bits = unicast.map(|gid| (gid.to_bits() ^ own.to_bits()).leading_zeros());
         (entry.kind, shared_bits, is_version_4(own), !own.is_unicast_link_local())
     });
@@ -120,7 +114,7 @@ fn choose(table: &[GidInfo], index: i64, far: Option<Far>) -> std::result::Resul
         entries.collect::<Vec<_>>().join(", ")
     };
     let asked = table.iter().find(|entry| entry.index as i64 == index);
-    match (asked, best, far) {
+    match (asked, best, peer) {
         (Some(asked), ..) if reaches(&asked) => Ok(*asked),
         (_, Some(best), _) if index < 0 => Ok(*best),
         (None, Some(best), _) => Err(format!(
@@ -161,8 +155,8 @@ mod tests {
             .collect()
     }
 
-    fn chosen(index: i64, far: Option<(&str, u64)>) -> std::result::Result<u64, String> {
-        choose(&table(), index, far.map(|(text, kind)| (text.parse().unwrap(), kind)))
+    fn chosen(index: i64, peer: Option<(&str, u64)>) -> std::result::Result<u64, String> {
+        choose(&table(), index, peer.map(|(text, kind)| (text.parse().unwrap(), kind)))
             .map(|entry| entry.index)
     }
 

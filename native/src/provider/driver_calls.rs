@@ -10,28 +10,28 @@ use crate::error::{Error, Result, fail};
 
 /// `ibv_post_send` or `ibv_post_recv`, and its queue pair.
 #[derive(Clone, Copy)]
-pub struct DirectPost<R> {
+pub struct DriverPost<R> {
     pub function: unsafe extern "C" fn(*mut c_void, *mut R, *mut *mut R) -> c_int,
     pub queue_pair: *mut c_void,
 }
 
 /// `ibv_poll_cq`, and its queue.
 #[derive(Clone, Copy)]
-pub struct DirectPoll {
+pub struct DriverPoll {
     pub function: unsafe extern "C" fn(*mut c_void, c_int, *mut WorkCompletion) -> c_int,
     pub queue: *mut c_void,
 }
 
 // SAFETY: drivers serialize their own callers.
-unsafe impl<R> Send for DirectPost<R> {}
+unsafe impl<R> Send for DriverPost<R> {}
 // SAFETY: as above.
-unsafe impl<R> Sync for DirectPost<R> {}
+unsafe impl<R> Sync for DriverPost<R> {}
 // SAFETY: as above.
-unsafe impl Send for DirectPoll {}
+unsafe impl Send for DriverPoll {}
 // SAFETY: as above.
-unsafe impl Sync for DirectPoll {}
+unsafe impl Sync for DriverPoll {}
 
-impl<R> DirectPost<R> {
+impl<R> DriverPost<R> {
     /// # Safety
     /// The queue pair must not be destroyed before this returns.
     #[inline(always)]
@@ -45,7 +45,7 @@ impl<R> DirectPost<R> {
     }
 }
 
-impl DirectPoll {
+impl DriverPoll {
     /// # Safety
     /// The queue must not be destroyed before this returns. `out` must have room for `limit`
     /// completions, and `limit` must fit an `i32`.

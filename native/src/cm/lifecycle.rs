@@ -7,7 +7,7 @@ use crate::abi::codes::connection_state::*;
 use crate::error::{Error, Result, fail};
 use crate::provider::connection::{CmEvent, withdrawn};
 
-pub struct Progress {
+pub struct Lifecycle {
     pub state: u32,
     pub was_established: bool,
     pub failure: Option<Error>,
@@ -18,7 +18,7 @@ pub struct Progress {
     incoming: bool,
 }
 
-impl Progress {
+impl Lifecycle {
     /// `request` is the peer's private data, if it is the one that connects.
     pub fn new(remote: SocketAddr, device: &str, request: Option<Vec<u8>>) -> Self {
         Self {
@@ -124,8 +124,11 @@ mod tests {
     use super::*;
     use crate::abi::codes::failure;
 
-    fn connecting(request: Option<Vec<u8>>) -> Progress {
-        Progress { state: CONNECTING, ..Progress::new(([127, 0, 0, 1], 1).into(), "test", request) }
+    fn connecting(request: Option<Vec<u8>>) -> Lifecycle {
+        Lifecycle {
+            state: CONNECTING,
+            ..Lifecycle::new(([127, 0, 0, 1], 1).into(), "test", request)
+        }
     }
 
     fn notice(which: u8) -> CmEvent {
@@ -165,13 +168,13 @@ mod tests {
         fn an_ended_connection_stays_ended_and_a_failed_one_has_a_cause(
             incoming: bool, notices in prop::collection::vec(any::<u8>(), 0..8),
         ) {
-            let mut progress = connecting(incoming.then(Vec::new));
+            let mut lifecycle = connecting(incoming.then(Vec::new));
             for which in notices {
-                let (before, had_ended) = (progress.state, progress.has_ended());
-                let changed = progress.apply(notice(which));
-                prop_assert_eq!(changed, progress.state != before);
+                let (before, had_ended) = (lifecycle.state, lifecycle.has_ended());
+                let changed = lifecycle.apply(notice(which));
+                prop_assert_eq!(changed, lifecycle.state != before);
                 prop_assert!(!(had_ended && changed));
-                prop_assert_eq!(progress.failure.is_some(), progress.state == FAILED);
+                prop_assert_eq!(lifecycle.failure.is_some(), lifecycle.state == FAILED);
             }
         }
     }

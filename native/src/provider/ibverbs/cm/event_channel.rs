@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use rdma_sys::rdma_cm_event_type::RDMA_CM_EVENT_CONNECT_REQUEST;
 use rdma_sys::{rdma_cm_event, rdma_event_channel};
 
-use super::id::Id;
-use super::library::{self, Calls, destroyed, object};
-use super::{diagnosis, route};
+use super::raw_id::RawId;
 use crate::error::{Attempt, Error, Result, fail};
 use crate::provider::connection::Destination;
+use crate::provider::ibverbs::library::{self, Calls, destroyed, object};
+use crate::provider::ibverbs::{address_handle, diagnosis};
 use crate::reactor::{self, Task, Watch};
 
 /// A copy of an event, which has been acknowledged.
@@ -28,7 +28,7 @@ pub struct Event {
     /// What a lookup or a join found; on other events it means nothing.
     pub destination: Destination,
     /// The new id of a connection request.
-    pub request: Option<Id>,
+    pub request: Option<RawId>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ pub trait Recipient: Send + Sync {
     fn receive(&self, event: Event);
 }
 
-pub struct Events {
+pub struct EventChannel {
     pub calls: Calls,
     pub raw: *mut rdma_event_channel,
     /// By the address of their id.
@@ -49,15 +49,15 @@ pub struct Events {
 }
 
 // SAFETY: librdmacm is thread-safe, and the channel is never destroyed.
-unsafe impl Send for Events {}
+unsafe impl Send for EventChannel {}
 // SAFETY: as above.
-unsafe impl Sync for Events {}
+unsafe impl Sync for EventChannel {}
 
-pub fn get() -> Result<&'static Arc<Events>> {
-    static EVENTS: OnceCell<(Arc<Events>, Watch)> = OnceCell::new();
+pub fn get() -> Result<&'static Arc<EventChannel>> {
+    static CHANNEL: OnceCell<(Arc<EventChannel>, Watch)> = OnceCell::new();
     const ATTEMPT: &str = "open the RDMA connection manager";
     const FILE: &str = "/dev/infiniband/rdma_cm";
-    let opened = EVENTS.get_or_try_init(|| {
+    let opened = CHANNEL.get_or_try_init(|| {
         let (calls, reactor) = (library::get()?, reactor::get()?);
         // SAFETY: this call has no preconditions.
         let raw = object(unsafe { (calls.rdma_create_event_channel)() }).map_err(|cause| match cause.raw_os_error() {
@@ -68,22 +68,22 @@ pub fn get() -> Result<&'static Arc<Events>> {
             ),
             _ => Error::os(ATTEMPT, cause),
         })?;
-        let events = Arc::new(Events { calls, raw, recipients: Mutex::default() });
-        rustix::io::ioctl_fionbio(&events, true).attempting(ATTEMPT)?;
-        let task = Arc::downgrade(&events);
-        reactor.watch(events.clone(), task).map(|watch| (events, watch))
+        let channel = Arc::new(EventChannel { calls, raw, recipients: Mutex::default() });
+        rustix::io::ioctl_fionbio(&channel, true).attempting(ATTEMPT)?;
+        let task = Arc::downgrade(&channel);
+        reactor.watch(channel.clone(), task).map(|watch| (channel, watch))
     });
-    opened.map(|(events, _)| events)
+    opened.map(|(channel, _)| channel)
 }
 
-impl AsFd for Events {
+impl AsFd for EventChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel owns this descriptor for good.
         unsafe { BorrowedFd::borrow_raw((*self.raw).fd) }
     }
 }
 
-impl Task for Events {
+impl Task for EventChannel {
     fn run(self: Arc<Self>) {
         let mut raw: *mut rdma_cm_event = ptr::null_mut();
         // SAFETY: the channel is alive and `raw` is writable.
@@ -110,12 +110,12 @@ impl Task for Events {
             private_data,
             reads: Reads { served: details.responder_resources, issued: details.initiator_depth },
             destination: Destination {
-                route: route::from_attributes(&datagram.ah_attr),
+                route: address_handle::from_attributes(&datagram.ah_attr),
                 number: datagram.qp_num,
                 queue_key: datagram.qkey,
             },
             // SAFETY: a request's id is new, and is ours to destroy.
-            request: is_request.then(|| unsafe { Id::adopt(self.clone(), fetched.id) }),
+            request: is_request.then(|| unsafe { RawId::adopt(self.clone(), fetched.id) }),
         };
         // SAFETY: the event is not used again. Destroying its id would block until this is done.
         destroyed("rdma_ack_cm_event", unsafe { (self.calls.rdma_ack_cm_event)(raw) });

@@ -1,16 +1,16 @@
 //! Why a list of requests is refused.
 
-use super::Region;
 use super::request::Request;
-use super::target::Target;
 use crate::abi::layout::Segment;
 use crate::abi::records::RequestFields;
 use crate::error::{Error, Result, fail};
+use crate::verbs::Region;
+use crate::verbs::post_target::PostTarget;
 
 /// Checks what can never change about a list. Returns how many requests and segments it has.
 pub fn check_shape<R: Request>(
     requests: impl Iterator<Item = RequestFields>,
-    target: &Target,
+    target: &PostTarget,
 ) -> Result<(usize, usize)> {
     let ((depth, most_segments), attempt) = (R::limits(&target.sizes), R::ATTEMPT);
     if depth == 0 {
@@ -70,7 +70,7 @@ pub fn cannot_inline(
     carries: bool,
     fault_free: bool,
     bytes: u64,
-    target: &Target,
+    target: &PostTarget,
 ) -> Error {
     if !fault_free {
         return fail!(
@@ -101,7 +101,7 @@ pub fn bad_segment(
     segment: Segment,
     inside: bool,
     region: &Region,
-    target: &Target,
+    target: &PostTarget,
 ) -> Error {
     if !inside {
         fail!(

@@ -1,0 +1,9 @@
+//! Connections, datagram service lookups and multicast joins through librdmacm.
+
+mod event_channel;
+mod id;
+mod listener;
+mod raw_id;
+
+pub use self::id::{device_at, id_between};
+pub use self::listener::listen;
