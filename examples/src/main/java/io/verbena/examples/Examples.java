@@ -32,7 +32,7 @@ public final class Examples {
     private record Example(String name, Program program, String summary) {}
 
     private static final List<Example> ALL = List.of(
-            new Example("hello", Hello::main, "sends one message"),
+            new Example("hello", Hello::main, "sends a greeting with a stateful call"),
             new Example("messages", Messages::main, "the same through endpoints"),
             new Example("sockets", SocketHello::main, "the same through sockets"),
             new Example("rstream", Rstream::main, "times a socket; the peer may be rdma-core's rstream"),
