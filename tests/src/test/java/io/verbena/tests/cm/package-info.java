@@ -1,0 +1,2 @@
+/** The connection manager: listeners, connections, their events, and which device an address goes to. */
+package io.verbena.tests.cm;

@@ -1,0 +1,2 @@
+/** What only the embedded device does. */
+package io.verbena.tests.embedded;

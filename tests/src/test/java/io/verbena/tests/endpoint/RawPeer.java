@@ -1,0 +1,53 @@
+package io.verbena.tests.endpoint;
+
+import io.verbena.Endpoint;
+import io.verbena.EndpointListener;
+import io.verbena.SendRequest;
+import io.verbena.tests.support.Side;
+import io.verbena.tests.support.Testbed;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.charset.StandardCharsets;
+
+/** A peer that speaks the endpoint protocol by hand, through the verbs layer, as docs/endpoints.md describes it. */
+final class RawPeer {
+    static final int SMALL = 1;
+    static final int LARGE = 2;
+    static final int CONTROL = 3;
+
+    final Side side;
+    final Endpoint endpoint;
+
+    RawPeer(Testbed testbed, EndpointListener listener) throws Exception {
+        side = testbed.side();
+        for (int id = 0; id < 7; id++) {
+            side.receive(id, 0, 2064);
+        }
+        testbed.resolve(Testbed.HOST, listener.port())
+                .connect(side.queuePair, Testbed.options().privateData(hello(1)));
+        endpoint = Testbed.keep(listener.accept(Testbed.PATIENCE));
+    }
+
+    static byte[] hello(int version) {
+        return littleEndian(40)
+                .put("VRBE".getBytes(StandardCharsets.US_ASCII))
+                .put((byte) version)
+                .putLong(16, 1 << 20)
+                .array();
+    }
+
+    static ByteBuffer frame(int kind, int bodyLength) {
+        return littleEndian(16 + bodyLength).put(0, (byte) kind);
+    }
+
+    private static ByteBuffer littleEndian(int length) {
+        return ByteBuffer.allocate(length).order(ByteOrder.LITTLE_ENDIAN);
+    }
+
+    void send(ByteBuffer frame) throws Exception {
+        side.region.put(4096, frame.array());
+        side.queuePair.postSend(
+                SendRequest.send(side.region, 4096, frame.capacity()).signaled());
+        side.sends.await(Testbed.PATIENCE);
+    }
+}

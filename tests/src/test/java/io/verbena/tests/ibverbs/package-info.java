@@ -1,0 +1,2 @@
+/** The ibverbs provider, run against the stub driver in tests/stub-driver. */
+package io.verbena.tests.ibverbs;

@@ -1,0 +1,49 @@
+package io.verbena.tests.programs;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.tests.support.Program;
+import java.io.File;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Optional;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** With rdma-core out of reach, so that the machine's own devices make no difference. */
+class DiagnosisProgramTest {
+    @TempDir
+    Path folder;
+
+    private String verbena(int status, String arguments) throws Exception {
+        Files.write(folder.resolve("libibverbs.so.1"), new byte[0]);
+        return Program.run(status, "env LD_LIBRARY_PATH=%s verbena %s", folder, arguments);
+    }
+
+    @Test
+    void devicesListsTheEmbeddedDeviceAsTextAndAsJson() throws Exception {
+        assertThat(verbena(0, "devices"))
+                .containsPattern(
+                        "(?s)embedded\n  provider +embedded\n.*  port 1\n    state +active\n.*addresses +127.0.0.1\n");
+        assertThat(verbena(0, "devices --json"))
+                .containsPattern("(?m)^\\[\\{\"name\":\"embedded\",\"provider\":\"embedded\","
+                        + "\"guid\":\"[0-9a-f:]{19}\",.*\"ports\":\\[\\{\"number\":1,"
+                        + ".*\"gids\":\\[\\{\"index\":0,\"gid\":\"fd[0-9a-f:]+\",\"type\":\"infiniband\"}]}]}]$");
+    }
+
+    @Test
+    void theDoctorSaysWhatToInstallAndFailsOnlyADeviceThatItLists() throws Exception {
+        boolean kernelHasDevices = Optional.ofNullable(new File("/sys/class/infiniband").list())
+                .map(names -> names.length > 0)
+                .orElse(false);
+
+        assertThat(verbena(kernelHasDevices ? 1 : 0, "doctor"))
+                .contains(
+                        "ok    port 1 loopback",
+                        "ok    port 1 datagrams",
+                        "ok    port 1 connections",
+                        "rdma-core is not installed")
+                .contains(kernelHasDevices ? "Failed: " : "rdma link add rxe0 type rxe");
+        assertThat(verbena(1, "doctor --device mlx9_9")).contains("FAIL  opening", "Failed: mlx9_9");
+    }
+}

@@ -1,0 +1,207 @@
+package io.verbena.tests.resources;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.Access;
+import io.verbena.Connection;
+import io.verbena.ConnectionLostException;
+import io.verbena.ConnectionOptions;
+import io.verbena.ConnectionRejectedException;
+import io.verbena.Endpoint;
+import io.verbena.EndpointGroup;
+import io.verbena.EndpointListener;
+import io.verbena.Listener;
+import io.verbena.MemoryRegion;
+import io.verbena.RdmaException;
+import io.verbena.RdmaSockets;
+import io.verbena.RdmaTimeoutException;
+import io.verbena.ResourceLimitException;
+import io.verbena.tests.support.EndpointPair;
+import io.verbena.tests.support.Program;
+import io.verbena.tests.support.ResourceUsage;
+import io.verbena.tests.support.Side;
+import io.verbena.tests.support.Testbed;
+import java.io.FileInputStream;
+import java.io.FileNotFoundException;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.SocketException;
+import java.net.SocketTimeoutException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.List;
+import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
+
+/** A program that runs out of one thing, checks the errors, and checks that the next call works. */
+final class ResourceExhaustion {
+    private final Testbed testbed = new Testbed();
+    private final EndpointGroup group =
+            EndpointPair.group(testbed, EndpointPair.options().memoryBudget(8L << 30));
+    private final EndpointPair bystanders =
+            EndpointPair.join(group, EndpointPair.group(testbed, EndpointPair.options()));
+
+    private interface Task {
+        void run(Testbed testbed, Duration timeout) throws Exception;
+    }
+
+    private ResourceExhaustion() throws Exception {
+        bystanders.assertWorks();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        var program = new ResourceExhaustion();
+        switch (arguments[0]) {
+            case "descriptors" -> {
+                program.lackDescriptors(ResourceExhaustion::useVerbs);
+                program.lackDescriptors(program::useEndpoints);
+                program.lackDescriptors(ResourceExhaustion::useSockets);
+            }
+            case "memory" -> program.lackMemory();
+            default -> program.lackLockedMemory();
+        }
+        program.testbed.closeAll();
+        System.out.println("survived");
+    }
+
+    private static void useVerbs(Testbed testbed, Duration timeout) throws Exception {
+        ConnectionOptions options = Testbed.options().timeout(timeout);
+        Side client = testbed.side();
+        Side server = testbed.side();
+        Listener listener = testbed.listener();
+        Connection outgoing = testbed.resolve(Testbed.HOST, listener.port());
+        outgoing.startConnect(client.queuePair, options);
+        testbed.own(listener.awaitRequest(timeout)).accept(server.queuePair, options);
+        server.region.putLong(0, 42);
+        client.perform(client.read(server.region, 0, 8));
+        assertThat(client.region.getLong(0)).isEqualTo(42);
+    }
+
+    private void useEndpoints(Testbed testbed, Duration timeout) throws Exception {
+        EndpointGroup clients =
+                EndpointPair.group(testbed, EndpointPair.options().connectTimeout(timeout));
+        EndpointListener listener = testbed.own(group.listen(new InetSocketAddress(Testbed.HOST, 0)));
+        Endpoint client = testbed.own(clients.connect(listener.address()));
+        Endpoint server = testbed.own(listener.accept(timeout));
+        client.send(Testbed.randomBytes(9000), timeout);
+        assertThat(EndpointPair.take(server.receive(timeout))).isEqualTo(Testbed.randomBytes(9000));
+    }
+
+    /** Throws Verbena's own failure, which a socket's has as its cause. */
+    private static void useSockets(Testbed testbed, Duration timeout) throws Exception {
+        RdmaSockets sockets = RdmaSockets.withoutTcpFallback().connectTimeout(timeout);
+        try {
+            ServerSocket server = testbed.own(sockets.serverSocketFactory().createServerSocket(0));
+            server.setSoTimeout((int) timeout.toMillis());
+            testbed.own(sockets.socketFactory().createSocket(Testbed.HOST, server.getLocalPort()))
+                    .getOutputStream()
+                    .write(7);
+            assertThat(testbed.own(server.accept()).getInputStream().read()).isEqualTo(7);
+        } catch (SocketException e) {
+            throw e.getCause() instanceof RdmaException cause ? cause : e;
+        }
+    }
+
+    /** Leaves one more descriptor each time, so that each step of the task in turn is the one that finds none. */
+    private void lackDescriptors(Task task) throws Exception {
+        assertThat(attempt(task, Testbed.PATIENCE)).isNull();
+        ResourceUsage before = ResourceUsage.settled();
+        List<Exception> failures = new ArrayList<>();
+        for (int spare = 0; failures.size() == spare; spare++) {
+            assertThat(spare).as("spare descriptors, after %s", failures).isLessThan(100);
+            Deque<FileInputStream> hoard = hoard();
+            for (int count = 0; count < spare; count++) {
+                hoard.pop().close();
+            }
+            Exception failure = attempt(task, Duration.ofMillis(100 + 10L * spare));
+            bystanders.assertWorks();
+            for (FileInputStream file : hoard) {
+                file.close();
+            }
+            if (failure != null) {
+                failures.add(failure);
+            }
+            assertThat(attempt(task, Testbed.PATIENCE))
+                    .as("the call after %s", failure)
+                    .isNull();
+        }
+        failures.forEach(System.out::println);
+        // The side that calls a starved listener can see only a refusal or a silence.
+        assertThat(failures)
+                .allSatisfy(failure -> assertThat(failure)
+                        .isInstanceOfAny(
+                                ResourceLimitException.class,
+                                ConnectionRejectedException.class,
+                                SocketTimeoutException.class,
+                                RdmaTimeoutException.class,
+                                ConnectionLostException.class));
+        assertThat(failures)
+                .filteredOn(ResourceLimitException.class::isInstance)
+                .isNotEmpty()
+                .allSatisfy(failure -> assertThat(failure).hasMessageContainingAll("file descriptors", "ulimit -n"));
+        before.awaitReturn();
+    }
+
+    private static Exception attempt(Task task, Duration timeout) throws Exception {
+        var own = new Testbed();
+        try {
+            task.run(own, timeout);
+            return null;
+        } catch (Exception e) {
+            return e;
+        } finally {
+            own.closeAll();
+        }
+    }
+
+    private static Deque<FileInputStream> hoard() {
+        Deque<FileInputStream> hoard = new ArrayDeque<>();
+        try {
+            while (true) {
+                hoard.push(new FileInputStream("/dev/null"));
+            }
+        } catch (FileNotFoundException noneLeft) {
+            return hoard;
+        }
+    }
+
+    private void lackMemory() throws Exception {
+        Side side = testbed.side();
+        assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.PATIENCE)).isNull();
+        long room = (ResourceUsage.status("VmSize") << 10) + (160 << 20);
+        Program.run(0, "prlimit --pid %d --as=%d:", ProcessHandle.current().pid(), room);
+        for (ThrowingCallable call : List.<ThrowingCallable>of(
+                () -> side.allocate(1 << 30),
+                () -> side.device.createCompletionQueue(side.device.maxCompletionQueueCapacity()),
+                () -> group.pool().acquire(1 << 30),
+                () -> group.pool().acquire(1 << 30, Testbed.PATIENCE),
+                () -> group.pool().allocateShared(1 << 30, Access.REMOTE_READ))) {
+            Testbed.assertRefused(call, ResourceLimitException.class, "Cannot allocate memory", "memory limits");
+            assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.PATIENCE)).isNull();
+            group.pool().acquire(1 << 20).close();
+            bystanders.assertWorks();
+        }
+    }
+
+    /** The process may lock 8 MiB. */
+    private void lackLockedMemory() throws Exception {
+        Side side = testbed.side();
+        for (ThrowingCallable call : List.<ThrowingCallable>of(
+                () -> side.allocate(9 << 20),
+                () -> group.pool().acquire(9 << 20),
+                () -> group.pool().allocateShared(9 << 20, Access.REMOTE_READ))) {
+            Testbed.assertRefused(call, ResourceLimitException.class, "may lock only 8 MiB", "ulimit -l");
+            assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.PATIENCE)).isNull();
+            bystanders.assertWorks();
+        }
+        // A message that its receiver has no room for waits until there is some.
+        MemoryRegion inTheWay = side.allocate((7 << 20) - (ResourceUsage.status("VmPin") << 10) - (1 << 20));
+        bystanders.client().send(Testbed.randomBytes(3 << 19), Testbed.PATIENCE);
+        Testbed.assertRefused(
+                () -> bystanders.server().receive(Testbed.PATIENCE), ResourceLimitException.class, "ulimit -l");
+        inTheWay.close();
+        assertThat(EndpointPair.take(bystanders.server().receive(Testbed.PATIENCE)))
+                .isEqualTo(Testbed.randomBytes(3 << 19));
+    }
+}

@@ -1,0 +1,196 @@
+package io.verbena.tests.socket;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.RdmaSockets;
+import io.verbena.tests.socket.unchanged.EarlyAgent;
+import io.verbena.tests.socket.unchanged.Talker;
+import io.verbena.tests.socket.unchanged.Unchanged;
+import io.verbena.tests.support.Program;
+import io.verbena.tests.support.SocketKind;
+import io.verbena.tests.support.Testbed;
+import java.io.ByteArrayInputStream;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.net.SocketException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.jar.JarOutputStream;
+import java.util.jar.Manifest;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/** Programs that were not written for Verbena, under the agent. */
+class AgentProgramTest {
+    static final String AGENT = "-javaagent:" + Program.DIST.resolve("lib/verbena-agent.jar");
+
+    /** Without Verbena's own jars, which the agent must bring. */
+    static final String CLASSES = Stream.of(
+                    System.getProperty("java.class.path").split(":"))
+            .filter(entry -> !entry.matches(".*/verbena[^/]*\\.jar"))
+            .collect(Collectors.joining(":"));
+
+    /** On a busy machine the usual 500 ms could pass. */
+    private static final String PATIENT = "-Dverbena.sockets.connectTimeout=60000";
+
+    @TempDir
+    static Path folder;
+
+    @RegisterExtension
+    final Testbed testbed = new Testbed();
+
+    @BeforeAll
+    static void makeKeys() throws Exception {
+        Program.run(
+                0, "keytool -genkeypair -keyalg EC -dname CN=localhost -storepass secret -keystore %s/keys", folder);
+    }
+
+    static List<String> javas() {
+        return List.of(
+                "java",
+                Objects.requireNonNull(System.getenv("VERBENA_NEW_JDK"), "./dev test sets VERBENA_NEW_JDK")
+                        + "/bin/java");
+    }
+
+    private static String run(int status, String command, String programs) throws Exception {
+        return Program.run(status, "%s -cp '%s' %s %s", command, CLASSES, Unchanged.class.getName(), programs);
+    }
+
+    private static Path rules(String text) throws IOException {
+        return Files.writeString(Files.createTempFile(folder, "rules", ""), text);
+    }
+
+    @ParameterizedTest
+    @MethodSource("javas")
+    void theJdksOwnClassesRunOverRdmaAndNothingElseIsPrinted(String java) throws Exception {
+        String keys = "-Djavax.net.ssl.%2$sStore=%1$s/keys -Djavax.net.ssl.%2$sStorePassword=secret";
+        String command =
+                String.join(" ", java, AGENT, PATIENT, keys.formatted(folder, "key"), keys.formatted(folder, "trust"));
+
+        assertThat(run(0, command, "sockets channels http tls proxy others")).isEqualTo("""
+            sockets: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA
+            channels: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA
+            http: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA
+            tls: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA
+            proxy: intact, 4 on RDMA, 0 on TCP, 4 payloads over RDMA
+            others: intact, 0 on RDMA, 0 on TCP, 0 payloads over RDMA
+            """);
+    }
+
+    @ParameterizedTest
+    @MethodSource("javas")
+    void nettyAndGrpcRunOverRdma(String java) throws Exception {
+        assertThat(run(0, String.join(" ", java, AGENT, PATIENT), "netty grpc"))
+                .contains(
+                        "netty: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA",
+                        "grpc: intact, 2 on RDMA, 0 on TCP, 4 payloads over RDMA");
+    }
+
+    @Test
+    void aClientFallsBackAndTheLogSaysWhy() throws Exception {
+        String agent = "java -Dverbena.sockets.log=true " + AGENT + "=" + rules("rdma connect localhost *");
+
+        assertThat(run(0, agent, "sockets netty"))
+                .contains("sockets: intact, 0 on RDMA, 2 on TCP", "netty: intact, 0 on RDMA, 2 on TCP")
+                .containsPattern("verbena: .* connected to .* over TCP. RDMA failed. .* nobody is listening");
+        assertThat(run(1, agent + " -Dverbena.sockets.fallback=false", "channels"))
+                .contains("Connection refused");
+    }
+
+    @Test
+    void eachOfJsorsPropertiesTakesOverOneApi() throws Exception {
+        Path all = rules("rdma connect * *\nrdma accept * * all");
+        String command = String.join(" ", "java", AGENT, PATIENT, "-Dcom.ibm.%s.rdma.conf=" + all);
+
+        assertThat(run(0, command.formatted("net"), "sockets channels"))
+                .contains("sockets: intact, 2 on RDMA", "channels: intact, 0 on RDMA");
+        assertThat(run(0, command.formatted("nio"), "sockets channels"))
+                .contains("sockets: intact, 0 on RDMA", "channels: intact, 2 on RDMA");
+    }
+
+    @Test
+    void startUpStopsWithOneLineThatNamesTheCause() throws Exception {
+        Path early = folder.resolve("early.jar");
+        String manifest = "Manifest-Version: 1.0\nPremain-Class: " + EarlyAgent.class.getName() + "\n";
+        new JarOutputStream(
+                        Files.newOutputStream(early), new Manifest(new ByteArrayInputStream(manifest.getBytes(UTF_8))))
+                .close();
+        Map<String, String> causes = Map.of(
+                AGENT + "=" + rules("# ports\r\nrdma bind * 80x"),
+                        "line 2: expected *, a port or a range of ports, but found \"80x\".",
+                AGENT + "=" + folder.resolve("absent"), "Cannot read the rules in " + folder.resolve("absent"),
+                AGENT + " -Dverbena.sockets.fallback=no", "Use true or false.",
+                AGENT + " -Dverbena.sockets.device=none", "none",
+                "-javaagent:" + early + " " + AGENT, "Put this agent before any other");
+
+        for (var cause : causes.entrySet()) {
+            assertThat(run(1, "java " + cause.getKey(), "sockets"))
+                    .hasLineCount(1)
+                    .startsWith("verbena-agent: ")
+                    .contains(cause.getValue());
+        }
+    }
+
+    private Program talker(ServerSocket server, String ending) throws IOException {
+        String java = "java " + AGENT + " " + PATIENT;
+        return testbed.own(Program.start(
+                "%s -cp '%s' %s %s %s %s",
+                java, CLASSES, Talker.class.getName(), Testbed.HOST, server.getLocalPort(), ending));
+    }
+
+    @ParameterizedTest
+    @EnumSource(names = {"JDK", "RDMA"})
+    void aPeerThatExitsOrIsKilledEndsItsStreamAfterWhatItWrote(SocketKind kind) throws Exception {
+        ServerSocket server = kind.server(testbed);
+        for (String ending : List.of("exits", "stays", "talks")) {
+            Program talker = talker(server, ending);
+            Socket socket = testbed.own(server.accept());
+            assertThat(RdmaSockets.deviceOf(socket)).isEqualTo(kind.device());
+            assertThat(socket.getInputStream().readNBytes(Unchanged.SIZE)).hasSize(Unchanged.SIZE);
+
+            if (!ending.equals("exits")) {
+                talker.kill();
+                socket.setSoTimeout(2000);
+            }
+
+            long more = socket.getInputStream().transferTo(OutputStream.nullOutputStream());
+            assertThat(more == 0 || ending.equals("talks")).isTrue();
+            Testbed.assertRefused(
+                    () -> socket.getOutputStream().write(new byte[1 << 24]), SocketException.class, "Broken pipe");
+        }
+    }
+
+    @Test
+    void aStoppedPeerHoldsUpNoOtherSocketAndIsNotTimedOut() throws Exception {
+        ServerSocket server = SocketKind.RDMA.server(testbed);
+        Program talker = talker(server, "stays");
+        Socket stopped = testbed.own(server.accept());
+        stopped.getInputStream().skipNBytes(Unchanged.SIZE);
+        Program.run(0, "kill -STOP %s", talker.id());
+
+        var write = SocketKind.blocked(() -> {
+            stopped.getOutputStream().write(new byte[1 << 24]);
+            return null;
+        });
+        var pair = SocketKind.RDMA.sockets(testbed);
+        pair.client().getOutputStream().write(1);
+
+        assertThat(pair.server().getInputStream().read()).isOne();
+        assertThat(write.outcome()).isNotDone();
+        talker.kill();
+        write.assertFailsWith(SocketException.class);
+    }
+}

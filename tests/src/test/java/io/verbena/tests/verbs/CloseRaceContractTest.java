@@ -1,0 +1,112 @@
+package io.verbena.tests.verbs;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.Access;
+import io.verbena.AddressHandle;
+import io.verbena.MemoryRegion;
+import io.verbena.MemoryWindow;
+import io.verbena.PollCompletions;
+import io.verbena.PostReceive;
+import io.verbena.PostSend;
+import io.verbena.QueuePair;
+import io.verbena.QueuePairOptions;
+import io.verbena.ReceiveRequest;
+import io.verbena.SendRequest;
+import io.verbena.SharedReceiveQueue;
+import io.verbena.Transport;
+import io.verbena.tests.support.Side;
+import io.verbena.tests.support.Testbed;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.RegisterExtension;
+
+/** Each kind of object that a request can name is closed, or its queue pair reset, under a thread that is posting. */
+class CloseRaceContractTest {
+    private static final int ROUNDS = Testbed.IN_LAB ? 3 : 40;
+
+    @RegisterExtension
+    final Testbed testbed = new Testbed();
+
+    /** Repeats a step until the disturbance makes it throw, as a closed object should. */
+    private static void race(Callable<?> step, AutoCloseable disturbance) throws Exception {
+        var isRunning = new CountDownLatch(3);
+        Future<String> poster = Testbed.inBackground(() -> {
+            try {
+                while (true) {
+                    step.call();
+                    isRunning.countDown();
+                }
+            } catch (IllegalStateException e) {
+                return e.getMessage();
+            }
+        });
+        assertThat(isRunning.await(Testbed.PATIENCE.toSeconds(), TimeUnit.SECONDS))
+                .isTrue();
+        disturbance.close();
+        assertThat(Testbed.resultOf(poster)).containsAnyOf("is closed", "reset state", "not connected");
+    }
+
+    @Test
+    void anAddressHandleOrEitherEndOfADatagram() throws Exception {
+        for (int round = 0; round < ROUNDS; round++) {
+            Side sender = testbed.side(Transport.UNRELIABLE_DATAGRAM);
+            Side receiver = testbed.side(Transport.UNRELIABLE_DATAGRAM);
+            AddressHandle way = sender.handleFor(receiver);
+            PostSend send =
+                    sender.queuePair.prepareSend(sender.send(300).to(way).signaled());
+            PostReceive receive = receiver.queuePair.prepareReceive(ReceiveRequest.into(receiver.region, 0, 300));
+            PollCompletions sent = sender.sends.preparePoll(8);
+            PollCompletions arrived = receiver.receives.preparePoll(8);
+
+            race(
+                    () -> receive.execute() + send.executeAndPoll(sent) + arrived.execute(),
+                    List.<AutoCloseable>of(way, sender.queuePair, receiver.queuePair)
+                            .get(round % 3));
+            testbed.closeAll();
+        }
+    }
+
+    @Test
+    void aWindowOrItsRegion() throws Exception {
+        for (int round = 0; round < ROUNDS; round++) {
+            Side side = testbed.byHand(Transport.RELIABLE_CONNECTED).client();
+            MemoryWindow window = testbed.own(side.domain.createMemoryWindow(MemoryWindow.Type.TYPE_2));
+            MemoryRegion region = side.allocate(64, Access.BIND_WINDOWS);
+            int key = window.nextKey();
+            PostSend cycle = side.queuePair.prepareSend(
+                    SendRequest.bind(window, key, region, 0, 8, Access.REMOTE_READ),
+                    SendRequest.invalidate(key).signaled());
+
+            race(
+                    () -> cycle.execute() > 0 ? side.sends.await(Testbed.PATIENCE) : null,
+                    round % 2 == 0 ? window : region);
+            testbed.closeAll();
+        }
+    }
+
+    @Test
+    void aSharedQueueOrAQueuePairThatIsReset() throws Exception {
+        for (int round = 0; round < ROUNDS; round++) {
+            Side hub = testbed.side();
+            SharedReceiveQueue shared = testbed.own(hub.domain.createSharedReceiveQueue(8));
+            QueuePair member = testbed.own(hub.domain.createQueuePair(
+                    hub.receives, QueuePairOptions.defaults().sharedReceiveQueue(shared)));
+            hub.queuePair.connect(member.address());
+            member.connect(hub.queuePair.address());
+            PostReceive receive = shared.prepareReceive(ReceiveRequest.into(hub.region, 1000, 300));
+            PostSend send = hub.queuePair.prepareSend(hub.send(round % 3 * 150).signaled());
+            PollCompletions sent = hub.sends.preparePoll(8);
+            PollCompletions arrived = hub.receives.preparePoll(8);
+
+            race(
+                    () -> receive.execute() + send.executeAndPoll(sent) + arrived.execute(),
+                    round % 2 == 0 ? shared : hub.queuePair::reset);
+            testbed.closeAll();
+        }
+    }
+}

@@ -1,0 +1,2 @@
+/** The verbs layer: devices, memory, queues, work requests and stateful calls. */
+package io.verbena.tests.verbs;
