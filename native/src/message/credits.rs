@@ -3,7 +3,7 @@
 //! Messages and control frames have separate credits, so a stalled sender can still grant. The last
 //! control credit is spent only on a frame that gives one back, so both sides never run dry.
 
-use super::frame::{Header, Kind, Violation};
+use super::wire_format::{Header, Kind, Violation};
 
 /// The message credits that each side starts with, and can always get back to.
 pub const BASE: u32 = 4;

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use parking_lot::Mutex;
 use rustix::event::epoll;
 
+use super::connector::Wiring;
+use super::registration::Store;
 use super::state::State;
-use super::store::Store;
-use super::wiring::Wiring;
 use crate::abi::records::{GroupInfo, GroupSettings};
 use crate::cm::EventChannel;
 use crate::error::{Attempt, Error, Result, fail};

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use super::credits::Credits;
-use super::frame::{Header, MOST_BARE};
 use super::pool::{Block, FRAME_BLOCK, Part};
 use super::state::Token;
 use super::table::Id;
 use super::transfers::Transfer;
+use super::wire_format::{Header, MOST_BARE};
 use crate::error::{Error, fail};
 use crate::verbs::raw::Poster;
 

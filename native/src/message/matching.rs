@@ -3,13 +3,13 @@
 //! A message stays in its mailbox until all of it is here and a receive takes it, so a receive that
 //! gives up loses nothing. A receive never takes a link's message past an earlier one that matches.
 
-use super::frame::Offer;
+use super::endpoint::removed_peer;
 use super::link::Then;
-use super::mailbox::removed_peer;
 use super::pool::{Claim, FRAME_BLOCK, Part};
 use super::state::{CALLS_PER_ROUND, State, Token};
 use super::table::Id;
 use super::transfers::{Order, Transfer};
+use super::wire_format::Offer;
 use crate::abi::codes::endpoint::ANY_PEER;
 use crate::abi::codes::opcode;
 use crate::error::Result;

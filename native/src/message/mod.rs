@@ -6,29 +6,29 @@
 
 // The protocol, apart from any device.
 mod credits;
-mod express;
-mod frame;
+mod fast_path;
 mod pool;
 mod table;
+mod wire_format;
 
 // What runs under the lock.
-mod bay;
-mod endings;
-mod inbound;
+mod completions;
+mod endpoint;
 mod leases;
 mod link;
-mod mailbox;
 mod matching;
-mod outbound;
+mod queue_group;
+mod send;
+mod shutdown;
 mod state;
 mod transfers;
 
 // What runs outside it.
-mod doors;
+mod acceptor;
+mod connector;
 mod group;
-mod keeper;
-mod store;
-mod wiring;
+mod progress_loop;
+mod registration;
 
 pub use self::group::Group;
 pub use self::matching::Filter;

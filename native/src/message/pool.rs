@@ -1,8 +1,8 @@
 //! The accounts of a group's registered memory: slabs, cut into counted blocks of one size class.
 //! `store` makes and unmakes the slabs.
 
-use super::frame::MOST_SMALL;
 use super::table::{Id, Table};
+use super::wire_format::MOST_SMALL;
 use crate::abi::layout::Segment;
 use crate::error::Error;
 

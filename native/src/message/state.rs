@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use super::bay::Bay;
-use super::doors::Door;
+use super::acceptor::Door;
+use super::endpoint::Mailbox;
 use super::leases::Leases;
 use super::link::Link;
-use super::mailbox::Mailbox;
 use super::pool::Pool;
+use super::queue_group::Bay;
 use super::table::{Id, Table};
 use crate::abi::records::{Counters, GroupSettings};
 use crate::error::Result;

@@ -1,19 +1,19 @@
 //! Byte streams that speak the rsockets protocol, and a selector over them and kernel descriptors.
 
-mod circuit;
-mod doorman;
-mod flow;
+mod background;
+mod flow_control;
+mod io;
+mod listener;
 mod protocol;
-mod roll;
+mod registry;
+mod selectable;
 mod selector;
+mod send_buffer;
 mod socket;
-mod source;
-mod staging;
-mod tending;
-mod wire;
+mod wire_format;
 
-pub use self::doorman::StreamListener;
-pub use self::roll::totals;
+pub use self::listener::StreamListener;
+pub use self::registry::totals;
+pub use self::selectable::Source;
 pub use self::selector::Selector;
 pub use self::socket::Stream;
-pub use self::source::Source;

@@ -1,7 +1,7 @@
 //! One side of a stream, apart from any device, thread or clock: what it may send, and what it owes.
 
-use super::flow::{Inflow, Outflow};
-use super::wire::{AREA, Area, Violation, Word};
+use super::flow_control::{Inflow, Outflow};
+use super::wire_format::{AREA, Area, Violation, Word};
 
 #[derive(Debug)]
 pub struct Protocol {
@@ -150,7 +150,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::stream::wire::Greeting;
+    use crate::stream::wire_format::Greeting;
 
     /// Messages on their way, each a word and what it writes where.
     struct Side {

@@ -15,7 +15,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::source::{Source, Watcher};
+use super::selectable::{Source, Watcher};
 use crate::abi::codes::{ready, select_pass};
 use crate::error::{Attempt, Result};
 use crate::handle::{Resource, named};

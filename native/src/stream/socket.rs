@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::circuit::{Circuit, Phase, RECEIVE_DEPTH, RING_AT};
-use super::roll::Entry;
-use super::source::{Bell, Source};
-use super::staging::SEND_DEPTH;
-use super::tending::{Rigging, Tending};
+use super::background::{Rigging, Tending};
+use super::io::{Circuit, Phase, RECEIVE_DEPTH, RING_AT};
+use super::registry::Entry;
+use super::selectable::{Bell, Source};
+use super::send_buffer::SEND_DEPTH;
 use crate::abi::codes::access;
 use crate::abi::records::{QueueInitAttributes, StreamInfo, StreamSettings};
 use crate::cm::{Choice, Connection, Sink};

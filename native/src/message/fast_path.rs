@@ -1,14 +1,14 @@
 //! The short way for a small message with nothing in its way. Each step looks everything up once,
 //! and what it declines it leaves untouched for the general path.
 
-use super::bay::RECEIVE;
-use super::frame::{HEADER, Header, Kind};
-use super::inbound::read;
+use super::completions::read;
 use super::matching::Filter;
-use super::outbound::{CONTROL_SLOTS, SIGNAL_EVERY};
 use super::pool::{Part, Pool};
+use super::queue_group::RECEIVE;
+use super::send::{CONTROL_SLOTS, SIGNAL_EVERY};
 use super::state::{CALLS_PER_ROUND, State};
 use super::table::Id;
+use super::wire_format::{HEADER, Header, Kind};
 use crate::abi::codes::{completed, opcode, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
 use crate::sync::gate::Guard;

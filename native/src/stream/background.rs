@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use super::circuit::{Phase, lost};
-use super::roll::Entry;
+use super::io::{Phase, lost};
+use super::registry::Entry;
+use super::selectable::Source;
 use super::socket::Stream;
-use super::source::Source;
-use super::wire::Greeting;
+use super::wire_format::Greeting;
 use crate::abi::codes::connection_state::{DISCONNECTED, FAILED, REQUESTED, RESOLVED, RESOLVING};
 use crate::abi::codes::{ready, status};
 use crate::abi::records::RegionInfo;

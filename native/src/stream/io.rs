@@ -2,10 +2,10 @@
 //!
 //! The program copies bytes itself, into and out of *windows* of the stream's region.
 
-use super::flow::Outflow;
+use super::flow_control::Outflow;
 use super::protocol::Protocol;
-use super::staging::Staging;
-use super::wire::{AREA, Area, Greeting, SLOTS, Word};
+use super::send_buffer::Staging;
+use super::wire_format::{AREA, Area, Greeting, SLOTS, Word};
 use crate::abi::codes::{completed, completion_flag, opcode, ready, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
 use crate::abi::records::RegionInfo;

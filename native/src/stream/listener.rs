@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::selectable::{Bell, Source, Watcher};
 use super::socket::Stream;
-use super::source::{Bell, Source, Watcher};
-use super::wire::Greeting;
+use super::wire_format::Greeting;
 use crate::abi::codes::ready;
 use crate::abi::records::StreamSettings;
 use crate::cm::{Choice, Connection, Listener, Sink};

@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
+use super::connector::Wiring;
 use super::group::Group;
 use super::state::{CALLS_PER_ROUND, Token};
-use super::wiring::Wiring;
 use crate::error::Result;
 
 /// How long the keeper stays away while the program polls.

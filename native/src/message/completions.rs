@@ -1,12 +1,12 @@
 //! Completions: frames that have arrived, and requests that have ended.
 
-use super::bay::RECEIVE;
-use super::frame::{HEADER, Header, Kind, Offer, Violation, flag};
 use super::link::Then;
 use super::matching::Body;
 use super::pool::{Block, Pool};
+use super::queue_group::RECEIVE;
 use super::state::State;
 use super::table::Id;
+use super::wire_format::{HEADER, Header, Kind, Offer, Violation, flag};
 use crate::abi::codes::{completed, status};
 use crate::abi::layout::WorkCompletion;
 use crate::sync::gate::Guard;

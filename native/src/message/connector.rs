@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll;
 
-use super::bay::{self, Bay, FIRST_RECEIVES};
-use super::frame::{Hello, Stranger, VERSION, refusal};
 use super::group::Group;
 use super::link::SEND_DEPTH;
 use super::pool::Claim;
+use super::queue_group::{self, Bay, FIRST_RECEIVES};
 use super::state::State;
 use super::table::Id;
+use super::wire_format::{Hello, Stranger, VERSION, refusal};
 use crate::abi::codes::{connection_state, failure, transport};
 use crate::abi::records::{ConnectionEventInfo, QueueInitAttributes};
 use crate::cm::{Choice, Connection, Listener, Sink};
@@ -194,7 +194,8 @@ impl Group {
     }
 
     fn bay_on(&self, wiring: &mut Wiring, lane: usize, domain: &Domain) -> Result<Id> {
-        let has_room = |bay: &Bay| bay.lane == lane && bay.links().len() < bay::MOST_LINKS as usize;
+        let has_room =
+            |bay: &Bay| bay.lane == lane && bay.links().len() < queue_group::MOST_LINKS as usize;
         if let Some(bay) =
             self.with(|state, _| Ok(state.bays.ids_where(has_room).first().copied()))?
         {
@@ -202,12 +203,16 @@ impl Group {
         }
         let channel = Channel::new(&domain.device)?;
         let completions = Owned::adopt(
-            CompletionQueue::create(&domain.device, bay::COMPLETIONS.into(), Some(&channel))?
-                .handle,
+            CompletionQueue::create(
+                &domain.device,
+                queue_group::COMPLETIONS.into(),
+                Some(&channel),
+            )?
+            .handle,
         )?;
         let options = QueueInitAttributes {
             transport: transport::RELIABLE.into(),
-            receive_depth: bay::DEPTH.into(),
+            receive_depth: queue_group::DEPTH.into(),
             receive_segments: 1,
             ..QueueInitAttributes::default()
         };
@@ -313,7 +318,7 @@ impl State {
 
     /// Takes every completion that a bay had when this was called.
     fn drain_bay(&mut self, id: Id, guard: &Guard) {
-        let mut left = bay::COMPLETIONS as usize;
+        let mut left = queue_group::COMPLETIONS as usize;
         while let taken @ 1.. = self.poll_bay(id, guard).min(left) {
             left -= taken;
         }

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use super::frame::Hello;
 use super::link::Link;
 use super::matching::{Arrival, Filter};
 use super::state::{State, Token};
 use super::table::{Id, Table};
+use super::wire_format::Hello;
 use crate::abi::records::Counters;
 use crate::cm;
 use crate::error::{Error, Result, fail};

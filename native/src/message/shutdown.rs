@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use super::credits::CONTROL;
-use super::frame::{Violation, flag};
+use super::endpoint::{Closing, removed_peer, sum};
 use super::link::{Then, lost, peer_closed};
-use super::mailbox::{Closing, removed_peer, sum};
 use super::matching::Body;
 use super::state::{State, Token};
 use super::table::Id;
+use super::wire_format::{Violation, flag};
 use crate::abi::codes::failure;
 use crate::error::{Error, fail};
 use crate::handle;

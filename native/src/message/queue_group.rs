@@ -4,10 +4,10 @@
 //! a group has as many bays of one size as it needs, and one that empties is given back whole.
 
 use super::credits::{BASE, CONTROL};
-use super::frame::HEADER;
 use super::link::SEND_DEPTH;
 use super::pool::{Block, Claim, Pool};
 use super::table::Id;
+use super::wire_format::HEADER;
 use crate::abi::layout::Segment;
 use crate::error::Result;
 use crate::sync::gate::Guard;
@@ -99,7 +99,7 @@ impl Bay {
 
     #[inline(always)]
     fn list(&mut self, block: Block, pool: &Pool) -> (u64, Segment) {
-        let payload = pool.segment(Pool::frame(block, super::frame::MOST_SMALL), self.lane);
+        let payload = pool.segment(Pool::frame(block, super::wire_format::MOST_SMALL), self.lane);
         let (address, length) = (payload.address - HEADER as u64, payload.length + HEADER as u32);
         (RECEIVE | self.blocks.insert(block) as u64, Segment { address, length, ..payload })
     }

@@ -1,6 +1,6 @@
 //! Flow control: ring space and message credits, in each direction.
 
-use super::wire::{Area, Greeting, SLOTS, Violation};
+use super::wire_format::{Area, Greeting, SLOTS, Violation};
 
 /// What we may send.
 #[derive(Debug, Default)]

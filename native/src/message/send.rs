@@ -1,12 +1,12 @@
 //! Sending: messages, the credits that we grant, and control frames.
 
 use super::credits::BASE;
-use super::frame::{HEADER, Header, Kind, MOST_BARE, MOST_RELEASES, MOST_SMALL, Offer, flag};
+use super::endpoint::removed_peer;
 use super::link::{Flight, Link, Outgoing, SEND_DEPTH, Then, peer_closed};
-use super::mailbox::removed_peer;
 use super::pool::{Claim, FRAME_BLOCK, PAYLOAD_AT, Part, Pool};
 use super::state::{State, Token};
 use super::table::Id;
+use super::wire_format::{HEADER, Header, Kind, MOST_BARE, MOST_RELEASES, MOST_SMALL, Offer, flag};
 use crate::abi::codes::{access, opcode, send_flag, send_mode};
 use crate::abi::layout::{Segment, SendWorkRequest};
 use crate::error::{Bytes, Error, Result, fail};

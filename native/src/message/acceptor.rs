@@ -6,12 +6,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::frame::{Hello, refusal};
+use super::connector::{Wire, Wiring};
+use super::endpoint::{Mailbox, Peer};
 use super::group::Group;
-use super::mailbox::{Mailbox, Peer};
 use super::state::{State, Token};
 use super::table::Id;
-use super::wiring::{Wire, Wiring};
+use super::wire_format::{Hello, refusal};
 use crate::abi::records::AcceptorInfo;
 use crate::cm::{Connection, Listener, Sink};
 use crate::error::Result;
