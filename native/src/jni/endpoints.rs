@@ -1,4 +1,4 @@
-//! Natives for endpoints. Mailboxes, doors, peers and leases are ids within their group.
+//! Natives for endpoints. Endpoints, acceptors, peers and leases are ids within their group.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -27,20 +27,20 @@ natives! {
     }
 
     fn progressGroup(handle: Handle) -> bool {
-        group(handle)?.serve()
+        group(handle)?.progress()
     }
 
     fn groupBackoffNanos(handle: Handle) -> u64 {
-        Ok(group(handle)?.nap().as_nanos() as u64)
+        Ok(group(handle)?.backoff().as_nanos() as u64)
     }
 
     fn armGroup(handle: Handle) -> u64 {
-        Ok(group(handle)?.rest()?.as_nanos() as u64)
+        Ok(group(handle)?.arm()?.as_nanos() as u64)
     }
 
     fn takeResults(handle: Handle) -> Vec<i64> {
         // A failure is a token with no value after it.
-        Ok(longs(group(handle)?.take_reports()?.into_iter().flat_map(|(token, value)| [Some(token), value]).flatten()))
+        Ok(longs(group(handle)?.take_results()?.into_iter().flat_map(|(token, value)| [Some(token), value]).flatten()))
     }
 
     fn throwFailedResult(handle: Handle) -> () {
@@ -48,11 +48,11 @@ natives! {
     }
 
     fn cancel(handle: Handle, owner: u64, token: u64) -> bool {
-        Ok(group(handle).and_then(|group| group.with(|state, _| Ok(state.cancel(owner, token)))).unwrap_or(false))
+        Ok(group(handle).and_then(|group| group.with_state(|state, _| Ok(state.cancel(owner, token)))).unwrap_or(false))
     }
 
-    fn counters(handle: Handle, mailbox: u64) -> Vec<i64> {
-        let found = group(handle).and_then(|group| group.with(|state, _| Ok(state.counters(mailbox))));
+    fn counters(handle: Handle, endpoint: u64) -> Vec<i64> {
+        let found = group(handle).and_then(|group| group.with_state(|state, _| Ok(state.counters(endpoint))));
         Ok(found.ok().flatten().map(Vec::from).unwrap_or_default())
     }
 
@@ -60,51 +60,51 @@ natives! {
         Ok(group(handle)?.listen(address, is_tagged)?.into())
     }
 
-    fn closeAcceptor(handle: Handle, door: u64) -> () {
-        // A closed group has no doors left.
-        group(handle).and_then(|group| group.close_door(door)).or(Ok(()))
+    fn closeAcceptor(handle: Handle, acceptor: u64) -> () {
+        // A closed group has closed its acceptors already.
+        group(handle).and_then(|group| group.close_acceptor(acceptor)).or(Ok(()))
     }
 
-    fn acceptEndpoint(handle: Handle, door: u64, token: u64) -> u64 {
-        group(handle)?.with(|state, _| state.accept(door, token))
+    fn acceptEndpoint(handle: Handle, acceptor: u64, token: u64) -> u64 {
+        group(handle)?.with_state(|state, _| state.accept(acceptor, token))
     }
 
     fn connectEndpoint(handle: Handle, addresses: Vec<SocketAddr>, token: u64) -> u64 {
         group(handle)?.connect(addresses, token)
     }
 
-    fn describeEndpoint(handle: Handle, mailbox: u64, peer: u64) -> String {
-        group(handle)?.with(|state, _| Ok(state.describe(mailbox, peer).unwrap_or_default()))
+    fn describeEndpoint(handle: Handle, endpoint: u64, peer: u64) -> String {
+        group(handle)?.with_state(|state, _| Ok(state.describe(endpoint, peer).unwrap_or_default()))
     }
 
     fn endpointIds(handle: Handle) -> Vec<i64> {
-        Ok(group(handle).and_then(|group| group.with(|state, _| Ok(longs(state.mailbox_ids())))).unwrap_or_default())
+        Ok(group(handle).and_then(|group| group.with_state(|state, _| Ok(longs(state.endpoint_ids())))).unwrap_or_default())
     }
 
-    fn shutDownEndpoint(handle: Handle, mailbox: u64, linger: Duration, token: u64) -> () {
-        group(handle)?.with(|state, _| {
-            state.shut(mailbox, linger, token);
+    fn shutDownEndpoint(handle: Handle, endpoint: u64, linger: Duration, token: u64) -> () {
+        group(handle)?.with_state(|state, _| {
+            state.shut_down_endpoint(endpoint, linger, token);
             Ok(())
         })
     }
 
-    fn insertPeer(handle: Handle, mailbox: u64, addresses: Vec<SocketAddr>, identity: u64) -> u64 {
-        group(handle)?.insert_peer(mailbox, addresses, identity)
+    fn insertPeer(handle: Handle, endpoint: u64, addresses: Vec<SocketAddr>, identity: u64) -> u64 {
+        group(handle)?.insert_peer(endpoint, addresses, identity)
     }
 
-    fn removePeer(handle: Handle, mailbox: u64, peer: u64) -> () {
-        group(handle)?.with(|state, _| {
-            state.remove_peer(mailbox, peer);
+    fn removePeer(handle: Handle, endpoint: u64, peer: u64) -> () {
+        group(handle)?.with_state(|state, _| {
+            state.remove_peer(endpoint, peer);
             Ok(())
         })
     }
 
     fn allocateShared(handle: Handle, length: i64, rights: i32) -> u64 {
-        group(handle)?.lease_apart(length, rights as u32, None)
+        group(handle)?.lease_dedicated(length, rights as u32, None)
     }
 
     fn mapShared(handle: Handle, path: String, offset: u64, length: i64) -> u64 {
-        group(handle)?.lease_apart(length, 0, Some((&path, offset)))
+        group(handle)?.lease_dedicated(length, 0, Some((&path, offset)))
     }
 
     fn viewSlab(handle: Handle, slab: u64) -> Vec<i64> {
@@ -112,12 +112,12 @@ natives! {
         Ok([info.into(), vec![is_read_only.into()]].concat())
     }
 
-    fn share(handle: Handle, mailbox: u64, lease: u64) -> Vec<i64> {
-        group(handle)?.with(|state, _| state.share(mailbox, lease).map(Vec::from))
+    fn share(handle: Handle, endpoint: u64, lease: u64) -> Vec<i64> {
+        group(handle)?.with_state(|state, _| state.share(endpoint, lease).map(Vec::from))
     }
 
     fn throwOverBudget(handle: Handle, length: u64) -> () {
-        group(handle)?.with(|state, _| Err(state.past_share(length)))
+        group(handle)?.with_state(|state, _| Err(state.over_budget(length)))
     }
 
     fn trimPool(handle: Handle) -> () {
@@ -128,61 +128,61 @@ natives! {
 pub mod quick {
     use crate::handle::Handle;
     use crate::jni::data_path_natives;
-    use crate::message::{Filter, Group, Order};
+    use crate::message::{Filter, Group, RemoteOperation};
 
     data_path_natives! {
-        fn acquire(group: Handle, length: u64, ended: u64, token: u64) {
-            Group::cross(group, #[inline(always)] |state, _| {
-                state.release(ended);
+        fn acquire(group: Handle, length: u64, closed_lease: u64, token: u64) {
+            Group::data_path_call(group, #[inline(always)] |state, _| {
+                state.release(closed_lease);
                 state.acquire(length, token)
             }, true)
         }
 
         fn slice(group: Handle, lease: u64, offset: u64, length: u64) {
-            Group::cross(group, |state, _| state.slice(lease, offset, length), false)
+            Group::data_path_call(group, |state, _| state.slice(lease, offset, length), false)
         }
 
         fn release(group: Handle, lease: u64) {
-            let release = Group::cross(group, #[inline(always)] |state, guard| {
+            let release = Group::data_path_call(group, #[inline(always)] |state, guard| {
                 state.release(lease);
-                state.run(guard);
+                state.run_scheduled(guard);
                 Ok(0)
             }, false);
-            // A closed group has taken everything back.
+            // Closing the group has released every lease already.
             release.or(Ok(0))
         }
 
-        fn sendMessage(group: Handle, mailbox: u64, peer: u64, lease: u64, length: u64, tag: u64, mode: i32, token: u64) {
-            Group::cross(group, #[inline(always)] |state, guard| {
-                if token == 0 && state.send_express((mailbox, peer), (lease, length), tag, guard).is_some() {
+        fn sendMessage(group: Handle, endpoint: u64, peer: u64, lease: u64, length: u64, tag: u64, mode: i32, token: u64) {
+            Group::data_path_call(group, #[inline(always)] |state, guard| {
+                if token == 0 && state.try_send_fast((endpoint, peer), (lease, length), tag, guard).is_some() {
                     return Ok(1);
                 }
-                state.send((mailbox, peer), (lease, length), tag, (mode as u32, token), guard).map(u64::from)
+                state.send((endpoint, peer), (lease, length), tag, (mode as u32, token), guard).map(u64::from)
             }, false)
         }
 
-        fn tryReceiveMessage(group: Handle, mailbox: u64, peer: u64, tag: u64, mask: u64, ended: u64) {
-            Group::cross(group, #[inline(always)] |state, guard| {
-                state.release(ended);
+        fn tryReceiveMessage(group: Handle, endpoint: u64, peer: u64, tag: u64, mask: u64, closed_lease: u64) {
+            Group::data_path_call(group, #[inline(always)] |state, guard| {
+                state.release(closed_lease);
                 let filter = Filter { peer, tag, mask };
-                state.receive_express(mailbox, filter, guard).map_or_else(|| state.try_receive(mailbox, filter, guard), Ok)
+                state.try_receive_fast(endpoint, filter, guard).map_or_else(|| state.try_receive(endpoint, filter, guard), Ok)
             }, false)
         }
 
-        fn receiveMessage(group: Handle, mailbox: u64, peer: u64, tag: u64, mask: u64, token: u64) {
-            Group::cross(group, |state, guard| state.receive(mailbox, Filter { peer, tag, mask }, token, guard).map(|()| 0), false)
+        fn receiveMessage(group: Handle, endpoint: u64, peer: u64, tag: u64, mask: u64, token: u64) {
+            Group::data_path_call(group, |state, guard| state.receive(endpoint, Filter { peer, tag, mask }, token, guard).map(|()| 0), false)
         }
 
         fn startTransfer(
-            group: Handle, mailbox: u64, opcode: i32, lease: u64, offset: u64, length: u64, address: u64, key: i32,
+            group: Handle, endpoint: u64, opcode: i32, lease: u64, offset: u64, length: u64, address: u64, key: i32,
             operand: u64, swap: u64, token: u64, is_first: bool, is_last: bool,
         ) {
-            let order = Order { opcode: opcode as u32, address, key: key as u32, operand, swap };
-            Group::cross(group, |state, guard| state.order(mailbox, order, state.range(lease, offset, length)?, token, (is_first, is_last), guard), false)
+            let operation = RemoteOperation { opcode: opcode as u32, address, key: key as u32, operand, swap };
+            Group::data_path_call(group, |state, guard| state.start_transfer(endpoint, operation, state.range(lease, offset, length)?, token, (is_first, is_last), guard), false)
         }
 
-        fn hasFinished(group: Handle, mailbox: u64, ticket: u64, token: u64) {
-            Group::cross(group, |state, guard| state.has_finished(mailbox, ticket, token, guard).map(u64::from), false)
+        fn hasFinished(group: Handle, endpoint: u64, ticket: u64, token: u64) {
+            Group::data_path_call(group, |state, guard| state.has_finished(endpoint, ticket, token, guard).map(u64::from), false)
         }
     }
 }

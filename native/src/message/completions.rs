@@ -1,12 +1,12 @@
-//! Completions: frames that have arrived, and requests that have ended.
+//! Handles completions: frames that have arrived, and requests that have finished.
 
-use super::link::Then;
+use super::link::OnComplete;
 use super::matching::Body;
 use super::pool::{Block, Pool};
-use super::queue_group::RECEIVE;
+use super::queue_group::RECEIVE_BIT;
 use super::state::State;
 use super::table::Id;
-use super::wire_format::{HEADER, Header, Kind, Offer, Violation, flag};
+use super::wire_format::{HEADER_SIZE, Header, Kind, Rts, Violation, flag};
 use crate::abi::codes::{completed, status};
 use crate::abi::layout::WorkCompletion;
 use crate::sync::gate::Guard;
@@ -15,169 +15,190 @@ use crate::verbs::raw::{NO_COMPLETIONS, cause_of};
 impl State {
     /// Returns how many completions there were.
     #[inline(always)]
-    pub fn poll_bay(&mut self, id: Id, guard: &Guard) -> usize {
-        let (Some(bay), mut room) = (self.bays.get(id), NO_COMPLETIONS) else { return 0 };
-        match bay.poller.poll(&mut room, guard) {
+    pub fn poll_queue_group(&mut self, id: Id, guard: &Guard) -> usize {
+        let (Some(queue_group), mut buffer) = (self.queue_groups.get(id), NO_COMPLETIONS) else {
+            return 0;
+        };
+        match queue_group.poller.poll(&mut buffer, guard) {
             Ok([]) => 0,
             Ok(completions) => {
-                completions.iter().for_each(|completion| self.complete(id, completion, guard));
+                completions.iter().for_each(|completion| self.on_completion(id, completion, guard));
                 completions.len()
             }
             Err(error) => {
-                self.end_bay(id, &error);
+                self.end_queue_group(id, &error);
                 0
             }
         }
     }
 
     #[inline(never)]
-    pub fn complete(&mut self, bay_id: Id, completion: &WorkCompletion, guard: &Guard) {
-        let bay = &mut self.bays[bay_id];
-        let link = bay.link_of(completion.queue_pair);
-        let block = if completion.id & RECEIVE == 0 { None } else { bay.filled(completion.id) };
-        let mut is_kept = false;
+    pub fn on_completion(
+        &mut self,
+        queue_group_id: Id,
+        completion: &WorkCompletion,
+        guard: &Guard,
+    ) {
+        let queue_group = &mut self.queue_groups[queue_group_id];
+        let link = queue_group.link_of(completion.queue_pair);
+        let block = if completion.id & RECEIVE_BIT == 0 {
+            None
+        } else {
+            queue_group.take_block(completion.id)
+        };
+        let mut is_block_kept = false;
         match (link, block) {
             (None, _) => {}
             (Some(id), _) if completion.status != status::SUCCESS => {
-                self.fail_request(id, completion.status)
+                self.on_failed_request(id, completion.status)
             }
-            (Some(id), None) => self.retire_up_to(id, completion.id),
-            (Some(id), Some(block)) => match self.take_frame(id, block, completion) {
-                Ok(kept) => is_kept = kept,
-                Err(violation) => self.blame_peer(id, violation),
+            (Some(id), None) => self.complete_up_to(id, completion.id),
+            (Some(id), Some(block)) => match self.on_frame(id, block, completion) {
+                Ok(kept) => is_block_kept = kept,
+                Err(violation) => self.on_violation(id, violation),
             },
         }
-        if let Some(block) = block.filter(|_| !is_kept) {
-            self.repost(bay_id, block, guard);
+        if let Some(block) = block.filter(|_| !is_block_kept) {
+            self.repost(queue_group_id, block, guard);
         }
     }
 
-    pub fn repost(&mut self, bay: Id, block: Block, guard: &Guard) {
-        if let Err(error) = self.bays[bay].repost(block, &mut self.pool, guard) {
-            self.end_bay(bay, &error);
+    pub fn repost(&mut self, queue_group: Id, block: Block, guard: &Guard) {
+        if let Err(error) = self.queue_groups[queue_group].repost(block, &mut self.pool, guard) {
+            self.end_queue_group(queue_group, &error);
         }
     }
 
     #[cold]
-    fn fail_request(&mut self, id: Id, failure: u32) {
+    fn on_failed_request(&mut self, id: Id, status: u32) {
         self.lose_link(
             id,
-            cause_of(failure),
+            cause_of(status),
             "Messages that were on their way may be lost; connect again",
         );
     }
 
     /// Returns whether the block now belongs to a message.
     #[inline(always)]
-    fn take_frame(
+    fn on_frame(
         &mut self,
         id: Id,
         block: Block,
         completion: &WorkCompletion,
     ) -> Result<bool, Violation> {
         let link = &mut self.links[id];
-        if link.is_distrusted {
+        if link.saw_violation {
             return Ok(false);
         }
         if completion.opcode != completed::RECEIVE {
             return Err("a write with immediate data");
         }
-        let payload = self.pool.address(Pool::frame(block, 0)) as *const u8;
+        let payload = self.pool.address(Pool::frame_payload(block, 0)) as *const u8;
         // SAFETY: a frame's block has a header before its payload, and we hold it.
         let header = Header::parse(
-            unsafe { read(payload.wrapping_sub(HEADER)) },
+            unsafe { read_once(payload.wrapping_sub(HEADER_SIZE)) },
             completion.length as usize,
         )?;
         if link.peer_is_closing && header.kind != Kind::Control {
             return Err("a message after it had closed");
         }
-        let (before, length) = (link.credits.granted(), completion.length as usize - HEADER);
-        link.credits.arrive(&header)?;
-        link.has_been_heard = true;
-        self.bays[link.bay].promised -= before - link.credits.granted();
-        if header.kind != Kind::Small || link.has_work_after(&header) {
+        let (granted_before, length) =
+            (link.credits.granted(), completion.length as usize - HEADER_SIZE);
+        link.credits.on_receive(&header)?;
+        link.has_received_lately = true;
+        self.queue_groups[link.queue_group].reserved -= granted_before - link.credits.granted();
+        if header.kind != Kind::Eager || link.has_work_after(&header) {
             self.schedule(id);
         }
         match header.kind {
-            Kind::Small => {
-                self.arrive(id, header.tag, Body::Here(Pool::frame(block, length as u64)))
-            }
-            Kind::Large => {
-                // SAFETY: the payload has room for far more than an offer.
-                let offer = Offer::parse(unsafe { read(payload) }, self.settings.longest_message)?;
-                self.arrive(id, header.tag, Body::Offered(offer));
+            Kind::Eager => self.on_message(
+                id,
+                header.tag,
+                Body::Complete(Pool::frame_payload(block, length as u64)),
+            ),
+            Kind::Rts => {
+                // SAFETY: we hold the block, and its payload is longer than an RTS.
+                let rts = Rts::parse(unsafe { read_once(payload) }, self.settings.longest_message)?;
+                self.on_message(id, header.tag, Body::Announced(rts));
             }
             Kind::Control => {
                 for at in (0..length).step_by(4) {
-                    // SAFETY: a control frame is short.
-                    let number = unsafe { read(payload.wrapping_add(at)) };
-                    self.take_release(id, u32::from_le_bytes(number))?;
+                    // SAFETY: `Header::parse` limits a control frame to far less than the block.
+                    let number = unsafe { read_once(payload.wrapping_add(at)) };
+                    self.on_ack(id, u32::from_le_bytes(number))?;
                 }
             }
         }
         if header.flags & flag::PING != 0 {
-            self.links[id].to_say.get_or_insert(0);
+            self.links[id].pending_control.get_or_insert(0);
         }
         if header.flags & flag::CLOSING != 0 {
-            self.hear_closing(id);
+            self.on_peer_closing(id);
         }
-        Ok(header.kind == Kind::Small)
+        Ok(header.kind == Kind::Eager)
     }
 
-    fn take_release(&mut self, id: Id, number: u32) -> Result<(), Violation> {
+    /// The peer has read the large message with this RTS number.
+    fn on_ack(&mut self, id: Id, number: u32) -> Result<(), Violation> {
         let link = &mut self.links[id];
         let (part, token) = link
-            .offers
+            .rendezvous_sends
             .try_remove(number as usize)
             .ok_or("the release of a message that was never offered")?;
-        link.offered_bytes -= part.length;
+        link.rendezvous_bytes -= part.length;
         self.pool.release(part.block);
-        self.report(token, Ok(0));
+        self.push_result(token, Ok(0));
         Ok(())
     }
 
     /// Requests complete in order, so one completion ends all before it.
-    fn retire_up_to(&mut self, id: Id, sequence: u64) {
+    fn complete_up_to(&mut self, id: Id, sequence: u64) {
         let link = &mut self.links[id];
         link.completed = sequence.clamp(link.completed, link.posted);
-        let is_waiting =
-            !(link.outgoing.is_empty() && link.transfers.is_empty() && link.releases.is_empty());
-        if is_waiting || link.is_closing || link.to_say.is_some() || link.credits.must_tell() {
+        let is_waiting = !(link.outgoing.is_empty()
+            && link.transfers.is_empty()
+            && link.pending_acks.is_empty());
+        if is_waiting
+            || link.is_closing
+            || link.pending_control.is_some()
+            || link.credits.needs_update()
+        {
             self.schedule(id);
         }
         loop {
             let link = &mut self.links[id];
-            let is_due = link.flights.front().is_some_and(|flight| flight.sequence <= sequence);
-            let Some(flight) = is_due.then(|| link.flights.pop_front()).flatten() else { break };
-            match flight.then {
-                Then::Tell(token) => self.report(token, Ok(0)),
-                Then::Finish(token, result) => {
-                    link.finished += 1;
-                    self.mailboxes[link.mailbox].finished = link.finished;
-                    // SAFETY: an atomic's result lies in the block that the flight holds.
-                    let bytes = result.map(|address| unsafe { read(address as *const u8) });
+            let is_due = link.in_flight.front().is_some_and(|request| request.sequence <= sequence);
+            let Some(request) = is_due.then(|| link.in_flight.pop_front()).flatten() else { break };
+            match request.on_complete {
+                OnComplete::PushResult(token) => self.push_result(token, Ok(0)),
+                OnComplete::FinishTransfer(token, result) => {
+                    link.transfers_finished += 1;
+                    self.endpoints[link.endpoint].transfers_finished = link.transfers_finished;
+                    // SAFETY: an atomic's result lies in the block that the request holds.
+                    let bytes = result.map(|address| unsafe { read_once(address as *const u8) });
                     let value = bytes.map_or(0, u64::from_ne_bytes);
-                    self.report(token, Ok(value));
+                    self.push_result(token, Ok(value));
                 }
-                Then::Deliver(serial, number) => {
-                    link.releases.push_back(number);
+                OnComplete::FinishFetch(serial, number) => {
+                    link.pending_acks.push_back(number);
                     self.schedule(id);
-                    self.deliver(id, serial);
+                    self.on_fetched(id, serial);
                 }
             }
-            flight.block.inspect(|block| self.pool.release(*block));
+            request.block.inspect(|block| self.pool.release(*block));
         }
     }
 }
 
-/// Reads once what a peer on the embedded device could be changing.
+/// Copies bytes out of a buffer that a peer on this host could still be writing. The fence keeps
+/// the compiler from reading them again after they have been checked.
 ///
 /// # Safety
 /// The bytes must be mapped.
 #[inline(always)]
-pub unsafe fn read<const N: usize>(at: *const u8) -> [u8; N] {
+pub unsafe fn read_once<const N: usize>(address: *const u8) -> [u8; N] {
     // SAFETY: as our caller promises.
-    let bytes = unsafe { at.cast::<[u8; N]>().read() };
+    let bytes = unsafe { address.cast::<[u8; N]>().read() };
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
     bytes
 }

@@ -1,5 +1,5 @@
-//! The connections, queue pairs and queues behind links and bays. Making and destroying them is slow,
-//! so it happens outside the state's lock.
+//! Creates and destroys the connections, queue pairs and queues behind links and queue groups. That
+//! is slow, so it happens outside the state's lock.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -10,12 +10,12 @@ use rustix::event::epoll;
 
 use super::group::Group;
 use super::link::SEND_DEPTH;
-use super::pool::Claim;
-use super::queue_group::{self, Bay, FIRST_RECEIVES};
+use super::pool::Quota;
+use super::queue_group::{self, INITIAL_RECEIVES, QueueGroup};
 use super::state::State;
 use super::table::Id;
-use super::wire_format::{Hello, Stranger, VERSION, refusal};
-use crate::abi::codes::{connection_state, failure, transport};
+use super::wire_format::{Hello, HelloError, VERSION, reject_reason};
+use crate::abi::codes::{connection_state, failure, link_layer, transport};
 use crate::abi::records::{ConnectionEventInfo, QueueInitAttributes};
 use crate::cm::{Choice, Connection, Listener, Sink};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
@@ -27,67 +27,69 @@ use crate::verbs::raw::{Poller, Poster, RETRIES};
 use crate::verbs::{Channel, CompletionQueue, Device, Domain, QueuePair, SharedReceiveQueue};
 
 #[derive(Default)]
-pub struct Wiring {
-    pub wires: HashMap<Id, Wire>,
+pub struct Connector {
+    pub links: HashMap<Id, LinkResources>,
     pub listeners: HashMap<Id, Arc<Listener>>,
-    queues: HashMap<Id, Queues>,
+    queues: HashMap<Id, QueueGroupResources>,
     pub next_tick: Option<Instant>,
+    /// `Group::polls` as it was when the progress loop last backed off.
     pub polls_seen: u32,
 }
 
-pub struct Wire {
+pub struct LinkResources {
     connection: Arc<Connection>,
     queue_pair: Option<Owned<QueuePair>>,
     is_incoming: bool,
 }
 
-struct Queues {
-    completions: Owned<CompletionQueue>,
-    receives: Owned<SharedReceiveQueue>,
+struct QueueGroupResources {
+    completion_queue: Owned<CompletionQueue>,
+    srq: Owned<SharedReceiveQueue>,
     channel: Channel,
-    lane: usize,
+    device_index: usize,
+    copies_in_caller: bool,
 }
 
-impl Wire {
+impl LinkResources {
     pub fn new(connection: Arc<Connection>, is_incoming: bool) -> Self {
         Self { connection, queue_pair: None, is_incoming }
     }
 }
 
-impl Drop for Wire {
+impl Drop for LinkResources {
     fn drop(&mut self) {
         self.connection.close();
     }
 }
 
-impl Wiring {
-    pub fn dismantle(&mut self) {
+impl Connector {
+    pub fn close_all(&mut self) {
         self.listeners.drain().for_each(|(_, listener)| listener.close());
-        self.wires.clear();
+        self.links.clear();
         self.queues.clear();
     }
 
     pub fn take_channel_events(&self) {
         for queues in self.queues.values() {
-            // A channel that fails belongs to a queue whose polls fail too.
+            // An error can be ignored here, since polling the queue will report it too.
             while matches!(queues.channel.next_event(), Ok(Some(_))) {}
         }
     }
 }
 
 impl Group {
-    pub(super) fn choice(&self) -> Choice<'_> {
+    pub(super) fn device_choice(&self) -> Choice<'_> {
         Choice { device: self.device.as_ref(), ..Choice::default() }
     }
 
-    fn connect_limit(&self) -> Duration {
+    fn connect_timeout(&self) -> Duration {
         Duration::from_nanos(self.settings.connect_limit)
     }
 
-    /// Runs a step for a link, which ends if the step fails.
-    pub(super) fn or_end(&self, id: Id, outcome: Result<()>) -> Result<()> {
+    /// Ends the link if `outcome` is an error.
+    pub(super) fn end_link_on_error(&self, id: Id, outcome: Result<()>) -> Result<()> {
         outcome.or_else(|error| {
-            self.with(|state, _| {
+            self.with_state(|state, _| {
                 if state.links.get(id).is_some() {
                     state.end_link(id, error);
                 }
@@ -96,56 +98,61 @@ impl Group {
         })
     }
 
-    pub(super) fn dial(&self, wiring: &mut Wiring, id: Id) -> Result<()> {
-        let addresses = self.with(|state, _| {
+    /// Starts an outgoing connection, to the first of the peer's addresses that has a route.
+    pub(super) fn resolve_link(&self, connector: &mut Connector, id: Id) -> Result<()> {
+        let addresses = self.with_state(|state, _| {
             Ok(state
                 .links
                 .get(id)
-                .map(|link| state.mailboxes[link.mailbox].peers[link.peer].addresses.clone()))
+                .map(|link| state.endpoints[link.endpoint].peers[link.peer].addresses.clone()))
         })?;
         let mut outcome = Ok(());
         for address in addresses.unwrap_or_default() {
             match Connection::resolve(
                 address,
-                self.choice(),
-                self.connect_limit(),
+                self.device_choice(),
+                self.connect_timeout(),
                 Sink::new(&self.events, id),
             ) {
                 Ok(connection) => {
-                    return Ok(_ = wiring.wires.insert(id, Wire::new(connection, false)));
+                    return Ok(
+                        _ = connector.links.insert(id, LinkResources::new(connection, false))
+                    );
                 }
                 Err(error) => outcome = outcome.and(Err(error)),
             }
         }
-        self.or_end(id, outcome)
+        self.end_link_on_error(id, outcome)
     }
 
-    pub(super) fn react(&self, wiring: &mut Wiring, event: ConnectionEventInfo) -> Result<()> {
-        let (id, reached) = (event.token, event.state as u32);
-        if reached == connection_state::REQUESTED {
-            return self.answer_door(wiring, id);
+    pub(super) fn on_cm_event(
+        &self,
+        connector: &mut Connector,
+        event: ConnectionEventInfo,
+    ) -> Result<()> {
+        let (id, new_state) = (event.token, event.state as u32);
+        if new_state == connection_state::REQUESTED {
+            return self.on_connect_request(connector, id);
         }
-        let Some(wire) = wiring.wires.get(&id) else { return Ok(()) };
-        let (connection, is_incoming) = (wire.connection.clone(), wire.is_incoming);
-        let (remote, data) = (
-            connection.id.remote_address(),
-            connection.inspect(|progress| progress.private_data.clone()),
-        );
-        let outcome = match reached {
-            connection_state::RESOLVED => self.join(wiring, id),
-            connection_state::ESTABLISHED => Hello::parse(&data)
-                .map_err(|stranger| unknown(remote, &stranger))
-                .and_then(|hello| {
-                    let origin =
+        let Some(resources) = connector.links.get(&id) else { return Ok(()) };
+        let (connection, is_incoming) = (resources.connection.clone(), resources.is_incoming);
+        let (remote, data) =
+            (connection.id.remote_address(), connection.inspect(|cm| cm.private_data.clone()));
+        let outcome = match new_state {
+            connection_state::RESOLVED => self.start_handshake(connector, id),
+            connection_state::ESTABLISHED => {
+                Hello::parse(&data).map_err(|error| hello_error(remote, &error)).and_then(|hello| {
+                    let local_side =
                         (connection.id.device().name().into(), connection.id.local_address());
-                    self.with(|state, _| {
-                        state.establish(id, hello, origin, (!is_incoming).then_some(remote));
+                    self.with_state(|state, _| {
+                        state.establish(id, hello, local_side, (!is_incoming).then_some(remote));
                         Ok(())
                     })
-                }),
-            _ => Err(match connection.inspect(|progress| progress.failure.clone()) {
+                })
+            }
+            _ => Err(match connection.inspect(|cm| cm.failure.clone()) {
                 Some(error) if error.kind() == failure::REJECTED && !is_incoming => {
-                    refused(remote, &data).unwrap_or(error)
+                    rejection_error(remote, &data).unwrap_or(error)
                 }
                 Some(error) => error,
                 None => super::link::lost(
@@ -155,17 +162,19 @@ impl Group {
                 ),
             }),
         };
-        self.or_end(id, outcome)
+        self.end_link_on_error(id, outcome)
     }
 
     /// Gives a link its queue pair and first receives, and connects or accepts.
-    pub(super) fn join(&self, wiring: &mut Wiring, id: Id) -> Result<()> {
-        let Some(connection) = wiring.wires.get(&id).map(|wire| wire.connection.clone()) else {
+    pub(super) fn start_handshake(&self, connector: &mut Connector, id: Id) -> Result<()> {
+        let Some(connection) =
+            connector.links.get(&id).map(|resources| resources.connection.clone())
+        else {
             return Ok(());
         };
-        let (lane, domain) = self.lane_of(&Device(connection.id.device()))?;
-        let bay = self.bay_on(wiring, lane, &domain)?;
-        let queues = &wiring.queues[&bay];
+        let (device_index, domain) = self.domain_for(&Device(connection.id.device()))?;
+        let queue_group = self.queue_group_on(connector, device_index, &domain)?;
+        let queues = &connector.queues[&queue_group];
         let options = QueueInitAttributes {
             send_depth: SEND_DEPTH,
             send_segments: 2,
@@ -173,50 +182,59 @@ impl Group {
             ..QueueInitAttributes::default()
         };
         let info =
-            QueuePair::create_roomy(&domain, &queues.completions, Some(&queues.receives), options)?;
-        let Some(wire) = wiring.wires.get_mut(&id) else { return Ok(()) };
-        let queue_pair = wire.queue_pair.insert(Owned::adopt(info.handle)?);
-        while !self.with(|state, guard| state.stock(id, bay, guard))? {}
-        let hello = self.with(|state, _| {
+            QueuePair::create_roomy(&domain, &queues.completion_queue, Some(&queues.srq), options)?;
+        let Some(resources) = connector.links.get_mut(&id) else { return Ok(()) };
+        let queue_pair = resources.queue_pair.insert(Owned::adopt(info.handle)?);
+        while !self
+            .with_state(|state, guard| state.post_initial_receives(id, queue_group, guard))?
+        {
+        }
+        let hello = self.with_state(|state, _| {
             let link = &mut state.links[id];
-            // SAFETY: `tear_down` and `close` take this away, under the lock, before the wire goes.
+            // SAFETY: `tear_down` and `close` drop the poster, under the state's lock, before they
+            // drop the `LinkResources` that own the queue pair.
             link.poster = Some(unsafe { Poster::of(queue_pair) });
-            (link.lane, link.inline_size, link.number) =
-                (lane, info.inline_size as u32, info.number as u32);
-            state.bays[bay].admit(link.number, id);
-            let mailbox = &state.mailboxes[link.mailbox];
-            let peer = &mailbox.peers[link.peer];
-            let meant_for = if peer.is_pinned { peer.identity } else { 0 };
-            Ok(Hello { meant_for, ..mailbox.hello(state.settings.longest_message) })
+            (link.device_index, link.inline_size, link.queue_pair_number) =
+                (device_index, info.inline_size as u32, info.number as u32);
+            link.copies_in_caller = queues.copies_in_caller;
+            state.queue_groups[queue_group].add_link(link.queue_pair_number, id);
+            let endpoint = &state.endpoints[link.endpoint];
+            let peer = &endpoint.peers[link.peer];
+            let target_identity = if peer.is_identity_fixed { peer.identity } else { 0 };
+            Ok(Hello { target_identity, ..endpoint.hello(state.settings.longest_message) })
         })?;
-        let with = Parameters { private_data: hello.to_bytes(), retries: RETRIES };
-        connection.join(wire.is_incoming, queue_pair, &with, self.connect_limit())
+        let parameters = Parameters { private_data: hello.to_bytes(), retries: RETRIES };
+        connection.join(resources.is_incoming, queue_pair, &parameters, self.connect_timeout())
     }
 
-    fn bay_on(&self, wiring: &mut Wiring, lane: usize, domain: &Domain) -> Result<Id> {
-        let has_room =
-            |bay: &Bay| bay.lane == lane && bay.links().len() < queue_group::MOST_LINKS as usize;
-        if let Some(bay) =
-            self.with(|state, _| Ok(state.bays.ids_where(has_room).first().copied()))?
+    /// Finds a queue group on the device that has room for another link, or else creates one.
+    fn queue_group_on(
+        &self,
+        connector: &mut Connector,
+        device_index: usize,
+        domain: &Domain,
+    ) -> Result<Id> {
+        let has_room = |queue_group: &QueueGroup| {
+            queue_group.device_index == device_index
+                && queue_group.links().len() < queue_group::MAX_LINKS as usize
+        };
+        if let Some(queue_group) =
+            self.with_state(|state, _| Ok(state.queue_groups.ids_where(has_room).first().copied()))?
         {
-            return Ok(bay);
+            return Ok(queue_group);
         }
         let channel = Channel::new(&domain.device)?;
-        let completions = Owned::adopt(
-            CompletionQueue::create(
-                &domain.device,
-                queue_group::COMPLETIONS.into(),
-                Some(&channel),
-            )?
-            .handle,
+        let completion_queue = Owned::adopt(
+            CompletionQueue::create(&domain.device, queue_group::CQ_DEPTH.into(), Some(&channel))?
+                .handle,
         )?;
         let options = QueueInitAttributes {
             transport: transport::RELIABLE.into(),
-            receive_depth: queue_group::DEPTH.into(),
+            receive_depth: queue_group::SRQ_DEPTH.into(),
             receive_segments: 1,
             ..QueueInitAttributes::default()
         };
-        let receives = Owned::adopt(SharedReceiveQueue::create(domain, &options)?.handle)?;
+        let srq = Owned::adopt(SharedReceiveQueue::create(domain, &options)?.handle)?;
         epoll::add(
             &*self.epoll,
             channel.descriptor(),
@@ -224,87 +242,107 @@ impl Group {
             epoll::EventFlags::IN,
         )
         .attempting("watch a completion queue")?;
-        let bay = Bay::new(lane, Poller::of(&completions), Poster::of_shared(&receives));
-        let id = self.with(|state, _| {
-            let id = state.bays.insert(bay);
-            state.bay_ids.push(id);
+        let queue_group =
+            QueueGroup::new(device_index, Poller::of(&completion_queue), Poster::of_shared(&srq));
+        let id = self.with_state(|state, _| {
+            let id = state.queue_groups.insert(queue_group);
+            state.queue_group_ids.push(id);
             Ok(id)
         })?;
-        wiring.queues.insert(id, Queues { completions, receives, channel, lane });
+        let copies_in_caller = copies_in_caller(&domain.device);
+        connector.queues.insert(
+            id,
+            QueueGroupResources { completion_queue, srq, channel, device_index, copies_in_caller },
+        );
         Ok(id)
     }
 
-    /// Ends a link's connection, takes what arrived before that, and gives everything back.
-    pub(super) fn tear_down(&self, wiring: &mut Wiring, id: Id) -> Result<()> {
-        let wire = wiring.wires.remove(&id);
-        wire.as_ref().inspect(|wire| wire.connection.disconnect());
-        let (bay, poster) = self.with(|state, guard| {
+    /// Disconnects a link, handles the completions that came before that, and frees its resources.
+    pub(super) fn tear_down(&self, connector: &mut Connector, id: Id) -> Result<()> {
+        let resources = connector.links.remove(&id);
+        resources.as_ref().inspect(|resources| resources.connection.disconnect());
+        let (queue_group, poster) = self.with_state(|state, guard| {
             let link = &mut state.links[id];
-            let taken = (link.bay, link.poster.take());
-            state.drain_bay(taken.0, guard);
+            let taken = (link.queue_group, link.poster.take());
+            state.drain_queue_group(taken.0, guard);
             Ok(taken)
         })?;
-        let backend = wire
+        let backend = resources
             .as_ref()
-            .and_then(|wire| wire.queue_pair.as_ref())
+            .and_then(|resources| resources.queue_pair.as_ref())
             .map(|queue_pair| queue_pair.backend.clone());
-        drop((poster, wire));
-        let dropped = backend.map(|backend| backend.take_dropped_ids()).unwrap_or_default();
-        self.with(|state, guard| {
-            state.drain_bay(bay, guard);
-            for receive in dropped {
-                if let Some(block) = state.bays.get_mut(bay).and_then(|bay| bay.filled(receive)) {
-                    state.repost(bay, block, guard);
+        drop((poster, resources));
+        let dropped_receives =
+            backend.map(|backend| backend.take_dropped_ids()).unwrap_or_default();
+        self.with_state(|state, guard| {
+            state.drain_queue_group(queue_group, guard);
+            for receive in dropped_receives {
+                if let Some(block) = state
+                    .queue_groups
+                    .get_mut(queue_group)
+                    .and_then(|queue_group| queue_group.take_block(receive))
+                {
+                    state.repost(queue_group, block, guard);
                 }
             }
-            state.bury(id);
+            state.free_link(id);
             Ok(())
         })
     }
 
-    pub(super) fn drop_empty_bays(&self, wiring: &mut Wiring) -> Result<()> {
-        let empty = self.with(|state, _| {
-            let ids = state.bays.ids_where(|bay| bay.promised == 0 && bay.links().len() == 0);
-            state.bay_ids.retain(|id| !ids.contains(id));
-            let bays =
-                Vec::from_iter(ids.into_iter().filter_map(|id| Some((id, state.bays.remove(id)?))));
-            Ok(bays)
+    /// Destroys the queue groups that have no links, and returns their receive buffers to the pool.
+    pub(super) fn drop_empty_queue_groups(&self, connector: &mut Connector) -> Result<()> {
+        let empty = self.with_state(|state, _| {
+            let ids = state.queue_groups.ids_where(|queue_group| {
+                queue_group.reserved == 0 && queue_group.links().len() == 0
+            });
+            state.queue_group_ids.retain(|id| !ids.contains(id));
+            let queue_groups = Vec::from_iter(
+                ids.into_iter().filter_map(|id| Some((id, state.queue_groups.remove(id)?))),
+            );
+            Ok(queue_groups)
         })?;
         if !empty.is_empty() {
             crate::memory::trim_heap();
         }
-        for (id, mut bay) in empty {
-            let blocks = Vec::from_iter(bay.abandon());
-            drop(bay);
-            // Peers on the embedded device may still hold the descriptor, so closing it would not do.
-            wiring
+        for (id, mut queue_group) in empty {
+            let blocks = Vec::from_iter(queue_group.drain_blocks());
+            drop(queue_group);
+            // A peer on this host may hold a copy of the descriptor, and then closing ours would
+            // not remove it from the epoll set.
+            connector
                 .queues
                 .remove(&id)
                 .inspect(|queues| _ = epoll::delete(&*self.epoll, queues.channel.descriptor()));
-            self.with(|state, _| {
+            self.with_state(|state, _| {
                 blocks.into_iter().for_each(|block| state.pool.release(block));
                 Ok(())
             })?;
         }
-        self.drop_lanes_but(|lane| wiring.queues.values().any(|queues| queues.lane == lane));
+        self.release_unused_devices(|device_index| {
+            connector.queues.values().any(|queues| queues.device_index == device_index)
+        });
         Ok(())
     }
 }
 
 impl State {
-    /// Gives a link its block and first receives. Returns false if the pool must grow first.
-    fn stock(&mut self, id: Id, bay_id: Id, guard: &Guard) -> Result<bool> {
-        let (link, bay) = (&mut self.links[id], &mut self.bays[bay_id]);
-        link.scratch =
-            link.scratch.or_else(|| self.pool.take(0, Claim::Connection).map(|part| part.block));
-        let promised = bay.promise(FIRST_RECEIVES, Claim::Connection, &mut self.pool, guard)?;
-        if promised == FIRST_RECEIVES && link.scratch.is_some() {
-            link.bay = bay_id;
+    /// Gives a link its scratch block and first receives. Returns false if the pool must grow
+    /// first.
+    fn post_initial_receives(&mut self, id: Id, queue_group_id: Id, guard: &Guard) -> Result<bool> {
+        let (link, queue_group) = (&mut self.links[id], &mut self.queue_groups[queue_group_id]);
+        link.scratch = link
+            .scratch
+            .or_else(|| self.pool.allocate(0, Quota::Connection).map(|part| part.block));
+        let reserved =
+            queue_group.reserve(INITIAL_RECEIVES, Quota::Connection, &mut self.pool, guard)?;
+        if reserved == INITIAL_RECEIVES && link.scratch.is_some() {
+            link.queue_group = queue_group_id;
             return Ok(true);
         }
-        bay.promised -= promised;
-        self.pool.report_trouble(0)?;
-        match self.pool.wanted {
+        queue_group.reserved -= reserved;
+        self.pool.check_grow_error(0)?;
+        match self.pool.class_to_grow {
             Some(_) => Ok(false),
             None => Err(fail!(
                 LIMIT,
@@ -316,50 +354,59 @@ impl State {
         }
     }
 
-    /// Takes every completion that a bay had when this was called.
-    fn drain_bay(&mut self, id: Id, guard: &Guard) {
-        let mut left = queue_group::COMPLETIONS as usize;
-        while let taken @ 1.. = self.poll_bay(id, guard).min(left) {
+    /// Handles at least every completion that the queue group had when this was called.
+    fn drain_queue_group(&mut self, id: Id, guard: &Guard) {
+        let mut left = queue_group::CQ_DEPTH as usize;
+        while let taken @ 1.. = self.poll_queue_group(id, guard).min(left) {
             left -= taken;
         }
     }
 
-    /// `reached` is the address that worked, on the side that connected.
+    /// Opens a link whose handshake has ended. Only the side that connected has a
+    /// `connected_address`, which its next connection tries first.
     fn establish(
         &mut self,
         id: Id,
         hello: Hello,
-        origin: (String, SocketAddr),
-        reached: Option<SocketAddr>,
+        local_side: (String, SocketAddr),
+        connected_address: Option<SocketAddr>,
     ) {
         let link = &mut self.links[id];
-        (link.is_open, link.was_open, link.peers_longest) =
-            (link.failure.is_none(), true, hello.longest_message);
-        let (owner, mailbox) = (link.mailbox, &mut self.mailboxes[link.mailbox]);
-        let peer = &mut mailbox.peers[link.peer];
-        if let Some(at) = peer.addresses.iter().position(|address| Some(*address) == reached) {
+        (link.is_open, link.was_open, link.peer_max_message_size) =
+            (link.failure.is_none(), true, hello.max_message_size);
+        let (owner, endpoint) = (link.endpoint, &mut self.endpoints[link.endpoint]);
+        let peer = &mut endpoint.peers[link.peer];
+        if let Some(at) =
+            peer.addresses.iter().position(|address| Some(*address) == connected_address)
+        {
             peer.addresses.swap(0, at);
         }
-        (peer.identity, peer.is_tried) = (hello.identity, false);
+        (peer.identity, peer.has_refused_send) = (hello.identity, false);
         if !(link.peer_is_closing || peer.is_removed) {
-            peer.end = None;
+            peer.end_cause = None;
         }
-        mailbox.origin = Some(origin);
-        let (opener, door) = (std::mem::take(&mut mailbox.opener), mailbox.door);
-        self.report(opener, Ok(owner));
-        self.hand_out(door, Some(owner));
+        endpoint.local_side = Some(local_side);
+        let (connect_token, acceptor) =
+            (std::mem::take(&mut endpoint.connect_token), endpoint.acceptor);
+        self.push_result(connect_token, Ok(owner));
+        self.complete_accepts(acceptor, Some(owner));
         self.schedule(id);
     }
 }
 
-fn unknown(remote: SocketAddr, stranger: &Stranger) -> Error {
-    match stranger {
-        Stranger::OfVersion(theirs) => fail!(
+/// Over shared memory there is no DMA engine, so the thread that posts a request copies its bytes.
+fn copies_in_caller(device: &Device) -> bool {
+    device.port(1).is_ok_and(|port| port.link_layer == u64::from(link_layer::SHARED_MEMORY))
+}
+
+fn hello_error(remote: SocketAddr, error: &HelloError) -> Error {
+    match error {
+        HelloError::OtherVersion(theirs) => fail!(
             REJECTED,
             "Cannot connect to {remote}: it speaks version {theirs} of the endpoint protocol, and this side \
              speaks {VERSION}. Use releases of Verbena that agree."
         ),
-        Stranger::NoEndpoint => fail!(
+        HelloError::NotAnEndpoint => fail!(
             REJECTED,
             "Cannot connect to {remote}: what listens there is not a Verbena endpoint. Check the port."
         ),
@@ -367,21 +414,23 @@ fn unknown(remote: SocketAddr, stranger: &Stranger) -> Error {
 }
 
 /// Why a listener rejected us, if it said.
-fn refused(remote: SocketAddr, data: &[u8]) -> Option<Error> {
+fn rejection_error(remote: SocketAddr, data: &[u8]) -> Option<Error> {
     let hello = match Hello::parse(data) {
         Ok(hello) => hello,
-        Err(Stranger::NoEndpoint) => return None,
-        Err(stranger) => return Some(unknown(remote, &stranger)),
+        Err(HelloError::NotAnEndpoint) => return None,
+        Err(error) => return Some(hello_error(remote, &error)),
     };
-    let why = match hello.refusal {
-        refusal::OTHER_KIND if hello.is_tagged => {
+    let why = match hello.reject_reason {
+        reject_reason::OTHER_KIND if hello.is_tagged => {
             "it is a tagged endpoint. Reach it from a TaggedEndpoint"
         }
-        refusal::OTHER_KIND => {
+        reject_reason::OTHER_KIND => {
             "it listens for connected endpoints. Reach it with EndpointGroup.connect"
         }
-        refusal::OTHER_IDENTITY => "another endpoint now has that port. Get the peer's new address",
-        refusal::NO_ROOM => {
+        reject_reason::OTHER_IDENTITY => {
+            "another endpoint now has that port. Get the peer's new address"
+        }
+        reject_reason::NO_ROOM => {
             "it has no room for another connection. Try later, or raise its memory limits"
         }
         _ => return None,

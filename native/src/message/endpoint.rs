@@ -1,11 +1,11 @@
-//! A mailbox: what Java calls an endpoint. A connected one has one peer, and a tagged one has many.
+//! An endpoint and its peers. A connected endpoint has one peer, and a tagged one has many.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::link::Link;
-use super::matching::{Arrival, Filter};
+use super::matching::{Filter, UnexpectedMessage};
 use super::state::{State, Token};
 use super::table::{Id, Table};
 use super::wire_format::Hello;
@@ -15,27 +15,30 @@ use crate::error::{Error, Result, fail};
 use crate::handle;
 
 #[derive(Default)]
-pub struct Mailbox {
+pub struct Endpoint {
     pub is_tagged: bool,
-    /// A tagged one's name, and the port that it listens on.
+    /// A tagged endpoint's random identity, and the port that it listens on.
     pub identity: u64,
     pub port: u16,
     pub peers: Table<Peer>,
-    /// A connected one's peer.
+    /// A connected endpoint's peer.
     pub only_peer: Id,
     pub links: Vec<Id>,
-    pub arrivals: VecDeque<Arrival>,
-    pub waiters: VecDeque<(Filter, Token)>,
-    /// Links that wait for the program to take some messages.
-    pub starved: Vec<Id>,
+    /// Messages that no receive has taken yet, in the order of arrival.
+    pub unexpected: VecDeque<UnexpectedMessage>,
+    /// Receives that no message has matched yet, oldest first.
+    pub pending_receives: VecDeque<(Filter, Token)>,
+    /// Links that get no more credits until the program has taken some of the backlog.
+    pub throttled_links: Vec<Id>,
     pub counters: Counters,
     /// Who waits for the connection to be made.
-    pub opener: Token,
-    /// The listener that is to hand it out.
-    pub door: Id,
-    /// A connected one's device and own address, and its transfers that ended well.
-    pub origin: Option<(String, SocketAddr)>,
-    pub finished: u64,
+    pub connect_token: Token,
+    /// The acceptor that holds this endpoint until the program accepts it, or 0.
+    pub acceptor: Id,
+    /// A connected endpoint's device name and local address.
+    pub local_side: Option<(String, SocketAddr)>,
+    /// A copy of the link's count, so that tickets can still be checked once the link has gone.
+    pub transfers_finished: u64,
     pub closing: Option<Closing>,
 }
 
@@ -46,21 +49,23 @@ pub struct Closing {
 }
 
 pub struct Peer {
-    /// Each that its name has. The first that has a route is used.
+    /// Every address that its host name resolved to. The first that has a route is used.
     pub addresses: Vec<SocketAddr>,
     is_on_this_host: bool,
     /// 0 until it is known.
     pub identity: u64,
-    /// The address named an identity, and no other will do.
-    pub is_pinned: bool,
+    /// Whether the program's address for the peer named an identity, so that no other is accepted.
+    pub is_identity_fixed: bool,
     /// The one link that carries our messages, which keeps them in order.
     pub link: Option<Id>,
     /// How its last connection ended, until there is a new one.
-    pub end: Option<Error>,
+    pub end_cause: Option<Error>,
     /// A failure that the next send which does not wait must report.
-    pub unreported: Option<Error>,
-    pub is_tried: bool,
-    /// It stays only until its links have ended.
+    pub unreported_error: Option<Error>,
+    /// Whether a send that does not wait was refused while the link was still connecting. If the
+    /// connection then fails, the cause goes to `unreported_error`.
+    pub has_refused_send: bool,
+    /// Whether the program has removed the peer. The entry stays until its links have ended.
     pub is_removed: bool,
 }
 
@@ -69,16 +74,16 @@ impl Peer {
         let is_on_this_host = addresses
             .iter()
             .any(|address| address.ip().is_unspecified() || cm::is_this_host(address.ip()));
-        let is_pinned = identity != 0;
+        let is_identity_fixed = identity != 0;
         Self {
             addresses,
             is_on_this_host,
             identity,
-            is_pinned,
+            is_identity_fixed,
             link: None,
-            end: None,
-            unreported: None,
-            is_tried: false,
+            end_cause: None,
+            unreported_error: None,
+            has_refused_send: false,
             is_removed: false,
         }
     }
@@ -96,35 +101,38 @@ impl Peer {
     }
 }
 
-impl Mailbox {
+impl Endpoint {
     pub fn connected(peer: Peer) -> Self {
         let mut peers = Table::default();
         Self { only_peer: peers.insert(peer), peers, ..Self::default() }
     }
 
-    /// The known peer that this one is, or else a new entry.
-    pub fn recognize(&mut self, peer: Peer) -> Id {
-        let named = |known: &Peer| peer.identity != 0 && known.identity == peer.identity;
-        let placed = |known: &Peer| known.is_at(&peer) && (peer.identity == 0 || !known.is_pinned);
+    /// Finds a known peer with the same identity or address, or else inserts this one.
+    pub fn find_or_insert_peer(&mut self, peer: Peer) -> Id {
+        let has_same_identity =
+            |known: &Peer| peer.identity != 0 && known.identity == peer.identity;
+        let has_same_address =
+            |known: &Peer| known.is_at(&peer) && (peer.identity == 0 || !known.is_identity_fixed);
         let find = |test: &dyn Fn(&Peer) -> bool| {
             self.peers.iter().find(|(_, known)| !known.is_removed && test(known)).map(|(id, _)| id)
         };
-        let Some(id) = find(&named).or_else(|| find(&placed)) else {
+        let Some(id) = find(&has_same_identity).or_else(|| find(&has_same_address)) else {
             return self.peers.insert(peer);
         };
         let known = &mut self.peers[id];
         if peer.identity != 0 {
-            (known.identity, known.is_pinned) = (peer.identity, known.is_pinned || peer.is_pinned);
+            (known.identity, known.is_identity_fixed) =
+                (peer.identity, known.is_identity_fixed || peer.is_identity_fixed);
         }
         id
     }
 
-    pub fn hello(&self, longest_message: u64) -> Hello {
+    pub fn hello(&self, max_message_size: u64) -> Hello {
         Hello {
             is_tagged: self.is_tagged,
             port: self.port,
             identity: self.identity,
-            longest_message,
+            max_message_size,
             ..Hello::default()
         }
     }
@@ -136,58 +144,59 @@ pub fn removed_peer() -> Error {
 }
 
 impl State {
+    /// Fails if the endpoint is closing or closed.
     #[inline(always)]
-    pub fn open_mailbox(&mut self, id: Id, attempt: &str) -> Result<&mut Mailbox> {
-        let mailbox = self.mailboxes.get_mut(id).filter(|mailbox| mailbox.closing.is_none());
-        mailbox.ok_or_else(|| handle::closed(attempt, "endpoint"))
+    pub fn live_endpoint(&mut self, id: Id, attempt: &str) -> Result<&mut Endpoint> {
+        let endpoint = self.endpoints.get_mut(id).filter(|endpoint| endpoint.closing.is_none());
+        endpoint.ok_or_else(|| handle::closed(attempt, "endpoint"))
     }
 
     /// A connected endpoint's link, or why it has none.
     #[inline(always)]
     pub fn only_link(&mut self, id: Id, attempt: &str) -> Result<Id> {
-        let mailbox = self.open_mailbox(id, attempt)?;
-        let peer = mailbox.peers.get(mailbox.only_peer).ok_or_else(removed_peer)?;
-        peer.link.ok_or_else(|| peer.end.clone().unwrap_or_else(removed_peer))
+        let endpoint = self.live_endpoint(id, attempt)?;
+        let peer = endpoint.peers.get(endpoint.only_peer).ok_or_else(removed_peer)?;
+        peer.link.ok_or_else(|| peer.end_cause.clone().unwrap_or_else(removed_peer))
     }
 
     /// Makes a link that has no connection yet.
-    pub fn add_link(&mut self, mailbox: Id, peer: Id) -> Id {
-        let id = self.links.insert(Link { mailbox, peer, ..Link::default() });
-        let mailbox = &mut self.mailboxes[mailbox];
-        mailbox.links.push(id);
-        mailbox.peers[peer].link.get_or_insert(id);
+    pub fn add_link(&mut self, endpoint: Id, peer: Id) -> Id {
+        let id = self.links.insert(Link { endpoint, peer, ..Link::default() });
+        let endpoint = &mut self.endpoints[endpoint];
+        endpoint.links.push(id);
+        endpoint.peers[peer].link.get_or_insert(id);
         id
     }
 
-    /// Makes a link for the keeper to connect.
+    /// Makes a link, and asks the progress loop to connect it.
     #[cold]
-    pub fn dial(&mut self, mailbox: Id, peer: Id) -> Id {
-        let link = self.add_link(mailbox, peer);
-        self.to_dial.push(link);
-        self.needs_keeper = true;
+    pub fn request_connect(&mut self, endpoint: Id, peer: Id) -> Id {
+        let link = self.add_link(endpoint, peer);
+        self.to_connect.push(link);
+        self.needs_wakeup = true;
         link
     }
 
     pub fn remote_of(&self, link: Id) -> SocketAddr {
         let link = &self.links[link];
-        self.mailboxes[link.mailbox].peers[link.peer].address()
+        self.endpoints[link.endpoint].peers[link.peer].address()
     }
 
-    /// A mailbox's counters, or the whole group's for the id 0.
+    /// An endpoint's counters, or the whole group's for the id 0.
     pub fn counters(&self, id: Id) -> Option<Counters> {
-        let own = |mailbox: &Mailbox| Counters {
-            connections: mailbox.links.iter().filter(|link| self.links[**link].is_open).count()
+        let counters_of = |endpoint: &Endpoint| Counters {
+            connections: endpoint.links.iter().filter(|link| self.links[**link].is_open).count()
                 as u64,
-            ..mailbox.counters
+            ..endpoint.counters
         };
         if id != 0 {
-            return self.mailboxes.get(id).map(own);
+            return self.endpoints.get(id).map(counters_of);
         }
         let all = self
-            .mailboxes
+            .endpoints
             .iter()
-            .fold(self.past_counters, |all, (_, mailbox)| sum(all, own(mailbox)));
-        let (registered_bytes, leased_bytes) = (self.pool.registered, self.pool.programs);
+            .fold(self.closed_counters, |all, (_, endpoint)| sum(all, counters_of(endpoint)));
+        let (registered_bytes, leased_bytes) = (self.pool.registered, self.pool.program_bytes);
         Some(Counters { registered_bytes, leased_bytes, leases: self.leases.count() as u64, ..all })
     }
 }

@@ -1,4 +1,4 @@
-//! A group's lock, and the ways in.
+//! An endpoint group: its locks, and the entry points that take them.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use parking_lot::Mutex;
 use rustix::event::epoll;
 
-use super::connector::Wiring;
-use super::registration::Store;
+use super::connector::Connector;
+use super::registration::Registrations;
 use super::state::State;
 use crate::abi::records::{GroupInfo, GroupSettings};
 use crate::cm::EventChannel;
@@ -20,19 +20,20 @@ use crate::sync::gate::{self, Guard};
 use crate::verbs::{self, Device};
 use crate::wait::Signal;
 
-/// The locks are taken in the order `wiring`, `store`, `state`.
+/// The locks are taken in the order `connector`, `registrations`, `state`.
 pub struct Group {
     state: BiasedLock<State, PROTOCOL>,
-    /// The state's count of polls, which the keeper reads without taking the lock from the program.
+    /// A copy of `State::polls`, which the progress loop can read without taking the lock away from
+    /// the program.
     pub(super) polls: AtomicU32,
-    pub(super) wants_keeper: AtomicBool,
+    pub(super) is_wakeup_pending: AtomicBool,
     pub(super) settings: GroupSettings,
     pub(super) device: Option<Device>,
-    pub(super) wiring: Mutex<Wiring>,
-    pub(super) store: Mutex<Store>,
-    /// The connection manager's events. The keeper sleeps on its signal.
+    pub(super) connector: Mutex<Connector>,
+    pub(super) registrations: Mutex<Registrations>,
+    /// The connection manager's events. The progress loop sleeps on this channel's signal.
     pub(super) events: Arc<EventChannel>,
-    /// Holds every bay's completion channel.
+    /// Holds the completion channel of every queue group.
     pub(super) epoll: Arc<OwnedFd>,
 }
 
@@ -40,18 +41,18 @@ named!(Group, Group, "endpoint group");
 
 impl Resource for Group {
     fn close(&self) {
-        let mut wiring = self.wiring.lock();
-        let remains = self.locked(|state, _| {
+        let mut connector = self.connector.lock();
+        let closed_parts = self.with_state_no_resize(|state, _| {
             state.is_closed = true;
             Ok((
                 std::mem::take(&mut state.links),
-                std::mem::take(&mut state.bays),
-                std::mem::take(&mut state.mailboxes),
+                std::mem::take(&mut state.queue_groups),
+                std::mem::take(&mut state.endpoints),
             ))
         });
-        drop(remains);
-        wiring.dismantle();
-        *self.store.lock() = Store::default();
+        drop(closed_parts);
+        connector.close_all();
+        *self.registrations.lock() = Registrations::default();
     }
 
     fn signal(&self) -> Option<&Signal> {
@@ -64,11 +65,11 @@ pub fn closed() -> Error {
     handle::closed("use an endpoint or a buffer", "endpoint group")
 }
 
-/// What a call has left for when the lock is free.
+/// Work that a call leaves until the state's lock is released.
 #[derive(Clone, Copy)]
-struct Errands {
-    wake_keeper: bool,
-    tend_pool: bool,
+struct DeferredWork {
+    wake_progress_loop: bool,
+    resize_pool: bool,
 }
 
 impl Group {
@@ -76,13 +77,13 @@ impl Group {
         if settings.budget == 0 {
             settings.budget = crate::memory::installed() >> 21 << 20;
         }
-        let most = settings.budget / 8;
+        let limit = settings.budget / 8;
         if settings.longest_message == 0 {
-            settings.longest_message = most;
-        } else if settings.longest_message > most {
+            settings.longest_message = limit;
+        } else if settings.longest_message > limit {
             return Err(fail!(
                 ARGUMENT,
-                "Cannot take messages of {} bytes: a budget of {} allows an eighth, {most}. Raise memoryBudget, or lower maxMessageSize.",
+                "Cannot take messages of {} bytes: a budget of {} allows an eighth, {limit}. Raise memoryBudget, or lower maxMessageSize.",
                 settings.longest_message,
                 settings.budget
             ));
@@ -91,20 +92,20 @@ impl Group {
             epoll::create(epoll::CreateFlags::CLOEXEC).attempting("open an endpoint group")?,
         );
         let state = State::new(settings)?;
-        let shown = state.leases.shown.clone();
+        let info_table = state.leases.info_table.clone();
         let group = Self {
             state: BiasedLock::new(state),
             polls: 0.into(),
-            wants_keeper: false.into(),
+            is_wakeup_pending: false.into(),
             settings,
             device,
-            wiring: Mutex::default(),
-            store: Store::new()?.into(),
+            connector: Mutex::default(),
+            registrations: Registrations::new()?.into(),
             events: Arc::new(EventChannel::beside(epoll.clone())),
             epoll,
         };
-        let (leases, handle) = (shown.start() as u64, handle::insert(Arc::new(group))?);
-        let memory = verbs::keep(shown).inspect_err(|_| handle::close(handle))?;
+        let (leases, handle) = (info_table.start() as u64, handle::insert(Arc::new(group))?);
+        let memory = verbs::keep(info_table).inspect_err(|_| handle::close(handle))?;
         Ok(GroupInfo {
             handle,
             memory,
@@ -114,71 +115,79 @@ impl Group {
         })
     }
 
-    /// A call on the data path. One that returns 0 for want of a slab is made again once there is one.
+    /// Runs a data-path call under the state's lock. With `retries_after_growth`, a call that
+    /// returned 0 because the pool needed another slab is repeated once the pool has grown.
     #[inline(always)]
-    pub fn cross(
+    pub fn data_path_call(
         handle: Handle,
         mut call: impl FnMut(&mut State, &Guard) -> Result<u64>,
-        repeats: bool,
+        retries_after_growth: bool,
     ) -> Result<u64> {
         loop {
             let guard = gate::enter();
             let group: &Self = handle::peek(handle, &guard).ok_or_else(closed)?;
-            let (outcome, errands) = group.enter(&guard, &mut call);
-            if errands.wake_keeper {
-                group.wake_keeper();
+            let (outcome, deferred) = group.run_locked(&guard, &mut call);
+            if deferred.wake_progress_loop {
+                group.wake_progress_loop();
             }
-            if !errands.tend_pool {
+            if !deferred.resize_pool {
                 return outcome;
             }
             drop(guard);
-            let tended = handle::get::<Self>(handle, "").and_then(|group| group.tend_pool());
-            if !(repeats && tended.is_ok() && matches!(outcome, Ok(0))) {
+            let resized = handle::get::<Self>(handle, "").and_then(|group| group.resize_pool());
+            if !(retries_after_growth && resized.is_ok() && matches!(outcome, Ok(0))) {
                 return outcome;
             }
         }
     }
 
     #[inline(always)]
-    fn enter<T>(
+    fn run_locked<T>(
         &self,
         guard: &Guard,
         call: impl FnOnce(&mut State, &Guard) -> Result<T>,
-    ) -> (Result<T>, Errands) {
+    ) -> (Result<T>, DeferredWork) {
         let state = &mut *self.state.lock(guard);
         let outcome = if state.is_closed { Err(closed()) } else { call(state, guard) };
         self.polls.store(state.polls, Relaxed);
-        let tend_pool = state.pool.wanted.is_some() || !state.pool.retired.is_empty();
-        (outcome, Errands { wake_keeper: std::mem::take(&mut state.needs_keeper), tend_pool })
+        let resize_pool = state.pool.class_to_grow.is_some() || !state.pool.retired.is_empty();
+        (
+            outcome,
+            DeferredWork {
+                wake_progress_loop: std::mem::take(&mut state.needs_wakeup),
+                resize_pool,
+            },
+        )
     }
 
     #[cold]
-    fn wake_keeper(&self) {
-        self.wants_keeper.store(true, SeqCst);
+    fn wake_progress_loop(&self) {
+        self.is_wakeup_pending.store(true, SeqCst);
         self.signal().inspect(|signal| signal.raise());
     }
 
-    /// A call off the data path.
-    pub fn with<T>(&self, call: impl FnOnce(&mut State, &Guard) -> Result<T>) -> Result<T> {
-        let (outcome, errands) = self.enter(&gate::enter(), call);
-        if errands.wake_keeper {
-            self.wake_keeper();
+    /// Runs a call under the state's lock, for a caller that is not on the data path.
+    pub fn with_state<T>(&self, call: impl FnOnce(&mut State, &Guard) -> Result<T>) -> Result<T> {
+        let (outcome, deferred) = self.run_locked(&gate::enter(), call);
+        if deferred.wake_progress_loop {
+            self.wake_progress_loop();
         }
-        if errands.tend_pool {
+        if deferred.resize_pool {
             // It fails only if the group has been closed, which the next call will find.
-            let _ = self.tend_pool();
+            let _ = self.resize_pool();
         }
         outcome
     }
 
-    /// As [`Self::with`], for a caller that is tending the pool.
-    pub(super) fn locked<T>(
+    /// As [`Self::with_state`], but it never resizes the pool, so the caller may hold
+    /// `registrations`.
+    pub(super) fn with_state_no_resize<T>(
         &self,
         call: impl FnOnce(&mut State, &Guard) -> Result<T>,
     ) -> Result<T> {
-        let (outcome, errands) = self.enter(&gate::enter(), call);
-        if errands.wake_keeper {
-            self.wake_keeper();
+        let (outcome, deferred) = self.run_locked(&gate::enter(), call);
+        if deferred.wake_progress_loop {
+            self.wake_progress_loop();
         }
         outcome
     }

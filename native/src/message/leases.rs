@@ -1,8 +1,9 @@
-//! Leases: the program's holds on blocks. Java reads each one's info from a table that only we write.
+//! Leases: the program's references to blocks of the pool. Java reads each lease's `LeaseInfo` from
+//! a table that only this side writes.
 
 use std::sync::Arc;
 
-use super::pool::{Claim, Part};
+use super::pool::{Part, Quota};
 use super::state::{State, Token};
 use super::table::{Id, Table, index_of};
 use crate::abi::codes::access;
@@ -13,14 +14,14 @@ use crate::memory::{Mapping, Pages};
 
 pub struct Leases {
     parts: Table<Part>,
-    pub shown: Arc<Mapping>,
+    pub info_table: Arc<Mapping>,
 }
 
 impl Leases {
     pub fn new() -> Result<Self> {
-        let shown =
+        let info_table =
             Mapping::private_of(Pages::OnDemand, MAX_LEASES as usize * size_of::<LeaseInfo>())?;
-        Ok(Self { parts: Table::default(), shown: Arc::new(shown) })
+        Ok(Self { parts: Table::default(), info_table: Arc::new(info_table) })
     }
 
     pub fn count(&self) -> usize {
@@ -43,7 +44,7 @@ impl Leases {
         ))
     }
 
-    /// Takes over one hold on the part. [`Self::check_room`] comes first.
+    /// Takes over one reference to the part's block. The caller has checked that there is room.
     #[inline(always)]
     pub fn open(&mut self, part: Part, tag: u64, source: u64) -> Id {
         let id = self.parts.insert(part);
@@ -54,8 +55,11 @@ impl Leases {
             tag,
             source,
         };
-        let entry =
-            self.shown.start().cast::<LeaseInfo>().wrapping_add(index_of(id) % MAX_LEASES as usize);
+        let entry = self
+            .info_table
+            .start()
+            .cast::<LeaseInfo>()
+            .wrapping_add(index_of(id) % MAX_LEASES as usize);
         // SAFETY: the mapping is page-aligned and has that many entries.
         unsafe { entry.write_volatile(info) };
         id
@@ -68,10 +72,10 @@ impl Leases {
 
     #[inline(always)]
     pub fn part(&self, lease: Id) -> Result<Part> {
-        self.find(lease).ok_or_else(gone)
+        self.find(lease).ok_or_else(lease_closed)
     }
 
-    /// Ends a lease, and passes its hold to the caller.
+    /// Ends a lease, and passes its reference to the caller.
     #[inline(always)]
     pub fn end(&mut self, lease: Id) -> Option<Part> {
         self.parts.remove(lease)
@@ -79,7 +83,7 @@ impl Leases {
 }
 
 #[cold]
-pub fn gone() -> Error {
+pub fn lease_closed() -> Error {
     fail!(
         STATE,
         "Cannot use the buffer: it was closed or sent. Acquire another, or send a slice to keep it."
@@ -87,35 +91,37 @@ pub fn gone() -> Error {
 }
 
 impl State {
-    /// Returns 0 if there is no room now. A token is then told when there may be.
+    /// Leases a new buffer. Returns 0 if there is no room now, and a token then gets a result when
+    /// it is worth trying again.
     #[inline(always)]
     pub fn acquire(&mut self, length: u64, token: Token) -> Result<Id> {
         self.leases.check_room()?;
         if !self.pool.could_lease(length) {
-            return Err(self.past_share(length));
+            return Err(self.over_budget(length));
         }
-        if let Some(part) = self.pool.take(length, Claim::Program) {
+        if let Some(part) = self.pool.allocate(length, Quota::Program) {
             return Ok(self.leases.open(part, 0, 0));
         }
-        self.pool.report_trouble(length)?;
-        if token != 0 && self.pool.wanted.is_none() {
-            // The news so far is no use to this caller, but may be to those before it.
-            self.share_out_memory();
-            self.needs_keeper |= !self.runnable.is_empty();
-            self.awaiting_memory.push(token);
-            self.expect_report();
+        self.pool.check_grow_error(length)?;
+        if token != 0 && self.pool.class_to_grow.is_none() {
+            // Blocks that were freed so far did not help this caller, so use them to wake the
+            // earlier waiters before it joins them.
+            self.retry_memory_waiters();
+            self.needs_wakeup |= !self.runnable.is_empty();
+            self.tokens_awaiting_memory.push(token);
+            self.expect_result();
         }
         Ok(0)
     }
 
     #[cold]
-    pub fn past_share(&self, length: u64) -> Error {
+    pub fn over_budget(&self, length: u64) -> Error {
         fail!(
             LIMIT,
             "Cannot lease {}: the program holds {} and may hold {}, which is half of the pool's budget. \
              Close buffers, wait for sends to finish, or raise EndpointOptions.memoryBudget.",
             Bytes(length),
-            Bytes(self.pool.programs),
+            Bytes(self.pool.program_bytes),
             Bytes(self.pool.budget / 2)
         )
     }
@@ -127,7 +133,7 @@ impl State {
         }
     }
 
-    /// The range of a lease that a call names.
+    /// A range of a lease, checked against its bounds.
     #[inline(always)]
     pub fn range(&self, lease: Id, offset: u64, length: u64) -> Result<Part> {
         let whole = self.leases.part(lease)?;
@@ -145,13 +151,13 @@ impl State {
     pub fn slice(&mut self, lease: Id, offset: u64, length: u64) -> Result<Id> {
         self.leases.check_room()?;
         let part = self.range(lease, offset, length)?;
-        self.pool.hold(part.block);
+        self.pool.retain(part.block);
         Ok(self.leases.open(part, 0, 0))
     }
 
     /// The address, key and rights by which a connected endpoint's peer reaches a lease.
-    pub fn share(&mut self, mailbox: Id, lease: Id) -> Result<ShareInfo> {
-        let (link, part) = (self.only_link(mailbox, "share a buffer")?, self.leases.part(lease)?);
+    pub fn share(&mut self, endpoint: Id, lease: Id) -> Result<ShareInfo> {
+        let (link, part) = (self.only_link(endpoint, "share a buffer")?, self.leases.part(lease)?);
         let slab = &self.pool.slabs[part.block.slab];
         if slab.class.is_some() {
             return Err(fail!(
@@ -160,7 +166,7 @@ impl State {
                  BufferPool.allocateShared or map."
             ));
         }
-        let key = slab.keys[self.links[link].lane].remote;
+        let key = slab.keys[self.links[link].device_index].remote;
         Ok(ShareInfo {
             address: self.pool.address(part),
             key: key.into(),

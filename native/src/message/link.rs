@@ -1,30 +1,33 @@
-//! A link: one connection's queues and accounts.
+//! A link: the state of one connection between an endpoint and a peer.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use super::credits::Credits;
-use super::pool::{Block, FRAME_BLOCK, Part};
+use super::pool::{Block, FRAME_BLOCK_SIZE, Part};
 use super::state::Token;
 use super::table::Id;
 use super::transfers::Transfer;
-use super::wire_format::{Header, MOST_BARE};
+use super::wire_format::{Header, MAX_CONTROL_FRAME};
 use crate::error::{Error, fail};
 use crate::verbs::raw::Poster;
 
-/// Each slot of the send queue has room for a bare frame in the link's one block.
-pub const SEND_DEPTH: u64 = FRAME_BLOCK / MOST_BARE as u64;
+/// Sized so that the link's scratch block holds one control frame for each slot of the send queue.
+pub const SEND_DEPTH: u64 = FRAME_BLOCK_SIZE / MAX_CONTROL_FRAME as u64;
 
 #[derive(Default)]
 pub struct Link {
-    pub mailbox: Id,
+    pub endpoint: Id,
     pub peer: Id,
-    /// `None` until it has a queue pair, and again once that is going.
+    /// `None` until the link has a queue pair, and again once its teardown starts.
     pub poster: Option<Poster>,
-    pub number: u32,
-    pub bay: Id,
-    pub lane: usize,
+    pub queue_pair_number: u32,
+    pub queue_group: Id,
+    pub device_index: usize,
+    /// Whether the device moves bytes with the calling thread's own copy, not in the background.
+    pub copies_in_caller: bool,
     pub inline_size: u32,
+    /// Holds the frames that we build ourselves, and headers that do not fit before their payload.
     pub scratch: Option<Block>,
     /// Whether it is established and has not failed.
     pub is_open: bool,
@@ -32,76 +35,83 @@ pub struct Link {
     /// Why it is about to be torn down.
     pub failure: Option<Error>,
     /// The peer has broken the protocol, so its later frames are ignored.
-    pub is_distrusted: bool,
+    pub saw_violation: bool,
     pub credits: Credits,
-    pub peers_longest: u64,
+    pub peer_max_message_size: u64,
 
-    /// Requests of the send queue, counted from the start.
+    /// The sequence numbers of the last request that was posted, signaled and completed.
     pub posted: u64,
     pub signaled: u64,
     pub completed: u64,
-    pub flights: VecDeque<Flight>,
+    pub in_flight: VecDeque<InFlightRequest>,
 
+    /// Messages that wait for a credit or for a slot in the send queue.
     pub outgoing: VecDeque<Outgoing>,
+    /// Whether the present wait for credit has been counted in `credit_stalls`.
     pub is_stalled: bool,
-    /// Large messages that the peer has yet to read, by the number in their offer.
-    pub offers: slab::Slab<(Part, Token)>,
-    pub offered_bytes: u64,
-    /// The numbers of the peer's offers that we are done with.
-    pub releases: VecDeque<u32>,
-    /// Its messages that wait in the mailbox, and how many of those are not here yet.
-    pub queued: u32,
-    pub unfetched: u32,
+    /// Large messages that the peer has yet to read, by the number in their RTS.
+    pub rendezvous_sends: slab::Slab<(Part, Token)>,
+    pub rendezvous_bytes: u64,
+    /// The numbers of the peer's large messages that we have read, and have yet to acknowledge.
+    pub pending_acks: VecDeque<u32>,
+    /// How many of its messages are in `Endpoint::unexpected`, and how many of those are large ones
+    /// that are not fully fetched.
+    pub unexpected_count: u32,
+    pub unfetched_count: u32,
 
     pub transfers: VecDeque<Transfer>,
-    /// The program's transfers, counted from the start.
-    pub ordered: u64,
-    pub started: u64,
-    pub finished: u64,
-    /// The request that what follows must not overtake: the program's last read or atomic.
+    /// Running counts of the program's transfers.
+    pub transfers_queued: u64,
+    pub transfers_started: u64,
+    pub transfers_finished: u64,
+    /// The sequence number of the program's last read or atomic. Until it completes, later writes
+    /// and messages are fenced so that they cannot overtake it.
     pub last_read: u64,
 
-    /// Flags for a control frame that is due, whatever the credits need.
-    pub to_say: Option<u8>,
-    pub has_been_heard: bool,
+    /// The flags of a control frame that must be sent even if no credits are due.
+    pub pending_control: Option<u8>,
+    /// "Lately" is since the last tick.
+    pub has_received_lately: bool,
     pub silent_ticks: u32,
     pub has_sent_lately: bool,
-    pub surrenders: bool,
+    /// Whether the next control frame gives back the credits that this idle link does not need.
+    pub should_surrender: bool,
     pub is_closing: bool,
-    pub has_said_closing: bool,
+    pub has_sent_closing: bool,
     pub peer_is_closing: bool,
 
     pub is_runnable: bool,
-    pub is_starved: bool,
-    /// The last search of the mailbox that had to skip this link's messages.
-    pub skipped_in: u64,
+    pub awaits_memory: bool,
+    /// The last search that passed over one of this link's messages, and so must not take a later
+    /// one.
+    pub skipped_in_search: u64,
 }
 
-/// A request that holds a block or owes a report until it completes.
-pub struct Flight {
+/// A posted request that holds a block, or whose result is awaited.
+pub struct InFlightRequest {
     pub sequence: u64,
     pub block: Option<Block>,
-    pub then: Then,
+    pub on_complete: OnComplete,
 }
 
 #[derive(Clone, Copy)]
-pub enum Then {
-    /// Report to a token, unless it is 0.
-    Tell(Token),
-    /// One of the program's transfers has ended. If it was an atomic, the old value is at the address.
-    Finish(Token, Option<u64>),
-    /// A large message, by its serial, is here, and the peer's offer is done with.
-    Deliver(u64, u32),
+pub enum OnComplete {
+    /// Reports success to the token, unless that is 0.
+    PushResult(Token),
+    /// Finishes one of the program's transfers. For an atomic, the address holds the old value.
+    FinishTransfer(Token, Option<u64>),
+    /// Finishes the fetch of a large message, given its serial and the RTS number to acknowledge.
+    FinishFetch(u64, u32),
 }
 
 pub struct Outgoing {
     pub part: Part,
     pub tag: u64,
     pub token: Token,
-    /// A thread waits for it to be taken on, and not for its delivery.
+    /// Whether a thread waits for it. That wait ends when it is posted, not when it is delivered.
     pub is_blocking: bool,
     /// How many of the program's transfers must start before it.
-    pub after: u64,
+    pub after_transfers: u64,
 }
 
 impl Link {
@@ -110,18 +120,20 @@ impl Link {
         SEND_DEPTH - (self.posted - self.completed)
     }
 
-    /// Whether a small message that has just arrived leaves the link something to post.
+    /// Whether the link may have something to post, now that an eager frame with this header has
+    /// arrived.
     #[inline(always)]
     pub fn has_work_after(&self, header: &Header) -> bool {
         !self.outgoing.is_empty()
-            || self.credits.wanted(false) > 0
-            || self.credits.must_tell()
+            || self.credits.shortfall(false) > 0
+            || self.credits.needs_update()
             || header.flags | header.controls != 0
     }
 
     /// Whether something that the program handed over has yet to be delivered.
     pub fn has_undelivered(&self) -> bool {
-        !(self.outgoing.is_empty() && self.offers.is_empty()) || self.finished != self.ordered
+        !(self.outgoing.is_empty() && self.rendezvous_sends.is_empty())
+            || self.transfers_finished != self.transfers_queued
     }
 }
 

@@ -1,15 +1,16 @@
 //! Receiving: which message a receive gets.
 //!
-//! A message stays in its mailbox until all of it is here and a receive takes it, so a receive that
-//! gives up loses nothing. A receive never takes a link's message past an earlier one that matches.
+//! A message stays in its endpoint's queue until all of it has arrived and a receive takes it, so a
+//! receive that gives up loses nothing. Of one link's messages that match, a receive always takes
+//! the earliest.
 
 use super::endpoint::removed_peer;
-use super::link::Then;
-use super::pool::{Claim, FRAME_BLOCK, Part};
-use super::state::{CALLS_PER_ROUND, State, Token};
+use super::link::OnComplete;
+use super::pool::{FRAME_BLOCK_SIZE, Part, Quota};
+use super::state::{FULL_POLL_INTERVAL, State, Token};
 use super::table::Id;
-use super::transfers::{Order, Transfer};
-use super::wire_format::Offer;
+use super::transfers::{RemoteOperation, Transfer};
+use super::wire_format::Rts;
 use crate::abi::codes::endpoint::ANY_PEER;
 use crate::abi::codes::opcode;
 use crate::error::Result;
@@ -23,7 +24,8 @@ pub struct Filter {
     pub mask: u64,
 }
 
-pub struct Arrival {
+/// A message that has arrived, or been announced, and that no receive has taken yet.
+pub struct UnexpectedMessage {
     serial: u64,
     pub link: Id,
     pub peer: Id,
@@ -33,37 +35,39 @@ pub struct Arrival {
 
 #[derive(Clone, Copy)]
 pub enum Body {
-    Here(Part),
-    Offered(Offer),
-    Coming(Part),
+    Complete(Part),
+    /// A large message that is still in the sender's memory.
+    Announced(Rts),
+    /// A large message that is being read into this buffer.
+    Fetching(Part),
 }
 
 const ANY: Id = ANY_PEER as Id;
 
 impl Filter {
     #[inline(always)]
-    fn matches(self, arrival: &Arrival) -> bool {
-        self.allows(arrival.peer) && self.wants(arrival.tag)
+    fn matches(self, message: &UnexpectedMessage) -> bool {
+        self.matches_peer(message.peer) && self.matches_tag(message.tag)
     }
 
     #[inline(always)]
-    pub fn allows(self, peer: Id) -> bool {
+    pub fn matches_peer(self, peer: Id) -> bool {
         self.peer == ANY || self.peer == peer
     }
 
     #[inline(always)]
-    pub fn wants(self, tag: u64) -> bool {
+    pub fn matches_tag(self, tag: u64) -> bool {
         (self.tag ^ tag) & self.mask == 0
     }
 }
 
 impl Body {
-    /// What it counts for against the backlog.
+    /// The bytes that it counts for against the endpoint's backlog.
     #[inline(always)]
-    pub fn weight(self) -> u64 {
+    pub fn backlog_cost(self) -> u64 {
         match self {
-            Self::Here(part) | Self::Coming(part) => part.length.max(FRAME_BLOCK),
-            Self::Offered(_) => FRAME_BLOCK,
+            Self::Complete(part) | Self::Fetching(part) => part.length.max(FRAME_BLOCK_SIZE),
+            Self::Announced(_) => FRAME_BLOCK_SIZE,
         }
     }
 }
@@ -80,110 +84,122 @@ impl State {
 
     #[inline(always)]
     fn poll_and_take(&mut self, id: Id, filter: Filter, guard: &Guard) -> Result<Id> {
-        if !self.open_mailbox(id, "receive")?.arrivals.is_empty() {
-            if let Some(lease) = self.take(id, filter)? {
-                self.run(guard);
+        if !self.live_endpoint(id, "receive")?.unexpected.is_empty() {
+            if let Some(lease) = self.take_match(id, filter)? {
+                self.run_scheduled(guard);
                 return Ok(lease);
             }
         }
         self.progress(id, guard);
-        let lease = self.take(id, filter)?;
-        if self.has_errands() {
-            self.run(guard);
+        let lease = self.take_match(id, filter)?;
+        if self.has_pending_work() {
+            self.run_scheduled(guard);
         }
         Ok(lease.unwrap_or(0))
     }
 
-    /// Has a token told of the message that it gets.
+    /// Posts a receive. The token's result is a lease on the message.
     pub fn receive(&mut self, id: Id, filter: Filter, token: Token, guard: &Guard) -> Result<()> {
-        self.open_mailbox(id, "receive")?;
-        match self.take(id, filter)? {
-            Some(lease) => self.report(token, Ok(lease)),
-            None => self.mailboxes[id].waiters.push_back((filter, token)),
+        self.live_endpoint(id, "receive")?;
+        match self.take_match(id, filter)? {
+            Some(lease) => self.push_result(token, Ok(lease)),
+            None => self.endpoints[id].pending_receives.push_back((filter, token)),
         }
-        self.expect_report();
-        self.run(guard);
+        self.expect_result();
+        self.run_scheduled(guard);
         Ok(())
     }
 
-    /// Fails if no message that matches can ever come.
+    /// Leases the first complete message that matches. Fails if none can ever come.
     #[inline(always)]
-    fn take(&mut self, id: Id, filter: Filter) -> Result<Option<Id>> {
-        let mailbox = &self.mailboxes[id];
-        let found = match mailbox.arrivals.front() {
-            None => return self.check_hope(id, filter).map(|()| None),
-            Some(first) if filter.matches(first) && matches!(first.body, Body::Here(_)) => Some(0),
+    fn take_match(&mut self, id: Id, filter: Filter) -> Result<Option<Id>> {
+        let endpoint = &self.endpoints[id];
+        let found = match endpoint.unexpected.front() {
+            None => return self.check_peer_open(id, filter).map(|()| None),
+            Some(first) if filter.matches(first) && matches!(first.body, Body::Complete(_)) => {
+                Some(0)
+            }
             Some(_) => self.search(id, filter)?,
         };
-        found.map(|at| self.hand_over(id, at)).transpose()
+        found.map(|at| self.lease_message(id, at)).transpose()
     }
 
     #[inline(always)]
-    fn check_hope(&self, id: Id, filter: Filter) -> Result<()> {
-        let mailbox = &self.mailboxes[id];
-        let peer = if mailbox.is_tagged { filter.peer } else { mailbox.only_peer };
+    fn check_peer_open(&self, id: Id, filter: Filter) -> Result<()> {
+        let endpoint = &self.endpoints[id];
+        let peer = if endpoint.is_tagged { filter.peer } else { endpoint.only_peer };
         if peer == ANY {
             return Ok(());
         }
-        mailbox.peers.get(peer).ok_or_else(removed_peer)?.end.clone().map_or(Ok(()), Err)
+        endpoint.peers.get(peer).ok_or_else(removed_peer)?.end_cause.clone().map_or(Ok(()), Err)
     }
 
-    /// Also starts to fetch the large messages that stand in the way.
+    /// Returns the index of the first message that the receive may take. It also starts to fetch
+    /// the large messages that match.
     #[inline(never)]
     fn search(&mut self, id: Id, filter: Filter) -> Result<Option<usize>> {
         self.serial += 1;
         let (search, mut has_match) = (self.serial, false);
-        for at in 0..self.mailboxes[id].arrivals.len() {
-            let arrival = &self.mailboxes[id].arrivals[at];
-            if !filter.matches(arrival) {
+        for at in 0..self.endpoints[id].unexpected.len() {
+            let message = &self.endpoints[id].unexpected[at];
+            if !filter.matches(message) {
                 continue;
             }
-            let (body, link) = (arrival.body, self.links.get_mut(arrival.link));
-            let is_behind =
-                link.is_some_and(|link| std::mem::replace(&mut link.skipped_in, search) == search);
+            let (body, link) = (message.body, self.links.get_mut(message.link));
+            let is_behind = link.is_some_and(|link| {
+                std::mem::replace(&mut link.skipped_in_search, search) == search
+            });
             let is_first = !std::mem::replace(&mut has_match, true);
             match body {
-                _ if is_behind && !self.mailboxes[id].is_tagged => break,
+                _ if is_behind && !self.endpoints[id].is_tagged => break,
                 _ if is_behind => {}
-                Body::Here(_) => return Ok(Some(at)),
-                Body::Coming(_) => {}
-                Body::Offered(offer) => {
-                    if !self.fetch(id, at, if is_first { Claim::Needed } else { Claim::Ahead })
-                        && is_first
+                Body::Complete(_) => return Ok(Some(at)),
+                Body::Fetching(_) => {}
+                Body::Announced(rts) => {
+                    if !self.fetch(
+                        id,
+                        at,
+                        if is_first { Quota::Unlimited } else { Quota::ReadAhead },
+                    ) && is_first
                     {
-                        self.pool.report_trouble(offer.length)?;
+                        self.pool.check_grow_error(rts.length)?;
                     }
                 }
             }
         }
-        if has_match { Ok(None) } else { self.check_hope(id, filter).map(|()| None) }
+        if has_match { Ok(None) } else { self.check_peer_open(id, filter).map(|()| None) }
     }
 
     #[inline(always)]
-    fn hand_over(&mut self, id: Id, at: usize) -> Result<Id> {
+    fn lease_message(&mut self, id: Id, at: usize) -> Result<Id> {
         self.leases.check_room()?;
-        let mailbox = &mut self.mailboxes[id];
-        let arrival =
-            if at == 0 { mailbox.arrivals.pop_front() } else { mailbox.arrivals.remove(at) };
-        let Some(Arrival { link, peer, tag, body: body @ Body::Here(part), .. }) = arrival else {
+        let endpoint = &mut self.endpoints[id];
+        let message =
+            if at == 0 { endpoint.unexpected.pop_front() } else { endpoint.unexpected.remove(at) };
+        let Some(UnexpectedMessage { link, peer, tag, body: body @ Body::Complete(part), .. }) =
+            message
+        else {
             return Ok(0);
         };
-        let counters = &mut mailbox.counters;
+        let counters = &mut endpoint.counters;
         (counters.messages_received, counters.bytes_received) =
             (counters.messages_received + 1, counters.bytes_received + part.length);
-        counters.held_bytes -= body.weight();
-        if self.is_receiving && part.length > FRAME_BLOCK {
-            // The program is at work here, though its polls are few.
-            self.polls = self.polls.wrapping_add(CALLS_PER_ROUND);
+        counters.held_bytes -= body.backlog_cost();
+        if self.is_receiving && part.length > FRAME_BLOCK_SIZE {
+            // A program that receives large messages polls seldom. Count it as busy, so that the
+            // progress loop still backs off.
+            self.polls = self.polls.wrapping_add(FULL_POLL_INTERVAL);
         }
-        if !mailbox.starved.is_empty() && counters.held_bytes <= self.settings.backlog / 4 * 3 {
-            while let Some(other) = self.mailboxes[id].starved.pop() {
+        if !endpoint.throttled_links.is_empty()
+            && counters.held_bytes <= self.settings.backlog / 4 * 3
+        {
+            while let Some(other) = self.endpoints[id].throttled_links.pop() {
                 self.schedule(other);
             }
         }
         if let Some(source) = self.links.get_mut(link) {
-            source.queued -= 1;
-            if source.unfetched > 0 || source.credits.wanted(false) > 0 {
+            source.unexpected_count -= 1;
+            if source.unfetched_count > 0 || source.credits.shortfall(false) > 0 {
                 self.schedule(link);
             }
         }
@@ -191,145 +207,160 @@ impl State {
     }
 
     #[inline(always)]
-    pub fn arrive(&mut self, id: Id, tag: u64, body: Body) {
+    pub fn on_message(&mut self, id: Id, tag: u64, body: Body) {
         let link = &mut self.links[id];
         if link.is_closing {
             return self.discard(id, body);
         }
         self.serial += 1;
-        link.queued += 1;
-        link.unfetched += u32::from(matches!(body, Body::Offered(_)));
-        let (owner, mailbox) = (link.mailbox, &mut self.mailboxes[link.mailbox]);
-        mailbox.counters.held_bytes += body.weight();
-        mailbox.arrivals.push_back(Arrival {
+        link.unexpected_count += 1;
+        link.unfetched_count += u32::from(matches!(body, Body::Announced(_)));
+        let (owner, endpoint) = (link.endpoint, &mut self.endpoints[link.endpoint]);
+        endpoint.counters.held_bytes += body.backlog_cost();
+        endpoint.unexpected.push_back(UnexpectedMessage {
             serial: self.serial,
             link: id,
             peer: link.peer,
             tag,
             body,
         });
-        if !mailbox.waiters.is_empty() {
-            self.offer_newest(owner);
+        if !endpoint.pending_receives.is_empty() {
+            self.match_newest(owner);
         }
     }
 
     /// Gives the newest message to the oldest receive that wants it.
     #[inline(never)]
-    fn offer_newest(&mut self, id: Id) {
-        let mailbox = &self.mailboxes[id];
-        let Some(newest) = mailbox.arrivals.back() else { return };
-        let has_none_before = self.links[newest.link].unfetched == 0;
-        match mailbox.waiters.iter().position(|(filter, _)| filter.matches(newest)) {
-            Some(at) if has_none_before => {
-                let outcome = self.hand_over(id, mailbox.arrivals.len() - 1);
-                self.mailboxes[id]
-                    .waiters
+    fn match_newest(&mut self, id: Id) {
+        let endpoint = &self.endpoints[id];
+        let Some(newest) = endpoint.unexpected.back() else { return };
+        let has_all_fetched = self.links[newest.link].unfetched_count == 0;
+        match endpoint.pending_receives.iter().position(|(filter, _)| filter.matches(newest)) {
+            Some(at) if has_all_fetched => {
+                let outcome = self.lease_message(id, endpoint.unexpected.len() - 1);
+                self.endpoints[id]
+                    .pending_receives
                     .remove(at)
-                    .inspect(|(_, token)| self.report(*token, outcome));
+                    .inspect(|(_, token)| self.push_result(*token, outcome));
             }
-            Some(_) => self.serve_waiters(id),
+            Some(_) => self.match_pending_receives(id),
             None => {}
         }
     }
 
     /// Tries each waiting receive again, oldest first.
-    pub fn serve_waiters(&mut self, id: Id) {
-        let (mut at, mut unserved) = (0, None);
-        while let Some(&(filter, token)) = self.mailboxes[id].waiters.get(at) {
-            match (unserved != Some(filter)).then(|| self.take(id, filter).transpose()).flatten() {
+    pub fn match_pending_receives(&mut self, id: Id) {
+        let (mut at, mut unmatched) = (0, None);
+        while let Some(&(filter, token)) = self.endpoints[id].pending_receives.get(at) {
+            match (unmatched != Some(filter))
+                .then(|| self.take_match(id, filter).transpose())
+                .flatten()
+            {
                 Some(outcome) => {
-                    self.mailboxes[id].waiters.remove(at);
-                    self.report(token, outcome);
+                    self.endpoints[id].pending_receives.remove(at);
+                    self.push_result(token, outcome);
                 }
-                None if !self.mailboxes[id].is_tagged => break,
-                None => (at, unserved) = (at + 1, Some(filter)),
+                None if !self.endpoints[id].is_tagged => break,
+                None => (at, unmatched) = (at + 1, Some(filter)),
             }
         }
     }
 
-    /// Starts on a link's next large message, if the backlog has room or the peer waits to close.
+    /// Starts to fetch a link's next large message before a receive asks for it, if the backlog has
+    /// room or the peer is waiting to close.
     pub fn fetch_ahead(&mut self, id: Id) {
         let link = &self.links[id];
-        let (owner, mailbox) = (link.mailbox, &self.mailboxes[link.mailbox]);
-        if link.transfers.iter().any(|transfer| matches!(transfer.then, Then::Deliver(..))) {
+        let (owner, endpoint) = (link.endpoint, &self.endpoints[link.endpoint]);
+        if link
+            .transfers
+            .iter()
+            .any(|transfer| matches!(transfer.on_complete, OnComplete::FinishFetch(..)))
+        {
             return;
         }
         let next =
-            mailbox.arrivals.iter().enumerate().find_map(|(at, arrival)| match arrival.body {
-                Body::Offered(offer) if arrival.link == id => Some((at, offer.length)),
+            endpoint.unexpected.iter().enumerate().find_map(|(at, message)| match message.body {
+                Body::Announced(rts) if message.link == id => Some((at, rts.length)),
                 _ => None,
             });
         match next {
-            Some((at, _)) if link.peer_is_closing => _ = self.fetch(owner, at, Claim::Needed),
-            // The embedded device copies in the caller, and one buffer stays in its cache where two do not.
-            Some(_) if self.is_receiving && link.lane == 0 => {}
-            Some((at, length)) if mailbox.counters.held_bytes + length <= self.settings.backlog => {
-                self.fetch(owner, at, Claim::Ahead);
+            Some((at, _)) if link.peer_is_closing => _ = self.fetch(owner, at, Quota::Unlimited),
+            // This thread would do the copy itself, so nothing overlaps. It would only take a
+            // second buffer, and two do not stay in the cache as one does.
+            Some(_) if self.is_receiving && link.copies_in_caller => {}
+            Some((at, length))
+                if endpoint.counters.held_bytes + length <= self.settings.backlog =>
+            {
+                self.fetch(owner, at, Quota::ReadAhead);
             }
             _ => {}
         }
     }
 
-    /// Returns false if the pool has no room now.
-    fn fetch(&mut self, id: Id, at: usize, claim: Claim) -> bool {
-        let mailbox = &mut self.mailboxes[id];
-        let arrival = &mut mailbox.arrivals[at];
-        let (Body::Offered(offer), link) = (arrival.body, arrival.link) else { return true };
-        let Some(local) = self.pool.take(offer.length, claim) else {
-            self.starve(link);
+    /// Queues the read of a large message. Returns false if the pool has no room now.
+    fn fetch(&mut self, id: Id, at: usize, quota: Quota) -> bool {
+        let endpoint = &mut self.endpoints[id];
+        let message = &mut endpoint.unexpected[at];
+        let (Body::Announced(rts), link) = (message.body, message.link) else { return true };
+        let Some(local) = self.pool.allocate(rts.length, quota) else {
+            self.await_memory(link);
             return false;
         };
-        self.pool.hold(local.block);
-        arrival.body = Body::Coming(local);
-        mailbox.counters.held_bytes += arrival.body.weight() - FRAME_BLOCK;
-        let order = Order {
+        self.pool.retain(local.block);
+        message.body = Body::Fetching(local);
+        endpoint.counters.held_bytes += message.body.backlog_cost() - FRAME_BLOCK_SIZE;
+        let operation = RemoteOperation {
             opcode: opcode::READ,
-            address: offer.address,
-            key: offer.key,
-            ..Order::default()
+            address: rts.address,
+            key: rts.key,
+            ..RemoteOperation::default()
         };
         self.links[link].transfers.push_back(Transfer {
-            order,
+            operation,
             local,
-            then: Then::Deliver(arrival.serial, offer.number),
+            on_complete: OnComplete::FinishFetch(message.serial, rts.number),
         });
         self.schedule(link);
         true
     }
 
-    /// All of a large message is here.
-    pub fn deliver(&mut self, id: Id, serial: u64) {
+    /// Marks a large message as complete, now that its last read has finished.
+    pub fn on_fetched(&mut self, id: Id, serial: u64) {
         let link = &mut self.links[id];
-        let (owner, arrivals) = (link.mailbox, &mut self.mailboxes[link.mailbox].arrivals);
-        let Ok(at) = arrivals.binary_search_by_key(&serial, |arrival| arrival.serial) else {
+        let (owner, unexpected) = (link.endpoint, &mut self.endpoints[link.endpoint].unexpected);
+        let Ok(at) = unexpected.binary_search_by_key(&serial, |message| message.serial) else {
             return;
         };
-        if let Body::Coming(part) = arrivals[at].body {
-            arrivals[at].body = Body::Here(part);
-            link.unfetched -= 1;
-            self.serve_waiters(owner);
+        if let Body::Fetching(part) = unexpected[at].body {
+            unexpected[at].body = Body::Complete(part);
+            link.unfetched_count -= 1;
+            self.match_pending_receives(owner);
         }
     }
 
-    /// Drops the messages that `picked` chooses, in order.
-    pub fn drop_arrivals(&mut self, id: Id, mut picked: impl FnMut(&Arrival) -> bool) {
-        for arrival in std::mem::take(&mut self.mailboxes[id].arrivals) {
-            if !picked(&arrival) {
-                self.mailboxes[id].arrivals.push_back(arrival);
+    /// Drops the queued messages that `predicate` picks. It sees them in the order of arrival.
+    pub fn drop_unexpected(
+        &mut self,
+        id: Id,
+        mut predicate: impl FnMut(&UnexpectedMessage) -> bool,
+    ) {
+        for message in std::mem::take(&mut self.endpoints[id].unexpected) {
+            if !predicate(&message) {
+                self.endpoints[id].unexpected.push_back(message);
                 continue;
             }
-            self.mailboxes[id].counters.held_bytes -= arrival.body.weight();
-            if let Some(link) = self.links.get_mut(arrival.link) {
-                link.queued -= 1;
-                link.unfetched -= u32::from(!matches!(arrival.body, Body::Here(_)));
+            self.endpoints[id].counters.held_bytes -= message.body.backlog_cost();
+            if let Some(link) = self.links.get_mut(message.link) {
+                link.unexpected_count -= 1;
+                link.unfetched_count -= u32::from(!matches!(message.body, Body::Complete(_)));
             }
-            self.discard(arrival.link, arrival.body);
+            self.discard(message.link, message.body);
         }
     }
 
-    /// An offer is left unreleased, so that its sender learns that it was not delivered.
+    /// An RTS is left unacknowledged, so that its sender learns that the message was not delivered.
     fn discard(&mut self, link: Id, body: Body) {
-        if let Body::Here(part) | Body::Coming(part) = body {
+        if let Body::Complete(part) | Body::Fetching(part) = body {
             self.pool.release(part.block);
         }
         self.schedule(link);

@@ -1,21 +1,21 @@
-//! The accounts of a group's registered memory: slabs, cut into counted blocks of one size class.
-//! `store` makes and unmakes the slabs.
+//! The allocator of a group's registered memory. Each slab is cut into reference-counted blocks of
+//! one size class. This file only keeps the books: `registration.rs` creates and frees the slabs.
 
 use super::table::{Id, Table};
-use super::wire_format::MOST_SMALL;
+use super::wire_format::MAX_EAGER;
 use crate::abi::layout::Segment;
 use crate::error::Error;
 
 /// A block of the smallest class holds a frame. Its payload starts on a cache line, after the header.
-pub const PAYLOAD_AT: u64 = 64;
-pub const FRAME_BLOCK: u64 = PAYLOAD_AT + MOST_SMALL;
-pub const FRAMES: usize = 0;
+pub const PAYLOAD_OFFSET: u64 = 64;
+pub const FRAME_BLOCK_SIZE: u64 = PAYLOAD_OFFSET + MAX_EAGER;
+pub const FRAME_CLASS: usize = 0;
 /// Classes double up to 1 MiB. From there, four share each doubling.
-const LAST_DOUBLING: usize = 9;
-const CLASSES: usize = LAST_DOUBLING + 4 * 44;
+const LAST_DOUBLING_CLASS: usize = 9;
+const CLASS_COUNT: usize = LAST_DOUBLING_CLASS + 4 * 44;
 
-/// Marks the count of a block that the program asked for.
-const PROGRAMS: u32 = 1 << 31;
+/// Set in the reference count of a block that was allocated under [`Quota::Program`].
+const PROGRAM_BIT: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
@@ -31,17 +31,18 @@ pub struct Part {
     pub length: u64,
 }
 
-/// What a block is for decides how much of the budget it may take. What is left over is what lets a
-/// group that sends at full rate still receive.
+/// What a block is for decides how much of the budget it may take. The quotas leave a part over,
+/// so that a group that sends at full rate can still receive.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Claim {
-    /// Up to a half.
+pub enum Quota {
+    /// Buffers that the program acquires: up to a half.
     Program,
     /// A connection's first receives: up to a quarter.
     Connection,
-    /// What arrives ahead of the program's asking: up to an eighth.
-    Ahead,
-    Needed,
+    /// Receives and fetches that the program has not asked for yet: up to an eighth.
+    ReadAhead,
+    /// What a receive needs to make progress. Only the budget limits it.
+    Unlimited,
 }
 
 /// A slab's keys on one device.
@@ -55,17 +56,16 @@ pub struct Slab {
     pub address: u64,
     pub length: u64,
     pub rights: u32,
-    /// A mapped file, which our own code must not touch.
+    /// Whether it is a mapped file. Its pages can vanish, so only the device may read it.
     pub may_fault: bool,
-    /// By lane.
+    /// By device index.
     pub keys: Vec<Keys>,
-    /// `None` for a slab that is one buffer of the program's, and goes with it.
+    /// `None` for a dedicated slab, which is one buffer of the program's and is freed with it.
     pub class: Option<usize>,
     stride: u64,
-    counts: Box<[u32]>,
+    ref_counts: Box<[u32]>,
     free: Vec<u32>,
-    /// Its place among its class's slabs.
-    rank: usize,
+    index_in_class: usize,
     idle_ticks: u32,
 }
 
@@ -79,36 +79,38 @@ struct Class {
 pub struct Pool {
     pub budget: u64,
     pub registered: u64,
-    pub programs: u64,
-    others: u64,
+    pub program_bytes: u64,
+    internal_bytes: u64,
     pub slabs: Table<Slab>,
     classes: Vec<Class>,
     /// The class that ran out, if a new slab could help.
-    pub wanted: Option<usize>,
-    /// Why the last slab could not be made. No other is tried while this stands.
-    pub trouble: Option<Error>,
-    /// Whether that try was made for a call of the program's.
-    is_trouble_asked_for: bool,
-    /// Slabs that are off the books, and still to be unmade.
+    pub class_to_grow: Option<usize>,
+    /// Why the last slab could not be created. No other is tried until this is cleared.
+    pub grow_error: Option<Error>,
+    /// Whether the last attempt to grow was made for a call of the program's.
+    is_growing_for_program: bool,
+    /// The ids and lengths of slabs that have left the pool, and whose memory is still to be freed.
     pub retired: Vec<(Id, u64)>,
-    /// Whether a block has come free since this was cleared.
-    pub has_news: bool,
+    /// Whether an allocation that failed may now succeed.
+    pub should_retry: bool,
 }
 
 pub fn class_of(length: u64) -> usize {
-    if length <= MOST_SMALL {
-        return FRAMES;
+    if length <= MAX_EAGER {
+        return FRAME_CLASS;
     }
     match (length - 1).ilog2() as usize {
         power @ ..20 => power - 10,
-        power => LAST_DOUBLING + 1 + 4 * (power - 20) + ((length - 1) >> (power - 2)) as usize % 4,
+        power => {
+            LAST_DOUBLING_CLASS + 1 + 4 * (power - 20) + ((length - 1) >> (power - 2)) as usize % 4
+        }
     }
 }
 
 fn size_of_class(class: usize) -> u64 {
-    match class.checked_sub(LAST_DOUBLING + 1) {
-        None if class == FRAMES => FRAME_BLOCK,
-        None => MOST_SMALL << class,
+    match class.checked_sub(LAST_DOUBLING_CLASS + 1) {
+        None if class == FRAME_CLASS => FRAME_BLOCK_SIZE,
+        None => MAX_EAGER << class,
         Some(step) => (5 + step as u64 % 4) << (18 + step / 4),
     }
 }
@@ -117,7 +119,7 @@ impl Slab {
     pub fn new(address: u64, length: u64, rights: u32, class: Option<usize>) -> Self {
         let stride = class.map_or(length, size_of_class);
         let blocks = (length / stride) as u32;
-        let (counts, free) = (vec![0; blocks as usize].into(), (0..blocks).rev().collect());
+        let (ref_counts, free) = (vec![0; blocks as usize].into(), (0..blocks).rev().collect());
         let keys = Vec::new();
         Self {
             address,
@@ -127,23 +129,24 @@ impl Slab {
             keys,
             class,
             stride,
-            counts,
+            ref_counts,
             free,
-            rank: 0,
+            index_in_class: 0,
             idle_ticks: 0,
         }
     }
 
-    /// Whether the one holder of a part may write a header in front of it.
+    /// Whether a header may be written just before the part: it starts a frame's payload, and
+    /// nobody else holds the block.
     #[inline(always)]
     pub fn has_headroom(&self, part: Part) -> bool {
-        self.class == Some(FRAMES)
-            && self.counts[part.block.slot as usize] & !PROGRAMS == 1
-            && part.offset == Pool::frame(part.block, 0).offset
+        self.class == Some(FRAME_CLASS)
+            && self.ref_counts[part.block.slot as usize] & !PROGRAM_BIT == 1
+            && part.offset == Pool::frame_payload(part.block, 0).offset
     }
 
     fn is_empty(&self) -> bool {
-        self.free.len() == self.counts.len()
+        self.free.len() == self.ref_counts.len()
     }
 }
 
@@ -152,94 +155,99 @@ impl Pool {
         Self {
             budget,
             registered: 0,
-            programs: 0,
-            others: 0,
+            program_bytes: 0,
+            internal_bytes: 0,
             slabs: Table::default(),
-            classes: vec![Class::default(); CLASSES],
-            wanted: None,
-            trouble: None,
-            is_trouble_asked_for: false,
+            classes: vec![Class::default(); CLASS_COUNT],
+            class_to_grow: None,
+            grow_error: None,
+            is_growing_for_program: false,
             retired: Vec::new(),
-            has_news: false,
+            should_retry: false,
         }
     }
 
     pub fn slab_length(&self, class: usize) -> u64 {
-        let usual = 1 << (self.budget / 64).clamp(64 << 10, 512 << 10).ilog2();
-        size_of_class(class).max(usual)
+        let default_length = 1 << (self.budget / 64).clamp(64 << 10, 512 << 10).ilog2();
+        size_of_class(class).max(default_length)
     }
 
-    /// Whether a block for this length is within the program's share at all.
+    /// Whether a block of this length would fit the program's quota if the program held nothing
+    /// else.
     pub fn could_lease(&self, length: u64) -> bool {
         length <= self.budget / 2 && size_of_class(class_of(length)) <= self.budget / 2
     }
 
     #[inline(always)]
-    pub fn allows(&self, size: u64, claim: Claim) -> bool {
-        match claim {
-            Claim::Program => self.programs + size <= self.budget / 2,
-            Claim::Connection => self.others + size <= self.budget / 4,
-            Claim::Ahead => self.others + size <= self.budget / 8,
-            Claim::Needed => true,
+    pub fn allows(&self, size: u64, quota: Quota) -> bool {
+        match quota {
+            Quota::Program => self.program_bytes + size <= self.budget / 2,
+            Quota::Connection => self.internal_bytes + size <= self.budget / 4,
+            Quota::ReadAhead => self.internal_bytes + size <= self.budget / 8,
+            Quota::Unlimited => true,
         }
     }
 
+    /// Returns `None` if the quota or the class is used up. In the second case it asks for a new
+    /// slab, through `class_to_grow`.
     #[inline(always)]
-    pub fn take(&mut self, length: u64, claim: Claim) -> Option<Part> {
+    pub fn allocate(&mut self, length: u64, quota: Quota) -> Option<Part> {
         let index = class_of(length);
-        if !self.allows(size_of_class(index), claim) {
+        if !self.allows(size_of_class(index), quota) {
             return None;
         }
         let class = &mut self.classes[index];
         while let Some(&slab) = class.slabs.get(class.first_with_room) {
             if !self.slabs[slab].free.is_empty() {
-                return self.take_from(slab, length, claim);
+                return self.allocate_from(slab, length, quota);
             }
             class.first_with_room += 1;
         }
-        self.want(index);
+        self.request_slab(index);
         None
     }
 
     #[inline(always)]
-    pub fn take_from(&mut self, id: Id, length: u64, claim: Claim) -> Option<Part> {
+    pub fn allocate_from(&mut self, id: Id, length: u64, quota: Quota) -> Option<Part> {
         let slab = &mut self.slabs[id];
-        let (slot, is_programs) = (slab.free.pop()?, claim == Claim::Program);
-        slab.counts[slot as usize] = if is_programs { PROGRAMS + 1 } else { 1 };
+        let (slot, is_for_program) = (slab.free.pop()?, quota == Quota::Program);
+        slab.ref_counts[slot as usize] = if is_for_program { PROGRAM_BIT + 1 } else { 1 };
         slab.idle_ticks = 0;
-        *(if is_programs { &mut self.programs } else { &mut self.others }) += slab.stride;
-        let lead = if slab.class == Some(FRAMES) { PAYLOAD_AT } else { 0 };
+        *(if is_for_program { &mut self.program_bytes } else { &mut self.internal_bytes }) +=
+            slab.stride;
+        let headroom = if slab.class == Some(FRAME_CLASS) { PAYLOAD_OFFSET } else { 0 };
         Some(Part {
             block: Block { slab: id, slot },
-            offset: u64::from(slot) * slab.stride + lead,
+            offset: u64::from(slot) * slab.stride + headroom,
             length,
         })
     }
 
     #[cold]
-    fn want(&mut self, class: usize) {
-        if self.trouble.is_none() && self.make_room(self.slab_length(class)) {
-            self.wanted = Some(class);
+    fn request_slab(&mut self, class: usize) {
+        if self.grow_error.is_none() && self.make_room(self.slab_length(class)) {
+            self.class_to_grow = Some(class);
         }
     }
 
-    /// Fails with why a block of this length cannot be had. Trouble that the program did not ask about
-    /// may be over by now, so that is tried again first.
+    /// Fails if the pool could not grow for this caller. An error from growing in the background
+    /// may be out of date, so in that case it asks for the slab again.
     #[cold]
-    pub fn report_trouble(&mut self, length: u64) -> Result<(), Error> {
-        let Some(trouble) = self.trouble.take() else { return Ok(()) };
-        if std::mem::take(&mut self.is_trouble_asked_for) {
-            return Err(trouble);
+    pub fn check_grow_error(&mut self, length: u64) -> Result<(), Error> {
+        let Some(grow_error) = self.grow_error.take() else { return Ok(()) };
+        if std::mem::take(&mut self.is_growing_for_program) {
+            return Err(grow_error);
         }
-        self.want(class_of(length));
-        self.is_trouble_asked_for = self.wanted.is_some();
+        self.request_slab(class_of(length));
+        self.is_growing_for_program = self.class_to_grow.is_some();
         Ok(())
     }
 
-    /// Retires empty slabs until one of this length would fit the budget, if that is enough.
+    /// Retires empty slabs until a new one of this length fits the budget. Returns false, and
+    /// retires none, if that would not be enough.
     pub fn make_room(&mut self, length: u64) -> bool {
-        let leaving: u64 = self.retired.iter().map(|(_, length)| length).sum();
-        let mut excess = (self.registered - leaving + length).saturating_sub(self.budget);
+        let retiring: u64 = self.retired.iter().map(|(_, length)| length).sum();
+        let mut excess = (self.registered - retiring + length).saturating_sub(self.budget);
         let empty = || self.slabs.iter().filter(|(_, slab)| slab.is_empty());
         if excess > 0 && empty().map(|(_, slab)| slab.length).sum::<u64>() < excess {
             return false;
@@ -257,10 +265,10 @@ impl Pool {
 
     pub fn add(&mut self, mut slab: Slab) -> Id {
         let class = slab.class;
-        slab.rank = class.map_or(0, |class| self.classes[class].slabs.len());
+        slab.index_in_class = class.map_or(0, |class| self.classes[class].slabs.len());
         self.registered += slab.length;
-        self.is_trouble_asked_for = false;
-        self.has_news = true;
+        self.is_growing_for_program = false;
+        self.should_retry = true;
         let id = self.slabs.insert(slab);
         class.inspect(|class| self.classes[*class].slabs.push(id));
         id
@@ -271,25 +279,29 @@ impl Pool {
     }
 
     #[inline(always)]
-    pub fn hold(&mut self, block: Block) {
-        self.slabs[block.slab].counts[block.slot as usize] += 1;
+    pub fn retain(&mut self, block: Block) {
+        self.slabs[block.slab].ref_counts[block.slot as usize] += 1;
     }
 
     #[inline(always)]
     pub fn release(&mut self, block: Block) {
         let slab = &mut self.slabs[block.slab];
-        let count = &mut slab.counts[block.slot as usize];
+        let count = &mut slab.ref_counts[block.slot as usize];
         *count -= 1;
-        if *count & !PROGRAMS != 0 {
+        if *count & !PROGRAM_BIT != 0 {
             return;
         }
-        *(if *count == PROGRAMS { &mut self.programs } else { &mut self.others }) -= slab.stride;
+        *(if *count == PROGRAM_BIT {
+            &mut self.program_bytes
+        } else {
+            &mut self.internal_bytes
+        }) -= slab.stride;
         slab.free.push(block.slot);
-        self.has_news = true;
+        self.should_retry = true;
         match slab.class {
             Some(class) => {
                 let first = &mut self.classes[class].first_with_room;
-                *first = slab.rank.min(*first);
+                *first = slab.index_in_class.min(*first);
             }
             None => self.retire(block.slab),
         }
@@ -300,9 +312,13 @@ impl Pool {
         let Some(slab) = self.slabs.remove(id) else { return };
         self.retired.push((id, slab.length));
         if let Some(class) = slab.class.map(|class| &mut self.classes[class]) {
-            class.slabs.remove(slab.rank);
+            class.slabs.remove(slab.index_in_class);
             class.first_with_room = 0;
-            class.slabs.iter().enumerate().for_each(|(rank, id)| self.slabs[*id].rank = rank);
+            class
+                .slabs
+                .iter()
+                .enumerate()
+                .for_each(|(index_in_class, id)| self.slabs[*id].index_in_class = index_in_class);
         }
     }
 
@@ -318,8 +334,8 @@ impl Pool {
 
     /// The payload of a frame's block.
     #[inline(always)]
-    pub fn frame(block: Block, length: u64) -> Part {
-        Part { block, offset: u64::from(block.slot) * FRAME_BLOCK + PAYLOAD_AT, length }
+    pub fn frame_payload(block: Block, length: u64) -> Part {
+        Part { block, offset: u64::from(block.slot) * FRAME_BLOCK_SIZE + PAYLOAD_OFFSET, length }
     }
 
     #[inline(always)]
@@ -329,12 +345,12 @@ impl Pool {
 
     /// The part must be under 4 GiB.
     #[inline(always)]
-    pub fn segment(&self, part: Part, lane: usize) -> Segment {
+    pub fn segment(&self, part: Part, device_index: usize) -> Segment {
         let slab = &self.slabs[part.block.slab];
         Segment {
             address: slab.address + part.offset,
             length: part.length as u32,
-            local_key: slab.keys[lane].local,
+            local_key: slab.keys[device_index].local,
         }
     }
 }
@@ -361,7 +377,7 @@ mod tests {
         fn a_class_is_the_smallest_that_holds_a_length(seed: u64, bits in 1..62u32, near in 0..3u64) {
             for length in [seed >> (64 - bits), (1 << bits) + near - 1] {
                 let class = class_of(length);
-                prop_assert!(class < CLASSES && size_of_class(class) >= length);
+                prop_assert!(class < CLASS_COUNT && size_of_class(class) >= length);
                 prop_assert!(class <= 1 || size_of_class(class - 1) < length);
             }
         }
@@ -371,28 +387,28 @@ mod tests {
             steps in prop::collection::vec((any::<bool>(), 0..21u32, any::<usize>()), 0..300),
         ) {
             let (mut pool, mut held) = (Pool::new(4 << 20), Vec::<Part>::new());
-            for (takes, bits, pick) in steps {
-                if !takes && !held.is_empty() {
+            for (allocates, bits, pick) in steps {
+                if !allocates && !held.is_empty() {
                     pool.release(held.swap_remove(pick % held.len()).block);
                     continue;
                 }
-                let (length, claim) = (1 << bits, [Claim::Program, Claim::Needed][pick % 2]);
-                let mut part = pool.take(length, claim);
-                if let Some(class) = pool.wanted.take() {
+                let (length, quota) = (1 << bits, [Quota::Program, Quota::Unlimited][pick % 2]);
+                let mut part = pool.allocate(length, quota);
+                if let Some(class) = pool.class_to_grow.take() {
                     pool.registered -= pool.retired.drain(..).map(|(_, length)| length).sum::<u64>();
                     pool.add(Slab::new(0, pool.slab_length(class), 0, Some(class)));
-                    part = Some(pool.take(length, claim).unwrap());
+                    part = Some(pool.allocate(length, quota).unwrap());
                 }
                 if let Some(new) = part {
-                    let apart = |old: &Part| old.offset + old.length <= new.offset || new.offset + length <= old.offset;
-                    prop_assert!(held.iter().all(|old| old.block.slab != new.block.slab || apart(old)));
+                    let is_disjoint = |old: &Part| old.offset + old.length <= new.offset || new.offset + length <= old.offset;
+                    prop_assert!(held.iter().all(|old| old.block.slab != new.block.slab || is_disjoint(old)));
                     held.push(new);
                 }
-                prop_assert!(pool.registered <= pool.budget && pool.programs <= pool.budget / 2);
+                prop_assert!(pool.registered <= pool.budget && pool.program_bytes <= pool.budget / 2);
             }
             held.into_iter().for_each(|part| pool.release(part.block));
             pool.retire_idle(0);
-            prop_assert_eq!((pool.slabs.len(), pool.programs, pool.others), (0, 0, 0));
+            prop_assert_eq!((pool.slabs.len(), pool.program_bytes, pool.internal_bytes), (0, 0, 0));
         }
     }
 }

@@ -1,107 +1,123 @@
-//! A bay: the receive queue and the completion queue that some links of one device share.
+//! A queue group: the shared receive queue (SRQ) and the completion queue that up to [`MAX_LINKS`]
+//! links on one device share.
 //!
-//! Posted receives cannot be taken back, and a completion queue must hold all that can complete. So
-//! a group has as many bays of one size as it needs, and one that empties is given back whole.
+//! A completion queue must have room for all that can complete, so an endpoint group adds queue
+//! groups of one size as it needs them. Receives cannot be removed from an SRQ, so its buffers are
+//! freed only when its last link has closed.
 
-use super::credits::{BASE, CONTROL};
+use super::credits::{BASE_CREDITS, CONTROL_CREDITS};
 use super::link::SEND_DEPTH;
-use super::pool::{Block, Claim, Pool};
+use super::pool::{Block, Pool, Quota};
 use super::table::Id;
-use super::wire_format::HEADER;
+use super::wire_format::HEADER_SIZE;
 use crate::abi::layout::Segment;
 use crate::error::Result;
 use crate::sync::gate::Guard;
 use crate::verbs::raw::{BATCH, Poller, Poster};
 
-pub const MOST_LINKS: u32 = 64;
-/// What a link is promised from the start.
-pub const FIRST_RECEIVES: u32 = BASE + CONTROL;
+pub const MAX_LINKS: u32 = 64;
+/// The receives that are reserved for each link from the start.
+pub const INITIAL_RECEIVES: u32 = BASE_CREDITS + CONTROL_CREDITS;
 /// Receives that go to whichever links are busy.
-const SURPLUS: u32 = 128;
-pub const DEPTH: u32 = MOST_LINKS * (FIRST_RECEIVES + BASE) + SURPLUS;
-pub const COMPLETIONS: u32 = DEPTH + MOST_LINKS * SEND_DEPTH as u32;
+const SPARE_RECEIVES: u32 = 128;
+pub const SRQ_DEPTH: u32 = MAX_LINKS * (INITIAL_RECEIVES + BASE_CREDITS) + SPARE_RECEIVES;
+pub const CQ_DEPTH: u32 = SRQ_DEPTH + MAX_LINKS * SEND_DEPTH as u32;
 
-/// Marks the id of a receive. The rest is its place in `blocks`.
-pub const RECEIVE: u64 = 1 << 63;
+/// Set in the work request id of a receive. The other bits are its index in `blocks`.
+pub const RECEIVE_BIT: u64 = 1 << 63;
 
-pub struct Bay {
-    pub lane: usize,
+pub struct QueueGroup {
+    pub device_index: usize,
     pub poller: Poller,
-    receives: Poster,
-    /// Those that are posted. There are never fewer than are `promised`, so no sender meets RNR.
+    srq: Poster,
+    /// The blocks of the posted receives. There are never fewer than `reserved`, so no sender meets
+    /// RNR.
     blocks: slab::Slab<Block>,
-    pub promised: u32,
-    /// Queue pair numbers and their links, in order.
-    members: Vec<(u32, Id)>,
+    /// The receives that back the credits of all the links.
+    pub reserved: u32,
+    /// The links, sorted by queue pair number.
+    links: Vec<(u32, Id)>,
 }
 
-impl Bay {
-    pub fn new(lane: usize, poller: Poller, receives: Poster) -> Self {
-        Self { lane, poller, receives, blocks: slab::Slab::new(), promised: 0, members: Vec::new() }
+impl QueueGroup {
+    pub fn new(device_index: usize, poller: Poller, srq: Poster) -> Self {
+        Self {
+            device_index,
+            poller,
+            srq,
+            blocks: slab::Slab::new(),
+            reserved: 0,
+            links: Vec::new(),
+        }
     }
 
     pub fn links(&self) -> impl ExactSizeIterator<Item = Id> {
-        self.members.iter().map(|(_, link)| *link)
+        self.links.iter().map(|(_, link)| *link)
     }
 
-    pub fn admit(&mut self, number: u32, link: Id) {
-        self.members
-            .insert(self.members.partition_point(|member| member.0 < number), (number, link));
+    pub fn add_link(&mut self, queue_pair_number: u32, link: Id) {
+        self.links.insert(
+            self.links.partition_point(|entry| entry.0 < queue_pair_number),
+            (queue_pair_number, link),
+        );
     }
 
-    pub fn dismiss(&mut self, link: Id) {
-        self.members.retain(|member| member.1 != link);
+    pub fn remove_link(&mut self, link: Id) {
+        self.links.retain(|entry| entry.1 != link);
     }
 
     #[inline(always)]
-    pub fn link_of(&self, number: u32) -> Option<Id> {
-        self.members
-            .binary_search_by_key(&number, |member| member.0)
+    pub fn link_of(&self, queue_pair_number: u32) -> Option<Id> {
+        self.links
+            .binary_search_by_key(&queue_pair_number, |entry| entry.0)
             .ok()
-            .map(|at| self.members[at].1)
+            .map(|at| self.links[at].1)
     }
 
-    /// How many more receives may be promised beyond the links' own shares.
-    pub fn surplus(&self) -> u32 {
-        (self.members.len() as u32 * FIRST_RECEIVES + SURPLUS).saturating_sub(self.promised)
+    /// How many more receives may be reserved for links that want more than their initial ones.
+    pub fn spare_receives(&self) -> u32 {
+        (self.links.len() as u32 * INITIAL_RECEIVES + SPARE_RECEIVES).saturating_sub(self.reserved)
     }
 
-    /// Promises up to `count` more receives, and returns how many the pool allowed.
-    pub fn promise(
+    /// Reserves up to `count` more receives, posting new ones as needed. Returns how many the pool
+    /// allowed.
+    pub fn reserve(
         &mut self,
         count: u32,
-        claim: Claim,
+        quota: Quota,
         pool: &mut Pool,
         guard: &Guard,
     ) -> Result<u32> {
         loop {
-            let lacking = ((self.promised + count) as usize).saturating_sub(self.blocks.len());
+            let missing = ((self.reserved + count) as usize).saturating_sub(self.blocks.len());
             let (mut batch, mut taken) = ([(0, Segment::default()); BATCH], 0);
-            while taken < lacking.min(BATCH) {
-                let Some(part) = pool.take(0, claim) else { break };
-                batch[taken] = self.list(part.block, pool);
+            while taken < missing.min(BATCH) {
+                let Some(part) = pool.allocate(0, quota) else { break };
+                batch[taken] = self.track_receive(part.block, pool);
                 taken += 1;
             }
             if self.post(&batch[..taken], pool, guard)? < BATCH {
                 break;
             }
         }
-        let promised = count.min((self.blocks.len() as u32).saturating_sub(self.promised));
-        self.promised += promised;
-        Ok(promised)
+        let reserved = count.min((self.blocks.len() as u32).saturating_sub(self.reserved));
+        self.reserved += reserved;
+        Ok(reserved)
     }
 
-    /// Posts a block again, in place of the receive that it was.
+    /// Posts the block of a completed receive again.
     pub fn repost(&mut self, block: Block, pool: &mut Pool, guard: &Guard) -> Result<()> {
-        let receive = self.list(block, pool);
+        let receive = self.track_receive(block, pool);
         self.post(&[receive], pool, guard).map(drop)
     }
 
     #[inline(always)]
-    fn list(&mut self, block: Block, pool: &Pool) -> (u64, Segment) {
-        let payload = pool.segment(Pool::frame(block, super::wire_format::MOST_SMALL), self.lane);
-        let (address, length) = (payload.address - HEADER as u64, payload.length + HEADER as u32);
-        (RECEIVE | self.blocks.insert(block) as u64, Segment { address, length, ..payload })
+    fn track_receive(&mut self, block: Block, pool: &Pool) -> (u64, Segment) {
+        let payload = pool
+            .segment(Pool::frame_payload(block, super::wire_format::MAX_EAGER), self.device_index);
+        let (address, length) =
+            (payload.address - HEADER_SIZE as u64, payload.length + HEADER_SIZE as u32);
+        (RECEIVE_BIT | self.blocks.insert(block) as u64, Segment { address, length, ..payload })
     }
 
     fn post(
@@ -110,25 +126,28 @@ impl Bay {
         pool: &mut Pool,
         guard: &Guard,
     ) -> Result<usize> {
-        let outcome = self.receives.receive(receives, guard);
+        let outcome = self.srq.receive(receives, guard);
         let refused = &receives[*outcome.as_ref().unwrap_or(&0)..];
-        refused.iter().filter_map(|(id, _)| self.filled(*id)).for_each(|block| pool.release(block));
+        refused
+            .iter()
+            .filter_map(|(id, _)| self.take_block(*id))
+            .for_each(|block| pool.release(block));
         outcome
     }
 
     #[inline(always)]
-    pub fn posted(&self, id: u64) -> Option<Block> {
-        self.blocks.get((id ^ RECEIVE) as usize).copied()
+    pub fn posted_block(&self, id: u64) -> Option<Block> {
+        self.blocks.get((id ^ RECEIVE_BIT) as usize).copied()
     }
 
     /// The block of a receive that has completed.
     #[inline(always)]
-    pub fn filled(&mut self, id: u64) -> Option<Block> {
-        self.blocks.try_remove((id ^ RECEIVE) as usize)
+    pub fn take_block(&mut self, id: u64) -> Option<Block> {
+        self.blocks.try_remove((id ^ RECEIVE_BIT) as usize)
     }
 
-    /// Every posted block. With no link left, nothing can fill them.
-    pub fn abandon(&mut self) -> impl Iterator<Item = Block> {
+    /// Takes back every posted block. No link may be left, or a message could still land in one.
+    pub fn drain_blocks(&mut self) -> impl Iterator<Item = Block> {
         self.blocks.drain()
     }
 }

@@ -1,11 +1,11 @@
-//! How links and mailboxes end: by closing, by failure, or by a peer's silence.
+//! How links and endpoints end: by closing, by failure, or by a peer's silence.
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use super::credits::CONTROL;
+use super::credits::CONTROL_CREDITS;
 use super::endpoint::{Closing, removed_peer, sum};
-use super::link::{Then, lost, peer_closed};
+use super::link::{OnComplete, lost, peer_closed};
 use super::matching::Body;
 use super::state::{State, Token};
 use super::table::Id;
@@ -15,15 +15,15 @@ use crate::error::{Error, fail};
 use crate::handle;
 
 impl State {
-    /// Stops a link, and leaves the rest to the keeper. The first cause stands.
+    /// Stops a link, and asks the progress loop to tear it down. Only the first cause is kept.
     #[cold]
     pub fn end_link(&mut self, id: Id, cause: Error) {
         let link = &mut self.links[id];
         link.is_open = false;
         if link.failure.is_none() {
             link.failure = Some(cause);
-            self.to_end.push(id);
-            self.needs_keeper = true;
+            self.to_tear_down.push(id);
+            self.needs_wakeup = true;
         }
     }
 
@@ -33,28 +33,29 @@ impl State {
     }
 
     #[cold]
-    pub fn blame_peer(&mut self, id: Id, violation: Violation) {
-        self.links[id].is_distrusted = true;
+    pub fn on_violation(&mut self, id: Id, violation: Violation) {
+        self.links[id].saw_violation = true;
         let error = lost(
             self.remote_of(id),
             format_args!("the peer sent {violation}"),
             "Check that it is a Verbena endpoint",
         );
         self.end_link(id, error.clone());
-        // It may have left before its frame was read.
+        // The peer's disconnect may have been seen before its frame. The violation is the real
+        // cause.
         self.links[id].failure = Some(error);
     }
 
     #[cold]
-    pub fn end_bay(&mut self, id: Id, cause: &Error) {
-        for link in Vec::from_iter(self.bays[id].links()) {
+    pub fn end_queue_group(&mut self, id: Id, cause: &Error) {
+        for link in Vec::from_iter(self.queue_groups[id].links()) {
             self.end_link(link, cause.clone());
         }
     }
 
     /// The peer will send no more messages, and take none.
     #[cold]
-    pub fn hear_closing(&mut self, id: Id) {
+    pub fn on_peer_closing(&mut self, id: Id) {
         let cause = peer_closed(self.remote_of(id));
         self.links[id].peer_is_closing = true;
         self.drop_outgoing(id, false, &cause);
@@ -67,107 +68,122 @@ impl State {
                 self.links[id].outgoing.push_back(message);
             } else {
                 self.pool.release(message.part.block);
-                self.report(message.token, Err(cause.clone()));
+                self.push_result(message.token, Err(cause.clone()));
             }
         }
     }
 
-    /// Tells a link's peer, and whoever waits for it, that nothing more will come that way.
+    /// Detaches a link from its `Peer`, and fails the receives that only this link could have
+    /// matched.
     fn detach(&mut self, id: Id, cause: &Error) {
         let link = &self.links[id];
-        let (owner, mailbox) = (link.mailbox, &mut self.mailboxes[link.mailbox]);
+        let (owner, endpoint) = (link.endpoint, &mut self.endpoints[link.endpoint]);
         let is_other = |other: &&Id| {
             **other != id
                 && self.links[**other].peer == link.peer
                 && !self.links[**other].peer_is_closing
         };
-        let other = mailbox.links.iter().find(is_other).copied();
-        let peer = &mut mailbox.peers[link.peer];
+        let other = endpoint.links.iter().find(is_other).copied();
+        let peer = &mut endpoint.peers[link.peer];
         if peer.link == Some(id) {
             peer.link = other;
-            peer.unreported = std::mem::take(&mut peer.is_tried).then(|| cause.clone());
+            peer.unreported_error =
+                std::mem::take(&mut peer.has_refused_send).then(|| cause.clone());
         }
-        if other.is_none() && (link.was_open || !mailbox.is_tagged) {
-            peer.end.get_or_insert_with(|| cause.clone());
+        if other.is_none() && (link.was_open || !endpoint.is_tagged) {
+            peer.end_cause.get_or_insert_with(|| cause.clone());
         }
-        self.serve_waiters(owner);
+        self.match_pending_receives(owner);
     }
 
-    /// Gives back all that a link holds, once its queue pair is gone.
-    pub fn bury(&mut self, id: Id) {
+    /// Frees all that a link holds and fails its unfinished operations, once its queue pair is
+    /// gone.
+    pub fn free_link(&mut self, id: Id) {
         let (remote, link) = (self.remote_of(id), &mut self.links[id]);
-        let (owner, peer) = (link.mailbox, link.peer);
-        let is_orderly = link.peer_is_closing && link.unfetched == 0 && !link.is_distrusted;
+        let (owner, peer) = (link.endpoint, link.peer);
+        let is_orderly = link.peer_is_closing && link.unfetched_count == 0 && !link.saw_violation;
         let cause =
             link.failure.clone().filter(|_| !is_orderly).unwrap_or_else(|| peer_closed(remote));
-        let has_lost_some = cause.kind() != failure::PEER_CLOSED
-            && (link.has_undelivered() || link.flights.iter().any(|flight| flight.block.is_some()));
-        let transfers =
-            link.transfers.drain(..).map(|transfer| (Some(transfer.local.block), transfer.then));
-        let offers = link.offers.drain().map(|(part, token)| (Some(part.block), Then::Tell(token)));
-        let flights = link.flights.drain(..).map(|flight| (flight.block, flight.then));
-        let held: Vec<_> = flights
+        let has_lost_messages = cause.kind() != failure::PEER_CLOSED
+            && (link.has_undelivered()
+                || link.in_flight.iter().any(|request| request.block.is_some()));
+        let transfers = link
+            .transfers
+            .drain(..)
+            .map(|transfer| (Some(transfer.local.block), transfer.on_complete));
+        let rendezvous_sends = link
+            .rendezvous_sends
+            .drain()
+            .map(|(part, token)| (Some(part.block), OnComplete::PushResult(token)));
+        let in_flight =
+            link.in_flight.drain(..).map(|request| (request.block, request.on_complete));
+        let held: Vec<_> = in_flight
             .chain(transfers)
-            .chain(offers)
-            .chain([(link.scratch.take(), Then::Tell(0))])
+            .chain(rendezvous_sends)
+            .chain([(link.scratch.take(), OnComplete::PushResult(0))])
             .collect();
-        if let Some(bay) = self.bays.get_mut(link.bay) {
-            bay.promised -= link.credits.granted() + CONTROL;
-            bay.dismiss(id);
+        if let Some(queue_group) = self.queue_groups.get_mut(link.queue_group) {
+            queue_group.reserved -= link.credits.granted() + CONTROL_CREDITS;
+            queue_group.remove_link(id);
         }
-        for (block, then) in held {
+        for (block, on_complete) in held {
             block.inspect(|block| self.pool.release(*block));
-            if let Then::Tell(token) | Then::Finish(token, _) = then {
-                self.report(token, Err(cause.clone()));
+            if let OnComplete::PushResult(token) | OnComplete::FinishTransfer(token, _) =
+                on_complete
+            {
+                self.push_result(token, Err(cause.clone()));
             }
         }
         self.drop_outgoing(id, false, &cause);
-        // What follows a message that will never come goes too, so that the program sees no gap.
+        // A large message that was not fetched is lost. Drop the link's later messages too, so that
+        // the program sees no gap.
         let mut is_past_gap = false;
-        self.drop_arrivals(owner, |arrival| {
-            is_past_gap |= arrival.link == id && !matches!(arrival.body, Body::Here(_));
-            is_past_gap && arrival.link == id
+        self.drop_unexpected(owner, |message| {
+            is_past_gap |= message.link == id && !matches!(message.body, Body::Complete(_));
+            is_past_gap && message.link == id
         });
         self.detach(id, &cause);
         let was_open = self.links.remove(id).is_some_and(|link| link.was_open);
-        let mailbox = &mut self.mailboxes[owner];
-        mailbox.links.retain(|other| *other != id);
-        mailbox.starved.retain(|other| *other != id);
-        if let Some(closing) = mailbox.closing.as_mut().filter(|_| has_lost_some) {
+        let endpoint = &mut self.endpoints[owner];
+        endpoint.links.retain(|other| *other != id);
+        endpoint.throttled_links.retain(|other| *other != id);
+        if let Some(closing) = endpoint.closing.as_mut().filter(|_| has_lost_messages) {
             closing.failure.get_or_insert(cause.clone());
         }
-        if mailbox.is_tagged {
+        if endpoint.is_tagged {
             self.forget_if_removed(owner, peer);
         } else if !was_open {
-            let opener = std::mem::take(&mut mailbox.opener);
-            self.report(opener, Err(cause));
-            self.shut(owner, Duration::ZERO, 0);
+            let connect_token = std::mem::take(&mut endpoint.connect_token);
+            self.push_result(connect_token, Err(cause));
+            self.shut_down_endpoint(owner, Duration::ZERO, 0);
         }
         self.finish_closing(owner);
     }
 
-    /// Starts to close a mailbox. The token is told once its links have delivered what was sent and
-    /// ended, or have been cut off after `linger`.
-    pub fn shut(&mut self, id: Id, linger: Duration, token: Token) {
-        let Some(mailbox) = self.mailboxes.get_mut(id) else { return self.report(token, Ok(0)) };
+    /// Starts to close an endpoint. The token gets its result once the links have delivered what
+    /// was sent and ended, or have been cut off after `linger`.
+    pub fn shut_down_endpoint(&mut self, id: Id, linger: Duration, token: Token) {
+        let Some(endpoint) = self.endpoints.get_mut(id) else {
+            return self.push_result(token, Ok(0));
+        };
         let deadline = Instant::now() + linger;
         let closing =
-            mailbox.closing.get_or_insert(Closing { tokens: Vec::new(), deadline, failure: None });
+            endpoint.closing.get_or_insert(Closing { tokens: Vec::new(), deadline, failure: None });
         closing.deadline = closing.deadline.min(deadline);
         closing.tokens.push(token);
-        let opener = std::mem::take(&mut mailbox.opener);
-        for token in
-            Vec::from_iter(mailbox.waiters.drain(..).map(|waiter| waiter.1).chain([opener]))
-        {
-            self.report(token, Err(handle::closed("wait", "endpoint")));
+        let connect_token = std::mem::take(&mut endpoint.connect_token);
+        for token in Vec::from_iter(
+            endpoint.pending_receives.drain(..).map(|receive| receive.1).chain([connect_token]),
+        ) {
+            self.push_result(token, Err(handle::closed("wait", "endpoint")));
         }
-        self.drop_arrivals(id, |_| true);
-        for link in self.mailboxes[id].links.clone() {
+        self.drop_unexpected(id, |_| true);
+        for link in self.endpoints[id].links.clone() {
             self.close_link(link, &handle::closed("send", "endpoint"));
         }
-        self.cut_off_if_late(id, Instant::now());
+        self.enforce_linger(id, Instant::now());
         self.finish_closing(id);
-        self.needs_keeper = true;
+        self.needs_wakeup = true;
     }
 
     fn close_link(&mut self, id: Id, cause: &Error) {
@@ -180,10 +196,10 @@ impl State {
         self.schedule(id);
     }
 
-    fn cut_off_if_late(&mut self, id: Id, now: Instant) {
-        let mailbox = &self.mailboxes[id];
-        if mailbox.closing.as_ref().is_some_and(|closing| closing.deadline <= now) {
-            for link in mailbox.links.clone() {
+    fn enforce_linger(&mut self, id: Id, now: Instant) {
+        let endpoint = &self.endpoints[id];
+        if endpoint.closing.as_ref().is_some_and(|closing| closing.deadline <= now) {
+            for link in endpoint.links.clone() {
                 self.end_link(link, fail!(
                     TIMEOUT,
                     "The endpoint was closed before {} had taken all that was sent, and the rest is lost. Check \
@@ -196,57 +212,59 @@ impl State {
 
     fn finish_closing(&mut self, id: Id) {
         if !self
-            .mailboxes
+            .endpoints
             .get(id)
-            .is_some_and(|mailbox| mailbox.closing.is_some() && mailbox.links.is_empty())
+            .is_some_and(|endpoint| endpoint.closing.is_some() && endpoint.links.is_empty())
         {
             return;
         }
-        let Some(mailbox) = self.mailboxes.remove(id) else { return };
-        self.past_counters = sum(self.past_counters, mailbox.counters);
-        if let Some(door) = self.doors.get_mut(mailbox.door) {
-            door.forget(id);
+        let Some(endpoint) = self.endpoints.remove(id) else { return };
+        self.closed_counters = sum(self.closed_counters, endpoint.counters);
+        if let Some(acceptor) = self.acceptors.get_mut(endpoint.acceptor) {
+            acceptor.forget(id);
         }
-        if let Some(closing) = mailbox.closing {
+        if let Some(closing) = endpoint.closing {
             for token in closing.tokens {
-                self.report(token, closing.failure.clone().map_or(Ok(0), Err));
+                self.push_result(token, closing.failure.clone().map_or(Ok(0), Err));
             }
         }
     }
 
     /// Closes a tagged endpoint's links to one peer, and forgets it once they have ended.
     pub fn remove_peer(&mut self, id: Id, peer: Id) {
-        let Some(mailbox) = self.mailboxes.get_mut(id) else { return };
-        let Some(entry) = mailbox.peers.get_mut(peer) else { return };
-        (entry.is_removed, entry.link, entry.end) = (true, None, Some(removed_peer()));
+        let Some(endpoint) = self.endpoints.get_mut(id) else { return };
+        let Some(entry) = endpoint.peers.get_mut(peer) else { return };
+        (entry.is_removed, entry.link, entry.end_cause) = (true, None, Some(removed_peer()));
         let links: Vec<Id> =
-            mailbox.links.iter().copied().filter(|link| self.links[*link].peer == peer).collect();
-        self.drop_arrivals(id, |arrival| arrival.peer == peer);
+            endpoint.links.iter().copied().filter(|link| self.links[*link].peer == peer).collect();
+        self.drop_unexpected(id, |message| message.peer == peer);
         links.into_iter().for_each(|link| self.close_link(link, &removed_peer()));
-        self.serve_waiters(id);
+        self.match_pending_receives(id);
         self.forget_if_removed(id, peer);
-        self.needs_keeper = true;
+        self.needs_wakeup = true;
     }
 
     fn forget_if_removed(&mut self, id: Id, peer: Id) {
-        let mailbox = &mut self.mailboxes[id];
-        if mailbox.peers[peer].is_removed
-            && mailbox.links.iter().all(|link| self.links[*link].peer != peer)
+        let endpoint = &mut self.endpoints[id];
+        if endpoint.peers[peer].is_removed
+            && endpoint.links.iter().all(|link| self.links[*link].peer != peer)
         {
-            mailbox.peers.remove(peer);
+            endpoint.peers.remove(peer);
         }
     }
 
-    /// Time is counted in ticks, so that a pause of this process is not held against its peers.
+    /// Runs the timers: keepalive, linger, and giving back idle credits and slabs. Silence is
+    /// counted in ticks and not by the clock, so that a pause of this process does not make its
+    /// peers look dead.
     pub fn tick(&mut self, length: Duration) {
         let keepalive = Duration::from_nanos(self.settings.keepalive);
-        let ticks_in = |span: Duration| {
-            span.as_nanos().div_ceil(length.as_nanos()).min(u32::MAX.into()) as u32
+        let ticks_in = |period: Duration| {
+            period.as_nanos().div_ceil(length.as_nanos()).min(u32::MAX.into()) as u32
         };
-        let most_silence = ticks_in(keepalive);
+        let max_silent_ticks = ticks_in(keepalive);
         for id in self.links.ids_where(|link| link.is_open) {
             let link = &mut self.links[id];
-            link.silent_ticks = if std::mem::take(&mut link.has_been_heard) {
+            link.silent_ticks = if std::mem::take(&mut link.has_received_lately) {
                 0
             } else {
                 link.silent_ticks.saturating_add(1)
@@ -255,24 +273,24 @@ impl State {
                 && link.credits.has_surplus()
                 && link.outgoing.is_empty()
             {
-                link.surrenders = true;
-                link.to_say.get_or_insert(0);
+                link.should_surrender = true;
+                link.pending_control.get_or_insert(0);
             }
-            if most_silence > 0 && link.silent_ticks == most_silence.div_ceil(3) {
-                link.to_say = Some(flag::PING);
+            if max_silent_ticks > 0 && link.silent_ticks == max_silent_ticks.div_ceil(3) {
+                link.pending_control = Some(flag::PING);
             }
-            if most_silence > 0 && link.silent_ticks > most_silence {
+            if max_silent_ticks > 0 && link.silent_ticks > max_silent_ticks {
                 let remedy = "Check that it runs and that the link is up, or raise EndpointOptions.keepalive";
                 self.lose_link(id, format_args!("the peer was silent for {keepalive:?}"), remedy);
-            } else if link.to_say.is_some() || link.unfetched > 0 {
+            } else if link.pending_control.is_some() || link.unfetched_count > 0 {
                 self.schedule(id);
             }
         }
         let now = Instant::now();
-        for id in self.mailboxes.ids_where(|mailbox| mailbox.closing.is_some()) {
-            self.cut_off_if_late(id, now);
+        for id in self.endpoints.ids_where(|endpoint| endpoint.closing.is_some()) {
+            self.enforce_linger(id, now);
         }
-        self.pool.has_news |= self.pool.trouble.take().is_some();
+        self.pool.should_retry |= self.pool.grow_error.take().is_some();
         self.pool.retire_idle(ticks_in(Duration::from_nanos(self.settings.idle_release)));
     }
 }

@@ -1,53 +1,60 @@
-//! All that a group's lock guards, and the steps that move it along.
+//! Everything that a group's lock guards, and the scheduling of its links.
 
 use std::collections::VecDeque;
 
-use super::acceptor::Door;
-use super::endpoint::Mailbox;
+use super::acceptor::EndpointAcceptor;
+use super::endpoint::Endpoint;
 use super::leases::Leases;
 use super::link::Link;
 use super::pool::Pool;
-use super::queue_group::Bay;
+use super::queue_group::QueueGroup;
 use super::table::{Id, Table};
 use crate::abi::records::{Counters, GroupSettings};
 use crate::error::Result;
 use crate::sync::gate::Guard;
 
-/// Names a future in Java. 0 is none.
+/// Identifies the Java future or thread that waits for an operation's result. 0 means that nobody
+/// waits.
 pub type Token = u64;
 
-/// A call on one endpoint polls its own bay, and every so many calls poll them all.
-pub const CALLS_PER_ROUND: u32 = 64;
+/// A call on an endpoint polls only its own queue group, except that one call in this many polls
+/// them all.
+pub const FULL_POLL_INTERVAL: u32 = 64;
 
 pub struct State {
     pub settings: GroupSettings,
     pub is_closed: bool,
     pub pool: Pool,
     pub leases: Leases,
-    pub bays: Table<Bay>,
-    pub bay_ids: Vec<Id>,
+    pub queue_groups: Table<QueueGroup>,
+    pub queue_group_ids: Vec<Id>,
     pub links: Table<Link>,
-    pub mailboxes: Table<Mailbox>,
-    pub doors: Table<Door>,
-    pub past_counters: Counters,
-    /// Numbers arrivals and searches.
+    pub endpoints: Table<Endpoint>,
+    pub acceptors: Table<EndpointAcceptor>,
+    /// The summed counters of the endpoints that have closed.
+    pub closed_counters: Counters,
+    /// The last serial number given to an arrived message or to a search for one.
     pub serial: u64,
+    /// Counts the program's polls, so that the progress loop can tell when to back off.
     pub polls: u32,
     /// Whether the running call is a receive of the program's.
     pub is_receiving: bool,
 
     /// Links that may have something to post.
     pub runnable: VecDeque<Id>,
-    /// Links and tokens that wait for the pool.
-    pub starved: Vec<Id>,
-    pub awaiting_memory: Vec<Token>,
+    /// Links, and callers of `acquire`, that wait for the pool to have room.
+    pub links_awaiting_memory: Vec<Id>,
+    pub tokens_awaiting_memory: Vec<Token>,
 
-    pub reports: VecDeque<(Token, Result<u64>)>,
-    pub to_dial: Vec<Id>,
-    pub to_end: Vec<Id>,
-    /// Whether the keeper must be woken once the lock is free.
-    pub needs_keeper: bool,
-    /// Whether a completion will wake it anyway.
+    /// Finished operations, which the progress loop hands to Java.
+    pub results: VecDeque<(Token, Result<u64>)>,
+    /// Links that the progress loop must connect or tear down, since both are slow.
+    pub to_connect: Vec<Id>,
+    pub to_tear_down: Vec<Id>,
+    /// Whether the progress loop must be woken once the lock is released.
+    pub needs_wakeup: bool,
+    /// Whether the completion queues are armed, so that the next completion wakes the progress
+    /// loop.
     pub is_armed: bool,
 }
 
@@ -58,40 +65,42 @@ impl State {
             is_closed: false,
             pool: Pool::new(settings.budget),
             leases: Leases::new()?,
-            bays: Table::default(),
-            bay_ids: Vec::new(),
+            queue_groups: Table::default(),
+            queue_group_ids: Vec::new(),
             links: Table::default(),
-            mailboxes: Table::default(),
-            doors: Table::default(),
-            past_counters: Counters::default(),
+            endpoints: Table::default(),
+            acceptors: Table::default(),
+            closed_counters: Counters::default(),
             serial: 0,
             polls: 0,
             is_receiving: false,
             runnable: VecDeque::new(),
-            starved: Vec::new(),
-            awaiting_memory: Vec::new(),
-            reports: VecDeque::new(),
-            to_dial: Vec::new(),
-            to_end: Vec::new(),
-            needs_keeper: false,
+            links_awaiting_memory: Vec::new(),
+            tokens_awaiting_memory: Vec::new(),
+            results: VecDeque::new(),
+            to_connect: Vec::new(),
+            to_tear_down: Vec::new(),
+            needs_wakeup: false,
             is_armed: false,
         })
     }
 
     #[inline(always)]
-    pub fn report(&mut self, token: Token, outcome: Result<u64>) {
+    pub fn push_result(&mut self, token: Token, outcome: Result<u64>) {
         if token != 0 {
-            self.reports.push_back((token, outcome));
-            self.needs_keeper = true;
+            self.results.push_back((token, outcome));
+            self.needs_wakeup = true;
         }
     }
 
-    /// Notes that a token now waits, so that the keeper does not leave the polling to the program.
+    /// Notes that a token now waits for a completion. The program may stop polling, so the progress
+    /// loop is woken unless it has armed the queues.
     #[inline(always)]
-    pub fn expect_report(&mut self) {
-        self.needs_keeper |= !self.is_armed;
+    pub fn expect_result(&mut self) {
+        self.needs_wakeup |= !self.is_armed;
     }
 
+    /// Queues a link for [`Self::run_scheduled`].
     #[inline(always)]
     pub fn schedule(&mut self, id: Id) {
         if self
@@ -103,99 +112,107 @@ impl State {
         }
     }
 
-    /// Polls for a call on one mailbox, and does what follows.
+    /// Polls on behalf of a call on one endpoint, and then runs the scheduled links.
     #[inline(always)]
-    pub fn progress(&mut self, mailbox: Id, guard: &Guard) {
+    pub fn progress(&mut self, endpoint: Id, guard: &Guard) {
         self.polls = self.polls.wrapping_add(1);
-        let own = self.mailboxes.get(mailbox).and_then(|mailbox| match mailbox.links[..] {
-            [only] if self.polls % CALLS_PER_ROUND != 0 => Some(self.links[only].bay),
-            _ => None,
-        });
-        match own {
-            Some(bay) => self.poll_bay(bay, guard),
+        let own_queue_group =
+            self.endpoints.get(endpoint).and_then(|endpoint| match endpoint.links[..] {
+                [only] if self.polls % FULL_POLL_INTERVAL != 0 => {
+                    Some(self.links[only].queue_group)
+                }
+                _ => None,
+            });
+        match own_queue_group {
+            Some(queue_group) => self.poll_queue_group(queue_group, guard),
             None => self.poll_all(guard),
         };
-        self.run(guard);
+        self.run_scheduled(guard);
     }
 
     /// Returns how many completions there were.
     pub fn poll_all(&mut self, guard: &Guard) -> usize {
-        (0..self.bay_ids.len()).map(|at| self.poll_bay(self.bay_ids[at], guard)).sum()
+        (0..self.queue_group_ids.len())
+            .map(|at| self.poll_queue_group(self.queue_group_ids[at], guard))
+            .sum()
     }
 
     #[inline(always)]
-    pub fn has_errands(&self) -> bool {
-        !(self.runnable.is_empty() && self.starved.is_empty() && self.awaiting_memory.is_empty())
+    pub fn has_pending_work(&self) -> bool {
+        !(self.runnable.is_empty()
+            && self.links_awaiting_memory.is_empty()
+            && self.tokens_awaiting_memory.is_empty())
     }
 
     /// Gives each link that has work one turn.
     #[inline(always)]
-    pub fn run(&mut self, guard: &Guard) {
-        if !(self.starved.is_empty() && self.awaiting_memory.is_empty()) {
-            self.share_out_memory();
+    pub fn run_scheduled(&mut self, guard: &Guard) {
+        if !(self.links_awaiting_memory.is_empty() && self.tokens_awaiting_memory.is_empty()) {
+            self.retry_memory_waiters();
         }
         for _ in 0..self.runnable.len() {
             let Some(id) = self.runnable.pop_front() else { break };
             if let Some(link) = self.links.get_mut(id) {
                 link.is_runnable = false;
-                self.pump(id, guard);
+                self.progress_link(id, guard);
             }
         }
     }
 
     #[cold]
-    pub fn share_out_memory(&mut self) {
-        if !std::mem::take(&mut self.pool.has_news) {
+    pub fn retry_memory_waiters(&mut self) {
+        if !std::mem::take(&mut self.pool.should_retry) {
             return;
         }
-        while let Some(token) = self.awaiting_memory.pop() {
-            self.report(token, Ok(0));
+        while let Some(token) = self.tokens_awaiting_memory.pop() {
+            self.push_result(token, Ok(0));
         }
-        for _ in 0..self.starved.len() {
-            let id = self.starved.remove(0);
+        for _ in 0..self.links_awaiting_memory.len() {
+            let id = self.links_awaiting_memory.remove(0);
             if let Some(link) = self.links.get_mut(id) {
-                link.is_starved = false;
-                let mailbox = link.mailbox;
+                link.awaits_memory = false;
+                let endpoint = link.endpoint;
                 self.schedule(id);
-                self.serve_waiters(mailbox);
+                self.match_pending_receives(endpoint);
             }
         }
     }
 
-    /// Has a link tried again once the pool has news.
-    pub fn starve(&mut self, id: Id) {
-        if !std::mem::replace(&mut self.links[id].is_starved, true) {
-            self.starved.push(id);
+    /// Schedules the link again once the pool may have room.
+    pub fn await_memory(&mut self, id: Id) {
+        if !std::mem::replace(&mut self.links[id].awaits_memory, true) {
+            self.links_awaiting_memory.push(id);
         }
     }
 
-    /// Withdraws what a token waits for. Returns false if it is too late.
+    /// Cancels the operation that a token waits for. `owner` is its endpoint or acceptor. Returns
+    /// false if it is too late.
     pub fn cancel(&mut self, owner: Id, token: Token) -> bool {
-        fn remove<T>(queue: &mut VecDeque<T>, picked: impl Fn(&T) -> bool) -> Option<T> {
-            queue.iter().position(picked).and_then(|at| queue.remove(at))
+        fn remove<T>(queue: &mut VecDeque<T>, predicate: impl Fn(&T) -> bool) -> Option<T> {
+            queue.iter().position(predicate).and_then(|at| queue.remove(at))
         }
-        if let Some(at) = self.awaiting_memory.iter().position(|other| *other == token) {
-            self.awaiting_memory.swap_remove(at);
+        if let Some(at) = self.tokens_awaiting_memory.iter().position(|other| *other == token) {
+            self.tokens_awaiting_memory.swap_remove(at);
             return true;
         }
         if self
-            .doors
+            .acceptors
             .get_mut(owner)
-            .and_then(|door| remove(&mut door.takers, |taker| *taker == token))
+            .and_then(|acceptor| remove(&mut acceptor.accept_tokens, |other| *other == token))
             .is_some()
         {
             return true;
         }
-        let Some(mailbox) = self.mailboxes.get_mut(owner) else { return false };
-        if mailbox.opener == token {
-            mailbox.opener = 0;
-            self.shut(owner, std::time::Duration::ZERO, 0);
+        let Some(endpoint) = self.endpoints.get_mut(owner) else { return false };
+        if endpoint.connect_token == token {
+            endpoint.connect_token = 0;
+            self.shut_down_endpoint(owner, std::time::Duration::ZERO, 0);
             return true;
         }
-        if remove(&mut mailbox.waiters, |waiter| waiter.1 == token).is_some() {
+        if remove(&mut endpoint.pending_receives, |receive| receive.1 == token).is_some() {
             return true;
         }
-        let found = mailbox.links.iter().find_map(|id| {
+        let found = endpoint.links.iter().find_map(|id| {
             remove(&mut self.links[*id].outgoing, |message| message.token == token)
                 .map(|message| (*id, message))
         });

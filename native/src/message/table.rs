@@ -1,4 +1,4 @@
-//! A table whose ids find nothing once their entry is gone.
+//! A table whose ids are not reused at once, so that a stale id finds nothing.
 
 use std::ops::{Index, IndexMut};
 
@@ -56,8 +56,8 @@ impl<T> Table<T> {
         self.entries.iter().map(|(_, (id, value))| (*id, value))
     }
 
-    pub fn ids_where(&self, picked: impl Fn(&T) -> bool) -> Vec<Id> {
-        self.iter().filter(|(_, value)| picked(value)).map(|(id, _)| id).collect()
+    pub fn ids_where(&self, predicate: impl Fn(&T) -> bool) -> Vec<Id> {
+        self.iter().filter(|(_, value)| predicate(value)).map(|(id, _)| id).collect()
     }
 }
 

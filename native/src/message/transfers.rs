@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::link::{Flight, Then};
+use super::link::{InFlightRequest, OnComplete};
 use super::pool::Part;
 use super::state::{State, Token};
 use super::table::Id;
@@ -13,16 +13,17 @@ use crate::provider::is_atomic;
 use crate::sync::gate::Guard;
 use crate::verbs::raw::BATCH;
 
-/// The most that one turn of a link moves. The embedded device copies it under the group's lock.
-const CHUNK: u64 = 1 << 20;
-/// Slots that transfers leave to frames.
+/// The most bytes in one request. A link's turn also ends once it has posted this many, since a
+/// device may copy them in the calling thread, under the group's lock.
+const MAX_CHUNK: u64 = 1 << 20;
+/// Slots of the send queue that transfers leave free for frames.
 const FRAME_SLOTS: u64 = 8;
 /// The most of the program's transfers that may be unfinished on one link.
-const MOST_UNFINISHED: u64 = 1 << 16;
+const MAX_UNFINISHED: u64 = 1 << 16;
 
 /// What is to be done to the peer's memory.
 #[derive(Clone, Copy, Default)]
-pub struct Order {
+pub struct RemoteOperation {
     pub opcode: u32,
     pub address: u64,
     pub key: u32,
@@ -31,71 +32,76 @@ pub struct Order {
 }
 
 pub struct Transfer {
-    pub order: Order,
-    /// What is left to post. It has one hold on its block.
+    pub operation: RemoteOperation,
+    /// The local bytes that are still to be posted. It holds one reference to its block.
     pub local: Part,
-    pub then: Then,
+    pub on_complete: OnComplete,
 }
 
 impl State {
     /// Queues one of the program's transfers. Returns its ticket, or 0 if too many are unfinished.
-    /// A batch is refused only at its first, and posted at its last.
-    pub fn order(
+    /// Only the first transfer of a batch can be refused, and the last one posts the batch.
+    pub fn start_transfer(
         &mut self,
-        mailbox: Id,
-        order: Order,
+        endpoint: Id,
+        operation: RemoteOperation,
         local: Part,
         token: Token,
         (is_first, is_last): (bool, bool),
         guard: &Guard,
     ) -> Result<u64> {
-        let id = self.only_link(mailbox, "reach the peer's memory")?;
+        let id = self.only_link(endpoint, "reach the peer's memory")?;
         let slab = &self.pool.slabs[local.block.slab];
-        if order.opcode != opcode::WRITE && slab.rights & access::LOCAL_WRITE == 0 {
+        if operation.opcode != opcode::WRITE && slab.rights & access::LOCAL_WRITE == 0 {
             return Err(fail!(
                 ARGUMENT,
                 "Cannot read into a mapped file: it is read-only. Read into a pooled buffer."
             ));
         }
-        if is_atomic(order.opcode) && local.length != 8 {
+        if is_atomic(operation.opcode) && local.length != 8 {
             return Err(fail!(INTERNAL, "An atomic's result needs 8 bytes."));
         }
-        if is_first && self.links[id].ordered - self.links[id].finished >= MOST_UNFINISHED {
-            self.progress(mailbox, guard);
+        if is_first
+            && self.links[id].transfers_queued - self.links[id].transfers_finished >= MAX_UNFINISHED
+        {
+            self.progress(endpoint, guard);
             return Ok(0);
         }
-        self.pool.hold(local.block);
-        let then = Then::Finish(token, is_atomic(order.opcode).then(|| self.pool.address(local)));
+        self.pool.retain(local.block);
+        let on_complete = OnComplete::FinishTransfer(
+            token,
+            is_atomic(operation.opcode).then(|| self.pool.address(local)),
+        );
         let link = &mut self.links[id];
-        link.transfers.push_back(Transfer { order, local, then });
-        link.ordered += 1;
-        let ticket = link.ordered;
+        link.transfers.push_back(Transfer { operation, local, on_complete });
+        link.transfers_queued += 1;
+        let ticket = link.transfers_queued;
         self.schedule(id);
         if is_last {
-            self.run(guard);
+            self.run_scheduled(guard);
         }
         if token != 0 {
-            self.expect_report();
+            self.expect_result();
         }
         Ok(ticket)
     }
 
-    /// Whether the transfer with this ticket has ended well. Fails if it never will. If it has yet
-    /// to, a token is told when it has.
+    /// Whether the transfer with this ticket has succeeded. Fails if it never will. If it is still
+    /// running, a token gets its result when it finishes.
     pub fn has_finished(
         &mut self,
-        mailbox: Id,
+        endpoint: Id,
         ticket: u64,
         token: Token,
         guard: &Guard,
     ) -> Result<bool> {
         const ATTEMPT: &str = "wait for a transfer";
-        self.progress(mailbox, guard);
-        if self.open_mailbox(mailbox, ATTEMPT)?.finished >= ticket {
+        self.progress(endpoint, guard);
+        if self.live_endpoint(endpoint, ATTEMPT)?.transfers_finished >= ticket {
             return Ok(true);
         }
-        let link = self.only_link(mailbox, ATTEMPT)?;
-        if ticket > self.links[link].ordered {
+        let link = self.only_link(endpoint, ATTEMPT)?;
+        if ticket > self.links[link].transfers_queued {
             return Err(fail!(
                 ARGUMENT,
                 "Cannot {ATTEMPT}: this endpoint never gave the ticket {}. Pass one that it did.",
@@ -105,70 +111,75 @@ impl State {
         if token != 0 {
             let link = &mut self.links[link];
             let unfinished = link
-                .flights
+                .in_flight
                 .iter_mut()
-                .map(|flight| &mut flight.then)
-                .chain(link.transfers.iter_mut().map(|transfer| &mut transfer.then));
-            let place = (ticket - link.finished - 1) as usize;
-            if let Some(Then::Finish(waiter, _)) =
-                unfinished.filter(|then| matches!(then, Then::Finish(..))).nth(place)
+                .map(|request| &mut request.on_complete)
+                .chain(link.transfers.iter_mut().map(|transfer| &mut transfer.on_complete));
+            let position = (ticket - link.transfers_finished - 1) as usize;
+            if let Some(OnComplete::FinishTransfer(waiter, _)) = unfinished
+                .filter(|on_complete| matches!(on_complete, OnComplete::FinishTransfer(..)))
+                .nth(position)
             {
                 *waiter = token;
             }
-            self.expect_report();
+            self.expect_result();
         }
         Ok(false)
     }
 
-    /// Posts one list of requests.
+    /// Posts the next transfers as one list, and schedules the link again if more are queued.
     pub fn post_transfers(&mut self, id: Id, guard: &Guard) {
         let (link, pool) = (&mut self.links[id], &self.pool);
         let mut segments = [Segment::default(); BATCH];
         let mut requests = [const { MaybeUninit::<SendWorkRequest>::uninit() }; BATCH];
         let (mut count, mut bytes) = (0, 0);
         for segment in &mut segments {
-            let has_room = bytes < CHUNK && link.free_slots() > FRAME_SLOTS;
+            let has_room = bytes < MAX_CHUNK && link.free_slots() > FRAME_SLOTS;
             let Some(transfer) = link.transfers.front_mut().filter(|_| has_room) else { break };
-            let (order, piece) = (
-                transfer.order,
-                Part { length: transfer.local.length.min(CHUNK), ..transfer.local },
+            let (operation, chunk) = (
+                transfer.operation,
+                Part { length: transfer.local.length.min(MAX_CHUNK), ..transfer.local },
             );
-            let is_programs = matches!(transfer.then, Then::Finish(..));
-            let fence =
-                if is_programs && order.opcode != opcode::READ && link.last_read > link.completed {
-                    send_flag::FENCE
-                } else {
-                    0
-                };
-            *segment = pool.segment(piece, link.lane);
+            let is_for_program = matches!(transfer.on_complete, OnComplete::FinishTransfer(..));
+            let fence = if is_for_program
+                && operation.opcode != opcode::READ
+                && link.last_read > link.completed
+            {
+                send_flag::FENCE
+            } else {
+                0
+            };
+            *segment = pool.segment(chunk, link.device_index);
             link.posted += 1;
-            let used = &mut std::slice::from_mut(segment)[..usize::from(piece.length > 0)];
-            requests[count]
-                .write(aim(SendWorkRequest::over(used, order.opcode, fence, link.posted), order));
-            (count, bytes) = (count + 1, bytes + piece.length);
-            if is_programs && order.opcode != opcode::WRITE {
+            let used = &mut std::slice::from_mut(segment)[..usize::from(chunk.length > 0)];
+            requests[count].write(with_remote_target(
+                SendWorkRequest::over(used, operation.opcode, fence, link.posted),
+                operation,
+            ));
+            (count, bytes) = (count + 1, bytes + chunk.length);
+            if is_for_program && operation.opcode != opcode::WRITE {
                 link.last_read = link.posted;
             }
-            if piece.length < transfer.local.length {
-                transfer.order.address = order.address.wrapping_add(CHUNK);
+            if chunk.length < transfer.local.length {
+                transfer.operation.address = operation.address.wrapping_add(MAX_CHUNK);
                 transfer.local = Part {
-                    offset: piece.offset + CHUNK,
-                    length: transfer.local.length - CHUNK,
-                    ..piece
+                    offset: chunk.offset + MAX_CHUNK,
+                    length: transfer.local.length - MAX_CHUNK,
+                    ..chunk
                 };
             } else {
-                link.flights.push_back(Flight {
+                link.in_flight.push_back(InFlightRequest {
                     sequence: link.posted,
-                    block: Some(piece.block),
-                    then: transfer.then,
+                    block: Some(chunk.block),
+                    on_complete: transfer.on_complete,
                 });
-                link.started += u64::from(is_programs);
+                link.transfers_started += u64::from(is_for_program);
                 link.transfers.pop_front();
             }
-            let counters = &mut self.mailboxes[link.mailbox].counters;
-            match order.opcode {
-                opcode::READ if is_programs => counters.bytes_read += piece.length,
-                opcode::WRITE => counters.bytes_written += piece.length,
+            let counters = &mut self.endpoints[link.endpoint].counters;
+            match operation.opcode {
+                opcode::READ if is_for_program => counters.bytes_read += chunk.length,
+                opcode::WRITE => counters.bytes_written += chunk.length,
                 _ => {}
             }
         }
@@ -188,15 +199,16 @@ impl State {
     }
 }
 
-fn aim(request: SendWorkRequest, order: Order) -> SendWorkRequest {
+fn with_remote_target(request: SendWorkRequest, operation: RemoteOperation) -> SendWorkRequest {
     let request =
-        SendWorkRequest { remote_address: order.address, remote_key: order.key, ..request };
-    match is_atomic(order.opcode) {
+        SendWorkRequest { remote_address: operation.address, remote_key: operation.key, ..request };
+    match is_atomic(operation.opcode) {
+        // `ibv_send_wr` has a union here, and an atomic's operand lies over the two keys.
         true => SendWorkRequest {
-            remote_key: order.operand as u32,
-            queue_key: (order.operand >> 32) as u32,
-            swap: order.swap,
-            atomic_key: order.key,
+            remote_key: operation.operand as u32,
+            queue_key: (operation.operand >> 32) as u32,
+            swap: operation.swap,
+            atomic_key: operation.key,
             ..request
         },
         false => request,

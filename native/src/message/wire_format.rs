@@ -3,22 +3,22 @@
 pub const VERSION: u8 = 1;
 const MAGIC: [u8; 4] = *b"VRBE";
 
-pub const HEADER: usize = 16;
+pub const HEADER_SIZE: usize = 16;
 /// The longest message that travels in a frame.
-pub const MOST_SMALL: u64 = 2048;
-pub const OFFER: usize = 24;
-/// The most offers that one control frame releases.
-pub const MOST_RELEASES: usize = 7;
-/// The longest frame that is not a small message.
-pub const MOST_BARE: usize = HEADER + 4 * MOST_RELEASES;
+pub const MAX_EAGER: u64 = 2048;
+pub const RTS_SIZE: usize = 24;
+/// The most large messages that one control frame acknowledges.
+pub const MAX_ACKS: usize = 7;
+/// The longest frame that is not an eager message. An RTS frame is shorter.
+pub const MAX_CONTROL_FRAME: usize = HEADER_SIZE + 4 * MAX_ACKS;
 
 /// What the peer did wrong. It continues "the peer sent ".
 pub type Violation = &'static str;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Small = 1,
-    Large = 2,
+    Eager = 1,
+    Rts = 2,
     Control = 3,
 }
 
@@ -33,7 +33,7 @@ pub mod flag {
 pub struct Header {
     pub kind: Kind,
     pub flags: u8,
-    /// Control credits that go back.
+    /// Control credits that the sender returns.
     pub controls: u8,
     /// New message credits.
     pub credits: u16,
@@ -44,23 +44,23 @@ pub struct Header {
 
 impl Header {
     #[inline(always)]
-    pub fn to_bytes(self) -> [u8; HEADER] {
-        let word = self.kind as u64
+    pub fn to_bytes(self) -> [u8; HEADER_SIZE] {
+        let low_half = self.kind as u64
             | u64::from(self.flags) << 8
             | u64::from(self.controls) << 16
             | u64::from(self.credits) << 32
             | u64::from(self.surrendered) << 48;
-        (u128::from(word) | u128::from(self.tag) << 64).to_le_bytes()
+        (u128::from(low_half) | u128::from(self.tag) << 64).to_le_bytes()
     }
 
     /// `length` is the whole frame's.
     #[inline(always)]
-    pub fn parse(bytes: [u8; HEADER], length: usize) -> Result<Self, Violation> {
-        let body = length.checked_sub(HEADER).ok_or("a frame shorter than a header")?;
+    pub fn parse(bytes: [u8; HEADER_SIZE], length: usize) -> Result<Self, Violation> {
+        let body = length.checked_sub(HEADER_SIZE).ok_or("a frame shorter than a header")?;
         let kind = match (bytes[0], body) {
-            (1, _) if body as u64 <= MOST_SMALL => Kind::Small,
-            (2, OFFER) => Kind::Large,
-            (3, _) if body % 4 == 0 && length <= MOST_BARE => Kind::Control,
+            (1, _) if body as u64 <= MAX_EAGER => Kind::Eager,
+            (2, RTS_SIZE) => Kind::Rts,
+            (3, _) if body % 4 == 0 && length <= MAX_CONTROL_FRAME => Kind::Control,
             (1..=3, _) => return Err("a frame whose length does not suit its kind"),
             _ => return Err("a frame of an unknown kind"),
         };
@@ -79,49 +79,51 @@ impl Header {
     }
 }
 
-/// Where a large message waits to be read.
+/// A request to send: where the receiver can read a large message, and the number to acknowledge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Offer {
+pub struct Rts {
     pub address: u64,
     pub length: u64,
     pub key: u32,
     pub number: u32,
 }
 
-fn word(bytes: &[u8], at: usize) -> u64 {
+fn read_u64(bytes: &[u8], at: usize) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| bytes[at + index]))
 }
 
-impl Offer {
-    pub fn to_bytes(self) -> [u8; OFFER] {
-        let words = [self.address, self.length, u64::from(self.key) | u64::from(self.number) << 32];
-        std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
+impl Rts {
+    pub fn to_bytes(self) -> [u8; RTS_SIZE] {
+        let fields =
+            [self.address, self.length, u64::from(self.key) | u64::from(self.number) << 32];
+        std::array::from_fn(|at| fields[at / 8].to_le_bytes()[at % 8])
     }
 
-    pub fn parse(bytes: [u8; OFFER], longest: u64) -> Result<Self, Violation> {
-        let [address, length, last] = [0, 8, 16].map(|at| word(&bytes, at));
-        if !(MOST_SMALL + 1..=longest).contains(&length) || address.checked_add(length).is_none() {
+    pub fn parse(bytes: [u8; RTS_SIZE], max_length: u64) -> Result<Self, Violation> {
+        let [address, length, last] = [0, 8, 16].map(|at| read_u64(&bytes, at));
+        if !(MAX_EAGER + 1..=max_length).contains(&length) || address.checked_add(length).is_none()
+        {
             return Err("a message whose length is outside the limit that it was told");
         }
         Ok(Self { address, length, key: last as u32, number: (last >> 32) as u32 })
     }
 }
 
-/// The private data of a request, of its acceptance and of its rejection.
+/// The private data of a connection request, of its acceptance and of its rejection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hello {
     pub is_tagged: bool,
-    /// In a rejection, one of [`refusal`].
-    pub refusal: u8,
+    /// In a rejection, one of [`reject_reason`].
+    pub reject_reason: u8,
     /// The port that a tagged endpoint listens on.
     pub port: u16,
-    pub longest_message: u64,
+    pub max_message_size: u64,
     pub identity: u64,
     /// The identity that a request is meant for, or 0 for any.
-    pub meant_for: u64,
+    pub target_identity: u64,
 }
 
-pub mod refusal {
+pub mod reject_reason {
     pub const VERSION: u8 = 1;
     pub const OTHER_KIND: u8 = 2;
     pub const OTHER_IDENTITY: u8 = 3;
@@ -129,32 +131,36 @@ pub mod refusal {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Stranger {
-    NoEndpoint,
-    OfVersion(u8),
+pub enum HelloError {
+    NotAnEndpoint,
+    OtherVersion(u8),
 }
 
 impl Hello {
-    const BYTES: usize = 40;
+    const SIZE: usize = 40;
 
     pub fn to_bytes(self) -> Vec<u8> {
-        let words = [self.port.into(), self.longest_message, self.identity, self.meant_for];
-        let lead = [VERSION, self.is_tagged.into(), self.refusal, 0];
-        MAGIC.into_iter().chain(lead).chain(words.into_iter().flat_map(u64::to_le_bytes)).collect()
+        let fields = [self.port.into(), self.max_message_size, self.identity, self.target_identity];
+        let prefix = [VERSION, self.is_tagged.into(), self.reject_reason, 0];
+        MAGIC
+            .into_iter()
+            .chain(prefix)
+            .chain(fields.into_iter().flat_map(u64::to_le_bytes))
+            .collect()
     }
 
-    pub fn parse(bytes: &[u8]) -> Result<Self, Stranger> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, HelloError> {
         match bytes.strip_prefix(&MAGIC) {
-            Some([VERSION, ..]) if bytes.len() >= Self::BYTES => Ok(Self {
+            Some([VERSION, ..]) if bytes.len() >= Self::SIZE => Ok(Self {
                 is_tagged: bytes[5] != 0,
-                refusal: bytes[6],
-                port: word(bytes, 8) as u16,
-                longest_message: word(bytes, 16),
-                identity: word(bytes, 24),
-                meant_for: word(bytes, 32),
+                reject_reason: bytes[6],
+                port: read_u64(bytes, 8) as u16,
+                max_message_size: read_u64(bytes, 16),
+                identity: read_u64(bytes, 24),
+                target_identity: read_u64(bytes, 32),
             }),
-            Some([other, ..]) if *other != VERSION => Err(Stranger::OfVersion(*other)),
-            _ => Err(Stranger::NoEndpoint),
+            Some([other, ..]) if *other != VERSION => Err(HelloError::OtherVersion(*other)),
+            _ => Err(HelloError::NotAnEndpoint),
         }
     }
 }
@@ -170,37 +176,37 @@ mod tests {
 
         #[test]
         fn any_header_is_refused_or_reads_back_as_it_was_written(
-            mut bytes: [u8; HEADER], lead in (0..5u8, 0..5u8, 0..2u8), length in 0..60usize,
+            mut bytes: [u8; HEADER_SIZE], prefix in (0..5u8, 0..5u8, 0..2u8), length in 0..60usize,
         ) {
-            (bytes[0], bytes[1], bytes[3]) = lead;
+            (bytes[0], bytes[1], bytes[3]) = prefix;
             if let Ok(header) = Header::parse(bytes, length) {
                 prop_assert_eq!(header.to_bytes(), bytes);
-                prop_assert!(length >= HEADER && (header.kind == Kind::Small || length <= MOST_BARE));
+                prop_assert!(length >= HEADER_SIZE && (header.kind == Kind::Eager || length <= MAX_CONTROL_FRAME));
             }
         }
 
         #[test]
-        fn an_offer_is_taken_only_within_the_limit(address: u64, length in 0..9000u64, key: u32, number: u32) {
-            let offer = Offer { address: address / 2, length, key, number };
-            let expected = (2049..=8000).contains(&length).then_some(offer);
-            prop_assert_eq!(Offer::parse(offer.to_bytes(), 8000).ok(), expected);
+        fn an_rts_is_accepted_only_within_the_limit(address: u64, length in 0..9000u64, key: u32, number: u32) {
+            let rts = Rts { address: address / 2, length, key, number };
+            let expected = (2049..=8000).contains(&length).then_some(rts);
+            prop_assert_eq!(Rts::parse(rts.to_bytes(), 8000).ok(), expected);
         }
 
         #[test]
-        fn any_bytes_are_a_hello_only_with_our_mark_and_version(
+        fn any_bytes_are_a_hello_only_with_our_magic_and_version(
             mut bytes in prop::collection::vec(any::<u8>(), 0..60), kept in 0..6usize,
         ) {
             bytes.iter_mut().zip(Hello::default().to_bytes()).take(kept).for_each(|(byte, ours)| *byte = ours);
-            let is_ours = bytes.len() >= Hello::BYTES && bytes.starts_with(&Hello::default().to_bytes()[..5]);
+            let is_ours = bytes.len() >= Hello::SIZE && bytes.starts_with(&Hello::default().to_bytes()[..5]);
             prop_assert_eq!(Hello::parse(&bytes).is_ok(), is_ours);
         }
 
         #[test]
-        fn any_offer_that_is_taken_stays_inside_the_address_space(mut bytes: [u8; OFFER], longest: u64, zeros in 0..8usize) {
+        fn any_rts_that_is_accepted_stays_inside_the_address_space(mut bytes: [u8; RTS_SIZE], max_length: u64, zeros in 0..8usize) {
             bytes[16 - zeros..16].fill(0);
-            if let Ok(offer) = Offer::parse(bytes, longest) {
-                prop_assert!(offer.length <= longest && offer.address <= u64::MAX - offer.length);
-                prop_assert_eq!(offer.to_bytes(), bytes);
+            if let Ok(rts) = Rts::parse(bytes, max_length) {
+                prop_assert!(rts.length <= max_length && rts.address <= u64::MAX - rts.length);
+                prop_assert_eq!(rts.to_bytes(), bytes);
             }
         }
 
