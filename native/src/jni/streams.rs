@@ -10,7 +10,7 @@ use super::verbs::optional;
 use crate::abi::records::StreamSettings;
 use crate::cm::Choice;
 use crate::handle::{self, Handle, get};
-use crate::stream::{self, Selector, Source, Stream, StreamListener};
+use crate::stream::{self, Selectable, Selector, Stream, StreamListener};
 use crate::verbs::Device;
 
 const ATTEMPT: &str = "use a socket";
@@ -31,33 +31,33 @@ natives! {
     }
 
     fn keepStreamAlive(handle: Handle, period: Duration) -> () {
-        get::<Stream>(handle, ATTEMPT).map(|stream| stream.keep_alive(period))
+        get::<Stream>(handle, ATTEMPT).map(|stream| stream.set_keepalive(period))
     }
 
-    fn disconnectStream(handle: Handle, abruptly: bool) -> () {
-        get::<Stream>(handle, ATTEMPT).map(|stream| stream.leave(abruptly))
+    fn disconnectStream(handle: Handle, reset: bool) -> () {
+        get::<Stream>(handle, ATTEMPT).map(|stream| stream.disconnect(reset))
     }
 
     fn streamTotals() -> Vec<i64> {
         Ok(stream::totals().map(|bytes| bytes as i64).into())
     }
 
-    fn openStreamListener(address: SocketAddr, device: Handle, settings: StreamSettings, welcome: Vec<u8>) -> Handle {
+    fn openStreamListener(address: SocketAddr, device: Handle, settings: StreamSettings, allowed_networks: Vec<u8>) -> Handle {
         let device = optional::<Device>(device, "bind a server socket")?;
         let choice = Choice { device: device.as_deref(), ..Choice::default() };
-        handle::insert(StreamListener::bind(address, choice, settings, welcome)?)
+        handle::insert(StreamListener::bind(address, choice, settings, allowed_networks)?)
     }
 
     fn streamListenerPort(handle: Handle) -> u32 {
         Ok(get::<StreamListener>(handle, ATTEMPT)?.port().into())
     }
 
-    fn setListenerReceiveBuffer(doorman: Handle, bytes: u64) -> () {
-        get::<StreamListener>(doorman, ATTEMPT).map(|doorman| doorman.set_receive_buffer(bytes))
+    fn setListenerReceiveBuffer(listener: Handle, bytes: u64) -> () {
+        get::<StreamListener>(listener, ATTEMPT).map(|listener| listener.set_receive_buffer(bytes))
     }
 
-    fn acceptStream(doorman: Handle) -> Vec<i64> {
-        let stream = get::<StreamListener>(doorman, ATTEMPT)?.accept()?;
+    fn acceptStream(listener: Handle) -> Vec<i64> {
+        let stream = get::<StreamListener>(listener, ATTEMPT)?.accept()?;
         Ok(stream.map(Stream::publish).transpose()?.map(Vec::from).unwrap_or_default())
     }
 
@@ -65,14 +65,14 @@ natives! {
         handle::insert(Selector::new()?)
     }
 
-    fn setSelectorEntry(selector: Handle, token: i32, source: Handle, descriptor: i32, interest: i32) -> () {
-        // One that has just been closed has had its key cancelled.
-        let source = match handle::is_for::<StreamListener>(source) {
-            true => get::<StreamListener>(source, ATTEMPT).ok().map(|source| source as Arc<dyn Source>),
-            false => handle::is_for::<Stream>(source).then(|| get::<Stream>(source, ATTEMPT).ok()).flatten().map(|source| source as _),
+    fn setSelectorEntry(selector: Handle, token: i32, selectable: Handle, descriptor: i32, interest: i32) -> () {
+        // The handle may have just been closed. Its key is then cancelled, so this is no error.
+        let selectable = match handle::is_for::<StreamListener>(selectable) {
+            true => get::<StreamListener>(selectable, ATTEMPT).ok().map(|selectable| selectable as Arc<dyn Selectable>),
+            false => handle::is_for::<Stream>(selectable).then(|| get::<Stream>(selectable, ATTEMPT).ok()).flatten().map(|selectable| selectable as _),
         };
         let descriptor = (descriptor >= 0).then_some(descriptor);
-        get::<Selector>(selector, "select")?.set(token as u32, source, descriptor, interest as u32)
+        get::<Selector>(selector, "select")?.set(token as u32, selectable, descriptor, interest as u32)
     }
 }
 
@@ -83,52 +83,52 @@ pub mod quick {
 
     data_path_natives! {
         fn isStreamConnected(handle: Handle) {
-            Stream::cross(handle, false, |circuit, _| circuit.is_connected().map(u64::from))
+            Stream::data_path_call(handle, false, |io, _| io.is_connected().map(u64::from))
         }
 
         fn peekStream(handle: Handle) {
-            Stream::cross(handle, true, #[inline(always)] |circuit, guard| circuit.peek(guard))
+            Stream::data_path_call(handle, true, #[inline(always)] |io, guard| io.peek(guard))
         }
 
         fn consumeStream(handle: Handle, length: i32) {
-            Stream::cross(handle, false, #[inline(always)] |circuit, guard| Ok(circuit.consume(length as u32, guard)))
+            Stream::data_path_call(handle, false, #[inline(always)] |io, guard| Ok(io.consume(length as u32, guard)))
         }
 
         fn claimStream(handle: Handle) {
-            Stream::cross(handle, true, #[inline(always)] |circuit, guard| circuit.claim(guard))
+            Stream::data_path_call(handle, true, #[inline(always)] |io, guard| io.claim(guard))
         }
 
         fn commitStream(handle: Handle, length: i32) {
-            Stream::cross(handle, true, #[inline(always)] |circuit, guard| circuit.commit(length as u32, guard))
+            Stream::data_path_call(handle, true, #[inline(always)] |io, guard| io.commit(length as u32, guard))
         }
 
         fn streamAvailable(handle: Handle) {
-            Stream::cross(handle, true, |circuit, guard| {
-                circuit.pump(guard);
-                Ok(circuit.protocol.inflow.unread().into())
+            Stream::data_path_call(handle, true, |io, guard| {
+                io.progress(guard);
+                Ok(io.protocol.inbound.unread().into())
             })
         }
 
-        fn shutDownStream(handle: Handle, reads: bool) {
-            Stream::cross(handle, true, |circuit, guard| {
-                if reads { circuit.protocol.shut_reads() } else { circuit.protocol.writes_shut = true }
-                circuit.pump(guard);
+        fn shutDownStream(handle: Handle, input: bool) {
+            Stream::data_path_call(handle, true, |io, guard| {
+                if input { io.protocol.shut_down_input() } else { io.protocol.is_output_shut_down = true }
+                io.progress(guard);
                 Ok(0)
             })
         }
 
         fn armStream(handle: Handle, interest: i32) {
             let guard = gate::enter();
-            Ok(handle::borrow::<Stream>(handle, ATTEMPT, &guard)?.look(interest as u32, true, &guard).into())
+            Ok(handle::borrow::<Stream>(handle, ATTEMPT, &guard)?.poll_ready(interest as u32, true, &guard).into())
         }
 
-        fn pollSelector(handle: Handle, how: i32) {
+        fn pollSelector(handle: Handle, pass: i32) {
             let guard = gate::enter();
-            Ok(handle::borrow::<Selector>(handle, "select", &guard)?.look(how as u32, &guard))
+            Ok(handle::borrow::<Selector>(handle, "select", &guard)?.poll(pass as u32, &guard))
         }
 
         fn selectorResult(handle: Handle, index: i32) {
-            Ok(handle::borrow::<Selector>(handle, "select", &gate::enter())?.finding(index as usize))
+            Ok(handle::borrow::<Selector>(handle, "select", &gate::enter())?.result(index as usize))
         }
     }
 }

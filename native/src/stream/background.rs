@@ -1,190 +1,202 @@
-//! What the progress thread does for a stream: the handshake, keepalive, the end of a close, and
-//! giving credit while the program makes no calls.
+//! What the progress thread does for a stream: the handshake, keepalive, lingering after a close,
+//! and granting credit while the program makes no calls.
 //!
-//! It watches the completion queue only then, since that costs each message a wake-up. While the program
-//! is calling, it looks every tick at a counter and nothing else.
+//! Watching the completion queue costs a wake-up for each message. So while the program is calling,
+//! this only reads a counter once a tick.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use super::io::{Phase, lost};
-use super::registry::Entry;
-use super::selectable::Source;
-use super::socket::Stream;
-use super::wire_format::Greeting;
+use super::registry::RegistryEntry;
+use super::resources::Resources;
+use super::shared_io::SharedIo;
+use super::wire_format::Hello;
 use crate::abi::codes::connection_state::{DISCONNECTED, FAILED, REQUESTED, RESOLVED, RESOLVING};
 use crate::abi::codes::{ready, status};
-use crate::abi::records::RegionInfo;
-use crate::error::{Error, Result, fail};
-use crate::owned::Owned;
+use crate::cm::Connection;
+use crate::error::{Result, fail};
 use crate::provider::connection::Parameters;
-use crate::reactor::{Task, Timer, Watch};
+use crate::reactor::{Reactor, Task, Timer, Watch};
 use crate::sync::gate;
 use crate::verbs::raw::{RETRIES, cause_of};
-use crate::verbs::{CompletionQueue, QueuePair, Region};
 
 const TICK: Duration = Duration::from_millis(20);
 
-/// Dropped in this order.
-pub struct Rigging {
-    pub queue_pair: Owned<QueuePair>,
-    pub _queue: Owned<CompletionQueue>,
-    pub region: Owned<Region>,
-    pub memory: RegionInfo,
-    pub entry: Entry,
-}
-
-pub struct Tending {
-    /// `None` once the stream is dismantled.
-    pub rigging: Option<Rigging>,
-    /// A closed stream keeps itself until the peer has all that it sent.
-    pub lingering: Option<Arc<Stream>>,
-    greeting: Greeting,
-    deadline: Instant,
+pub struct Background {
+    /// Both are `None` once the stream has finished closing.
+    resources: Option<Resources>,
+    registry_entry: Option<RegistryEntry>,
+    /// A closed stream keeps itself alive until the peer has all that it sent.
+    lingering: Option<Arc<dyn Task>>,
+    hello: Hello,
+    handshake_deadline: Instant,
+    /// The connection's state and the program's count of calls, as the last run saw them.
     connection_state: u32,
-    calls: u32,
+    calls_seen: u32,
     /// The period, and when the next probe is due.
     keepalive: Option<(Duration, Instant)>,
     watch: Option<Watch>,
     timer: Option<Timer>,
+    connection: Arc<Connection>,
+    reactor: &'static Reactor,
+    /// What the reactor runs to get to [`Self::run`].
+    task: Weak<dyn Task>,
 }
 
-impl Tending {
-    pub fn new(rigging: Rigging, greeting: Greeting, deadline: Instant) -> Self {
+impl Background {
+    pub fn new(
+        resources: Resources,
+        registry_entry: RegistryEntry,
+        connection: Arc<Connection>,
+        hello: Hello,
+        handshake_deadline: Instant,
+        reactor: &'static Reactor,
+        task: Weak<dyn Task>,
+    ) -> Self {
         Self {
-            rigging: Some(rigging),
+            resources: Some(resources),
+            registry_entry: Some(registry_entry),
             lingering: None,
-            greeting,
-            deadline,
+            hello,
+            handshake_deadline,
             connection_state: RESOLVING,
-            calls: 0,
+            calls_seen: 0,
             keepalive: None,
             watch: None,
             timer: None,
+            connection,
+            reactor,
+            task,
         }
     }
-}
 
-impl Task for Stream {
-    fn run(self: Arc<Self>) {
-        let tending = &mut *self.tending.lock();
-        tending.timer.take().inspect(|timer| self.reactor.cancel(*timer));
-        self.follow_connection(tending);
-        if tending.rigging.is_none() || matches!(tending.connection_state, DISCONNECTED | FAILED) {
-            tending.watch = None;
-            return self.finish_closing(tending);
+    pub fn resources(&self) -> Option<&Resources> {
+        self.resources.as_ref()
+    }
+
+    pub fn set_keepalive(&mut self, period: Duration) {
+        self.keepalive = (!period.is_zero()).then(|| (period, Instant::now() + period));
+        self.reactor.after(Duration::ZERO, self.task.clone());
+    }
+
+    /// Keeps a closed stream alive until a run finds that all it sent has been delivered.
+    pub fn linger(&mut self, stream: Arc<dyn Task>) {
+        self.lingering = Some(stream);
+    }
+
+    /// Does what is due, and sets the timer or the watch that brings the next run.
+    pub fn run(&mut self, io: &SharedIo) {
+        self.timer.take().inspect(|timer| self.reactor.cancel(*timer));
+        self.follow_connection(io);
+        if self.resources.is_none() || self.has_connection_ended() {
+            self.watch = None;
+            return self.finish_closing(io);
         }
         let now = Instant::now();
-        if let Some((period, due)) = tending.keepalive.as_mut().filter(|(_, due)| *due <= now) {
+        if let Some((period, due)) = self.keepalive.as_mut().filter(|(_, due)| *due <= now) {
             *due = now + *period;
-            self.with(|circuit, guard| circuit.probe(guard));
+            io.with_io(|io, guard| io.send_keepalive(guard));
         }
-        let calls = self.calls.load(Relaxed);
-        let is_attended =
-            std::mem::replace(&mut tending.calls, calls) != calls && tending.lingering.is_none();
-        if is_attended {
-            tending.watch = None;
+        let calls = io.calls();
+        let is_program_polling =
+            std::mem::replace(&mut self.calls_seen, calls) != calls && self.lingering.is_none();
+        if is_program_polling {
+            self.watch = None;
         } else {
-            self.stand_in(tending);
+            self.poll_and_watch(io);
         }
-        let until_probe = tending.keepalive.map(|(_, due)| due - now);
-        let delay = if tending.watch.is_none() { Some(until_tick(now)) } else { until_probe };
-        if tending.rigging.is_some() {
-            tending.timer = delay.map(|delay| self.reactor.after(delay, self.me.clone()));
+        let until_probe = self.keepalive.map(|(_, due)| due - now);
+        let delay = if self.watch.is_none() { Some(until_tick(now)) } else { until_probe };
+        if self.resources.is_some() {
+            self.timer = delay.map(|delay| self.reactor.after(delay, self.task.clone()));
         }
     }
-}
 
-/// Ticks fall together, so that all streams share one wake-up.
-fn until_tick(now: Instant) -> Duration {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    TICK - Duration::from_nanos(((now - *ORIGIN).as_nanos() % TICK.as_nanos()) as u64)
-}
-
-impl Stream {
-    /// Probes the peer every `period`, or never if that is zero.
-    pub fn keep_alive(&self, period: Duration) {
-        self.tending.lock().keepalive =
-            (!period.is_zero()).then(|| (period, Instant::now() + period));
-        self.reactor.after(Duration::ZERO, self.me.clone());
+    fn has_connection_ended(&self) -> bool {
+        matches!(self.connection_state, DISCONNECTED | FAILED)
     }
 
-    fn follow_connection(&self, tending: &mut Tending) {
-        let has_ended = matches!(tending.connection_state, DISCONNECTED | FAILED);
-        let (state, was_established) =
-            self.connection.inspect(|progress| (progress.state, progress.was_established));
-        if has_ended || (state == tending.connection_state && !self.is_flushed.load(Relaxed)) {
+    /// Acts on a change of the connection's state, or on a failure of the queue pair.
+    fn follow_connection(&mut self, io: &SharedIo) {
+        let (state, was_established) = self.connection.inspect(|cm| (cm.state, cm.was_established));
+        if self.has_connection_ended() || (state == self.connection_state && !io.is_flushed()) {
             return;
         }
-        tending.connection_state = state;
+        self.connection_state = state;
         let outcome = match state {
-            RESOLVED | REQUESTED => self.join(state == REQUESTED, tending),
-            _ if was_established => self.open(),
+            RESOLVED | REQUESTED => self.start_handshake(state == REQUESTED),
+            _ if was_established => self.finish_handshake(io),
             _ => Ok(()),
         };
         let cause = match (outcome, state) {
             (Err(cause), _) => Some(cause),
             (_, DISCONNECTED) if was_established => None,
             (_, DISCONNECTED | FAILED) => {
-                let failure = self.connection.inspect(|progress| progress.failure.clone());
+                let failure = self.connection.inspect(|cm| cm.failure.clone());
                 Some(failure.unwrap_or_else(|| lost("it was closed before it was made")))
             }
-            // This thread would have heard first of a disconnect that flushed the queue pair.
-            _ if self.is_flushed.load(Relaxed) => Some(lost(&cause_of(status::FLUSHED))),
+            // Had a disconnect flushed the queue pair, this thread would have seen that event first.
+            _ if io.is_flushed() => Some(lost(&cause_of(status::FLUSHED))),
             _ => return,
         };
-        self.end(cause, tending);
-    }
-
-    fn end(&self, cause: Option<Error>, tending: &mut Tending) {
-        tending.connection_state = DISCONNECTED;
-        self.with(|circuit, guard| circuit.end(cause, guard));
+        self.connection_state = DISCONNECTED;
+        io.with_io(|io, guard| io.end(cause, guard));
         self.connection.disconnect();
     }
 
-    fn join(&self, accepting: bool, tending: &Tending) -> Result<()> {
-        let Some(rigging) = &tending.rigging else { return Ok(()) };
-        let with = Parameters { private_data: tending.greeting.to_bytes(), retries: RETRIES };
-        let left = tending.deadline.saturating_duration_since(Instant::now());
+    fn start_handshake(&self, is_incoming: bool) -> Result<()> {
+        let Some(resources) = &self.resources else { return Ok(()) };
+        let parameters = Parameters { private_data: self.hello.to_bytes(), retries: RETRIES };
+        let left = self.handshake_deadline.saturating_duration_since(Instant::now());
         // Whole milliseconds read better in the message of a timeout.
-        let limit = Duration::from_millis(left.as_millis() as u64 + 1);
-        self.connection.join(accepting, &rigging.queue_pair, &with, limit)
+        let timeout = Duration::from_millis(left.as_millis() as u64 + 1);
+        self.connection.join(is_incoming, &resources.queue_pair, &parameters, timeout)
     }
 
-    fn open(&self) -> Result<()> {
-        let greeting = self.connection.inspect(|progress| Greeting::parse(&progress.private_data));
-        let greeting = greeting.map_err(|violation| {
+    fn finish_handshake(&self, io: &SharedIo) -> Result<()> {
+        let hello = self.connection.inspect(|cm| Hello::parse(&cm.private_data));
+        let hello = hello.map_err(|violation| {
             let remote = self.connection.id.remote_address();
             fail!(REJECTED, "Cannot connect to {remote}: it sent {violation}. Check that a socket listens on that RDMA port.")
         })?;
-        self.with(|circuit, guard| {
-            if circuit.phase == Phase::Connecting {
-                circuit.open(&greeting);
-                circuit.pump(guard);
+        io.with_io(|io, guard| {
+            if io.phase == Phase::Connecting {
+                io.open(&hello);
+                io.progress(guard);
             }
         });
         Ok(())
     }
 
-    /// Makes progress in the program's place, and sees to it that the next completion brings us back.
-    fn stand_in(&self, tending: &mut Tending) {
-        let interest = if tending.lingering.is_some() { ready::DELIVERED } else { 0 };
-        if self.check(interest, true, &gate::enter()) != 0 {
-            return self.finish_closing(tending);
+    /// Makes progress in the program's place, and has the next completion bring another run.
+    fn poll_and_watch(&mut self, io: &SharedIo) {
+        let interest = if self.lingering.is_some() { ready::DELIVERED } else { 0 };
+        if io.poll_ready(interest, true, &gate::enter()) != 0 {
+            return self.finish_closing(io);
         }
-        if let (None, Some(events)) = (&tending.watch, &self.bell().descriptor) {
-            // Failing that, the ticks go on.
-            tending.watch = self.reactor.watch(events.clone(), self.me.clone()).ok();
+        if let (None, Some(descriptor)) = (&self.watch, &io.notifier.descriptor) {
+            // If this fails, the ticks go on and do the polling.
+            self.watch = self.reactor.watch(descriptor.clone(), self.task.clone()).ok();
         }
     }
 
-    fn finish_closing(&self, tending: &mut Tending) {
-        if let Some(_me) = tending.lingering.take() {
-            tending.watch = None;
-            tending.rigging.as_ref().inspect(|rigging| rigging.entry.settle(|| self.stop()));
+    /// Frees everything, if the program has closed the stream.
+    fn finish_closing(&mut self, io: &SharedIo) {
+        if let Some(_stream) = self.lingering.take() {
+            self.watch = None;
+            if let Some(entry) = &self.registry_entry {
+                entry.add_to_totals(|| io.stop());
+            }
             self.connection.disconnect();
-            tending.rigging = None;
+            self.resources = None;
+            self.registry_entry = None;
         }
     }
+}
+
+/// All streams tick at the same instants, so that they share one wake-up.
+fn until_tick(now: Instant) -> Duration {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    TICK - Duration::from_nanos(((now - *ORIGIN).as_nanos() % TICK.as_nanos()) as u64)
 }

@@ -1,11 +1,12 @@
-//! A stream's data path: it carries the protocol over a queue pair.
+//! A stream's data path, which carries the protocol over a queue pair.
 //!
-//! The program copies bytes itself, into and out of *windows* of the stream's region.
+//! Java copies the bytes itself, into and out of *spans* of the stream's region. It reads with
+//! `peek` and `consume`, and writes with `claim` and `commit`.
 
-use super::flow_control::Outflow;
+use super::flow_control::OutboundFlow;
 use super::protocol::Protocol;
-use super::send_buffer::Staging;
-use super::wire_format::{AREA, Area, Greeting, SLOTS, Word};
+use super::send_buffer::SendBuffer;
+use super::wire_format::{Hello, Immediate, REMOTE_BUFFER_SIZE, RemoteBuffer, TARGET_SLOTS};
 use crate::abi::codes::{completed, completion_flag, opcode, ready, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
 use crate::abi::records::RegionInfo;
@@ -15,18 +16,21 @@ use crate::sync::gate::Guard;
 use crate::verbs::raw::{BATCH, NO_COMPLETIONS, Poller, Poster, cause_of};
 
 pub const RECEIVE_DEPTH: u32 = 256;
-/// The rest of the receives wait to be posted in a batch, or take messages that need no credit.
+/// Fewer than the receives, since some wait to be posted again in a batch, and some take control
+/// messages.
 const CREDITS: u16 = (RECEIVE_DEPTH - 2 * BATCH as u32) as u16;
 /// Short enough for the peer to read one message while the next is written.
-const LONGEST_MESSAGE: u32 = 64 << 10;
+const MAX_MESSAGE_SIZE: u32 = 64 << 10;
 
-/// The region holds our target list, our two offers as the peer wants them, the ring and the send buffer.
-const OFFERS_AT: u32 = 128;
-pub const RING_AT: u32 = 4096;
+/// The region holds, in order: our target list, the advertisements of our two halves in the peer's
+/// byte order, the ring, and the send buffer.
+const ADVERTISEMENTS_OFFSET: u32 = 128;
+pub const RING_OFFSET: u32 = 4096;
 
-/// An offset in the region and a length, which is -1 at the end of the stream.
-pub type Window = u64;
-const END: Window = u32::MAX as u64;
+/// An offset in the region in the high half, and a length in the low. The length is -1 at the end
+/// of the stream.
+pub type Span = u64;
+const END: Span = u32::MAX as u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -37,100 +41,108 @@ pub enum Phase {
     Ended,
 }
 
-pub struct Circuit {
+pub struct StreamIo {
     poster: Poster,
     poller: Poller,
     region: RegionInfo,
-    half: u32,
+    half_size: u32,
     inline_size: u32,
-    peer_slots: Area,
-    unposted: u32,
-    staging: Staging,
+    peer_target_list: RemoteBuffer,
+    unposted_receives: u32,
+    send_buffer: SendBuffer,
     /// On TCP the first write after the peer has closed succeeds, and programs count on it.
     may_drop_a_write: bool,
-    /// Nothing that follows a violation is believed.
-    has_been_cheated: bool,
+    /// After a protocol violation, the peer's further messages are ignored.
+    saw_violation: bool,
     failure: Option<Error>,
     pub phase: Phase,
     pub protocol: Protocol,
     bytes_sent: u64,
 }
 
-impl Circuit {
+impl StreamIo {
     /// # Safety
     /// The region must stay mapped for as long as this exists, and be longer than the ring's end.
     pub unsafe fn new(
         poster: Poster,
         poller: Poller,
         region: RegionInfo,
-        half: u32,
+        half_size: u32,
         inline_size: u32,
     ) -> Self {
         Self {
             poster,
             poller,
             region,
-            half,
+            half_size,
             inline_size,
-            peer_slots: Area::default(),
-            unposted: RECEIVE_DEPTH,
-            staging: Staging::new(region.length as u32 - RING_AT - 2 * half),
+            peer_target_list: RemoteBuffer::default(),
+            unposted_receives: RECEIVE_DEPTH,
+            send_buffer: SendBuffer::new(region.length as u32 - RING_OFFSET - 2 * half_size),
             may_drop_a_write: true,
-            has_been_cheated: false,
+            saw_violation: false,
             failure: None,
             phase: Phase::Connecting,
-            protocol: Protocol::new(half, CREDITS),
+            protocol: Protocol::new(half_size, CREDITS),
             bytes_sent: 0,
         }
     }
 
-    fn area(&self, offset: u32, length: u32) -> Area {
-        Area {
+    fn remote_buffer(&self, offset: u32, length: u32) -> RemoteBuffer {
+        RemoteBuffer {
             address: self.region.address + u64::from(offset),
             key: self.region.remote_key as u32,
             length,
         }
     }
 
-    /// Posts the receives, which must come before the peer sees what this returns.
-    pub fn greet(&mut self, guard: &Guard) -> Result<Greeting> {
+    /// Posts the first receives, and returns the hello that grants the peer credit for them.
+    pub fn prepare_hello(&mut self, guard: &Guard) -> Result<Hello> {
         self.post_receives(guard)?;
-        let (slots, ring) = (self.area(0, SLOTS as u32), self.area(RING_AT, self.half));
-        Ok(Greeting { wants_big_endian: false, credits: CREDITS, slots, ring })
+        let (target_list, ring) = (
+            self.remote_buffer(0, TARGET_SLOTS as u32),
+            self.remote_buffer(RING_OFFSET, self.half_size),
+        );
+        Ok(Hello { wants_big_endian: false, credits: CREDITS, target_list, ring })
     }
 
-    pub fn open(&mut self, peer: &Greeting) {
-        let offers = [0, self.half]
-            .map(|at| self.area(RING_AT + at, self.half).to_bytes(peer.wants_big_endian));
-        // SAFETY: they fit the region's first page.
+    /// Starts to send, now that the peer's hello has arrived.
+    pub fn open(&mut self, peer: &Hello) {
+        let advertisements = [0, self.half_size].map(|at| {
+            self.remote_buffer(RING_OFFSET + at, self.half_size).to_bytes(peer.wants_big_endian)
+        });
+        // SAFETY: the region is mapped, and both advertisements fit before the ring.
         unsafe {
-            ((self.region.address + u64::from(OFFERS_AT)) as *mut [[u8; AREA]; 2])
-                .write_volatile(offers)
+            ((self.region.address + u64::from(ADVERTISEMENTS_OFFSET))
+                as *mut [[u8; REMOTE_BUFFER_SIZE]; 2])
+                .write_volatile(advertisements)
         };
-        (self.protocol.outflow, self.peer_slots, self.phase) =
-            (Outflow::new(peer), peer.slots, Phase::Open);
+        (self.protocol.outbound, self.peer_target_list, self.phase) =
+            (OutboundFlow::new(peer), peer.target_list, Phase::Open);
     }
 
-    /// The connection has ended, for this cause or because the peer has gone.
+    /// Takes the last completions of a connection that has ended. With no cause, the peer
+    /// disconnected.
     pub fn end(&mut self, cause: Option<Error>, guard: &Guard) {
         while self.phase != Phase::Connecting && self.poll(guard) > 0 {}
         match cause {
             Some(cause) => self.fail(cause),
-            None if self.failure.is_none() => self.protocol.see_off(),
+            None if self.failure.is_none() => self.protocol.on_peer_disconnect(),
             None => {}
         }
         self.phase = Phase::Ended;
     }
 
+    /// Keeps the first failure. One that follows the peer's disconnect is expected, and is dropped.
     #[cold]
     fn fail(&mut self, cause: Error) {
-        if !self.protocol.peer_left {
+        if !self.protocol.peer_has_disconnected {
             self.failure.get_or_insert(cause);
         }
     }
 
     #[cold]
-    fn break_down(&mut self, cause: Option<Error>) {
+    fn on_queue_error(&mut self, cause: Option<Error>) {
         if let Some(cause) = cause {
             self.fail(cause);
         }
@@ -139,94 +151,107 @@ impl Circuit {
         }
     }
 
-    /// Takes what has arrived, and sends what is owed.
+    /// Handles all completions, and sends the control messages that are due.
     #[inline(always)]
-    pub fn pump(&mut self, guard: &Guard) {
+    pub fn progress(&mut self, guard: &Guard) {
         if self.phase == Phase::Open {
             while self.poll(guard) == BATCH {}
-            self.do_duties(guard);
+            self.replenish_if_due(guard);
         }
     }
 
     #[inline(always)]
     fn poll(&mut self, guard: &Guard) -> usize {
-        let mut room = NO_COMPLETIONS;
-        match self.poller.poll(&mut room, guard) {
-            Ok(completions) => completions.iter().map(|completion| self.take(completion)).count(),
+        let mut buffer = NO_COMPLETIONS;
+        match self.poller.poll(&mut buffer, guard) {
+            Ok(completions) => {
+                completions.iter().map(|completion| self.on_completion(completion)).count()
+            }
             Err(cause) => {
-                self.break_down(Some(cause));
+                self.on_queue_error(Some(cause));
                 0
             }
         }
     }
 
     #[inline(always)]
-    fn take(&mut self, completion: &WorkCompletion) {
+    fn on_completion(&mut self, completion: &WorkCompletion) {
         if completion.status != status::SUCCESS {
-            let is_news = completion.status != status::FLUSHED;
-            return self.break_down(is_news.then(|| failed_with(completion.status)));
+            // A flush only follows from another failure, so it is no cause to report.
+            let is_cause = completion.status != status::FLUSHED;
+            return self.on_queue_error(is_cause.then(|| completion_error(completion.status)));
         }
         if completion.opcode & completed::RECEIVE == 0 {
-            return self.staging.complete(completion.id);
+            return self.send_buffer.complete(completion.id);
         }
-        self.unposted += 1;
-        let list = self.region.address as *const [u8; AREA];
+        self.unposted_receives += 1;
+        let target_list = self.region.address as *const [u8; REMOTE_BUFFER_SIZE];
         // SAFETY: the target list starts the region, and the protocol names one of its slots.
-        let slot = |index: usize| unsafe { list.add(index % SLOTS).read_volatile() };
-        let heard = match completion.flags & completion_flag::IMMEDIATE {
-            _ if self.has_been_cheated => Ok(()),
+        let slot = |index: usize| unsafe { target_list.add(index % TARGET_SLOTS).read_volatile() };
+        let outcome = match completion.flags & completion_flag::IMMEDIATE {
+            _ if self.saw_violation => Ok(()),
             0 => Err("a message with no immediate data"),
-            _ => self.protocol.hear(u32::from_be(completion.immediate), completion.length, slot),
+            _ => self.protocol.on_message(
+                u32::from_be(completion.immediate),
+                completion.length,
+                slot,
+            ),
         };
-        if let Err(violation) = heard {
+        if let Err(violation) = outcome {
             self.fail(lost(&format!("the peer sent {violation}")));
-            self.has_been_cheated = true;
-            self.protocol.give_up();
+            self.saw_violation = true;
+            self.protocol.abort();
         }
     }
 
     #[inline(always)]
-    fn do_duties(&mut self, guard: &Guard) {
-        if self.unposted >= BATCH as u32 || self.protocol.has_duty() {
-            self.pay_up(guard).unwrap_or_else(|cause| self.break_down(Some(cause)));
+    fn replenish_if_due(&mut self, guard: &Guard) {
+        if self.unposted_receives >= BATCH as u32 || self.protocol.has_control_message() {
+            self.replenish(guard).unwrap_or_else(|cause| self.on_queue_error(Some(cause)));
         }
     }
 
+    /// Posts used receives again, and sends the control messages that are due.
     #[inline(never)]
-    fn pay_up(&mut self, guard: &Guard) -> Result<()> {
+    fn replenish(&mut self, guard: &Guard) -> Result<()> {
         self.post_receives(guard)?;
-        while self.phase == Phase::Open && self.staging.has_slot() {
-            let Some(duty) = self.protocol.next_duty() else { break };
-            let (mut source, mut target) = (0, Area::default());
-            if let Some(number) = duty.offer {
-                let slot = number % u64::from(self.peer_slots.length);
-                let address = self.peer_slots.address + slot * AREA as u64;
-                target = Area { address, length: AREA as u32, ..self.peer_slots };
-                source = OFFERS_AT + (number % 2) as u32 * AREA as u32;
+        while self.phase == Phase::Open && self.send_buffer.has_slot() {
+            let Some(message) = self.protocol.next_control_message() else { break };
+            let (mut source, mut target) = (0, RemoteBuffer::default());
+            if let Some(number) = message.advertisement {
+                let slot = number % u64::from(self.peer_target_list.length);
+                let address = self.peer_target_list.address + slot * REMOTE_BUFFER_SIZE as u64;
+                target = RemoteBuffer {
+                    address,
+                    length: REMOTE_BUFFER_SIZE as u32,
+                    ..self.peer_target_list
+                };
+                source = ADVERTISEMENTS_OFFSET + (number % 2) as u32 * REMOTE_BUFFER_SIZE as u32;
             }
-            let mark = self.staging.post(0, !matches!(duty.word, Word::Credit(_)));
-            self.post(Some(duty.word), source, target, mark, guard)?;
+            let id_and_signal =
+                self.send_buffer.post(0, !matches!(message.immediate, Immediate::Credit(_)));
+            self.post(Some(message.immediate), source, target, id_and_signal, guard)?;
         }
         Ok(())
     }
 
     fn post_receives(&mut self, guard: &Guard) -> Result<()> {
-        while self.unposted >= BATCH as u32 && self.phase != Phase::Flushed {
+        while self.unposted_receives >= BATCH as u32 && self.phase != Phase::Flushed {
             match self.poster.receive(&[(0, Segment::default()); BATCH], guard)? {
                 0 => break,
-                posted => self.unposted -= posted as u32,
+                posted => self.unposted_receives -= posted as u32,
             }
         }
         Ok(())
     }
 
-    /// Writes the region's bytes from `source` to `target`.
+    /// Posts an RDMA write to `target`, of the bytes at the offset `source` in our region.
     #[inline(always)]
     fn post(
         &self,
-        word: Option<Word>,
+        immediate: Option<Immediate>,
         source: u32,
-        target: Area,
+        target: RemoteBuffer,
         (id, is_signaled): (u64, bool),
         guard: &Guard,
     ) -> Result<()> {
@@ -235,9 +260,9 @@ impl Circuit {
         let mut segment = [Segment { address, length: target.length, local_key }];
         let flags = if is_signaled { send_flag::SIGNALED } else { 0 }
             | if (1..=self.inline_size).contains(&target.length) { send_flag::INLINE } else { 0 };
-        let opcode = if word.is_some() { opcode::WRITE_WITH_IMMEDIATE } else { opcode::WRITE };
+        let opcode = if immediate.is_some() { opcode::WRITE_WITH_IMMEDIATE } else { opcode::WRITE };
         let request = SendWorkRequest {
-            immediate: word.map_or(0, Word::to_bits).to_be(),
+            immediate: immediate.map_or(0, Immediate::to_bits).to_be(),
             remote_address: target.address,
             remote_key: target.key,
             ..SendWorkRequest::over(
@@ -254,51 +279,53 @@ impl Circuit {
         }
     }
 
-    /// Sends a write of nothing, which fails if the peer's device does not answer.
-    pub fn probe(&mut self, guard: &Guard) {
-        if self.phase == Phase::Open && self.staging.has_slot() && self.staging.is_settled() {
-            let mark = self.staging.post(0, true);
-            let posted = self.post(None, 0, Area::default(), mark, guard);
-            posted.unwrap_or_else(|cause| self.break_down(Some(cause)));
+    /// Posts a zero-length write, which fails if the peer's device does not answer.
+    pub fn send_keepalive(&mut self, guard: &Guard) {
+        if self.phase == Phase::Open && self.send_buffer.has_slot() && self.send_buffer.is_drained()
+        {
+            let id_and_signal = self.send_buffer.post(0, true);
+            let posted = self.post(None, 0, RemoteBuffer::default(), id_and_signal, guard);
+            posted.unwrap_or_else(|cause| self.on_queue_error(Some(cause)));
         }
     }
 
     pub fn arm(&mut self, guard: &Guard) {
-        self.poller.arm(guard).unwrap_or_else(|cause| self.break_down(Some(cause)));
+        self.poller.arm(guard).unwrap_or_else(|cause| self.on_queue_error(Some(cause)));
     }
 
     /// Whether the connection is made. Fails if it never will be.
     pub fn is_connected(&self) -> Result<bool> {
         match &self.failure {
-            Some(cause) if self.peer_slots.length == 0 => Err(cause.clone()),
+            Some(cause) if self.peer_target_list.length == 0 => Err(cause.clone()),
             _ => Ok(self.phase != Phase::Connecting),
         }
     }
 
-    /// Marks `length` bytes of the last window as read, and returns the rest of it.
+    /// Marks `length` bytes of the last span as read, and returns the next span.
     #[inline(always)]
-    pub fn consume(&mut self, length: u32, guard: &Guard) -> Window {
-        self.protocol.inflow.take(length.min(self.protocol.inflow.readable().1));
-        self.do_duties(guard);
+    pub fn consume(&mut self, length: u32, guard: &Guard) -> Span {
+        self.protocol.inbound.consume(length.min(self.protocol.inbound.readable().1));
+        self.replenish_if_due(guard);
         self.readable()
     }
 
     #[inline(always)]
-    fn readable(&self) -> Window {
-        let (offset, length) = self.protocol.inflow.readable();
-        u64::from(RING_AT + offset) << 32 | u64::from(length)
+    fn readable(&self) -> Span {
+        let (offset, length) = self.protocol.inbound.readable();
+        u64::from(RING_OFFSET + offset) << 32 | u64::from(length)
     }
 
     /// The next bytes to read.
     #[inline(always)]
-    pub fn peek(&mut self, guard: &Guard) -> Result<Window> {
-        // With these lines at hand while we poll, they are fetched again beside the message, not after it.
+    pub fn peek(&mut self, guard: &Guard) -> Result<Span> {
+        // Prefetching on every poll makes the payload's cache misses overlap the completion's, and
+        // not follow it.
         let next = (self.region.address + (self.readable() >> 32)) as *const u8;
         prefetch::for_reading(next);
         prefetch::for_reading(next.wrapping_add(prefetch::LINE));
-        self.pump(guard);
+        self.progress(guard);
         match self.readable() {
-            window if window as u32 > 0 || !self.has_reading_ended() => Ok(window),
+            span if span as u32 > 0 || !self.has_reading_ended() => Ok(span),
             _ => self.end_of_stream(),
         }
     }
@@ -306,13 +333,16 @@ impl Circuit {
     #[inline(always)]
     fn has_reading_ended(&self) -> bool {
         let protocol = &self.protocol;
-        protocol.peer_shut || protocol.peer_left || protocol.reads_shut || self.failure.is_some()
+        protocol.peer_has_shut_down
+            || protocol.peer_has_disconnected
+            || protocol.is_input_shut_down
+            || self.failure.is_some()
     }
 
     #[cold]
-    fn end_of_stream(&self) -> Result<Window> {
+    fn end_of_stream(&self) -> Result<Span> {
         match &self.failure {
-            _ if self.protocol.peer_shut => Ok(END),
+            _ if self.protocol.peer_has_shut_down => Ok(END),
             Some(cause) => Err(cause.clone()),
             None if self.protocol.was_reset => Err(fail!(
                 PEER_CLOSED,
@@ -324,34 +354,37 @@ impl Circuit {
 
     #[inline(always)]
     fn has_writing_ended(&self) -> bool {
-        self.protocol.writes_shut || self.protocol.peer_left || self.failure.is_some()
+        self.protocol.is_output_shut_down
+            || self.protocol.peer_has_disconnected
+            || self.failure.is_some()
     }
 
     #[inline(always)]
-    fn writable(&self) -> Window {
-        let (offset, room) = self.staging.room();
-        let length = room.min(self.protocol.outflow.room()).min(LONGEST_MESSAGE);
-        u64::from(RING_AT + 2 * self.half + offset) << 32 | u64::from(length)
+    fn writable(&self) -> Span {
+        let (offset, room) = self.send_buffer.room();
+        let length = room.min(self.protocol.outbound.room()).min(MAX_MESSAGE_SIZE);
+        u64::from(RING_OFFSET + 2 * self.half_size + offset) << 32 | u64::from(length)
     }
 
-    /// Room for the next bytes to send.
+    /// A span for the next bytes to send, which is empty if there is no room now.
     #[inline(always)]
-    pub fn claim(&mut self, guard: &Guard) -> Result<Window> {
-        self.pump(guard);
+    pub fn claim(&mut self, guard: &Guard) -> Result<Span> {
+        self.progress(guard);
         if self.has_writing_ended() {
-            let start = RING_AT + 2 * self.half;
-            let length = (self.region.length - u64::from(start)).min(LONGEST_MESSAGE.into());
+            let start = RING_OFFSET + 2 * self.half_size;
+            let length = (self.region.length - u64::from(start)).min(MAX_MESSAGE_SIZE.into());
             return self.check_late_write().map(|()| u64::from(start) << 32 | length);
         }
-        self.staging.rewind();
+        self.send_buffer.rewind();
         Ok(self.writable())
     }
 
+    /// Once writing has ended, fails every write but the one that `may_drop_a_write` allows.
     #[cold]
     fn check_late_write(&self) -> Result<()> {
         match &self.failure {
             Some(cause) => Err(cause.clone()),
-            None if self.protocol.writes_shut => {
+            None if self.protocol.is_output_shut_down => {
                 Err(fail!(PEER_CLOSED, "Cannot write: the socket's output has been shut down."))
             }
             None if self.may_drop_a_write && !self.protocol.was_reset => Ok(()),
@@ -362,16 +395,17 @@ impl Circuit {
         }
     }
 
-    /// Sends the first `length` bytes of the last claim. Returns the next, which may be empty.
+    /// Sends the first `length` bytes of the claimed span. Returns the next span, which may be
+    /// empty.
     #[inline(always)]
-    pub fn commit(&mut self, length: u32, guard: &Guard) -> Result<Window> {
+    pub fn commit(&mut self, length: u32, guard: &Guard) -> Result<Span> {
         if self.has_writing_ended() {
             self.check_late_write()?;
             self.may_drop_a_write = false;
             return Ok(0);
         }
-        let offset = RING_AT + 2 * self.half + self.staging.room().0;
-        if !(1..=self.protocol.outflow.room().min(self.region.length as u32 - offset))
+        let offset = RING_OFFSET + 2 * self.half_size + self.send_buffer.room().0;
+        if !(1..=self.protocol.outbound.room().min(self.region.length as u32 - offset))
             .contains(&length)
         {
             return Err(fail!(
@@ -379,32 +413,33 @@ impl Circuit {
                 "Cannot send {length} bytes: no such room was claimed. This is a bug; please report it."
             ));
         }
-        let target = self.protocol.outflow.spend(length);
-        let mark = self.staging.post(if length > self.inline_size { length } else { 0 }, false);
-        let posted = self.post(Some(Word::Data(length)), offset, target, mark, guard);
-        posted.inspect_err(|cause| self.break_down(Some(cause.clone())))?;
+        let target = self.protocol.outbound.spend(length);
+        let id_and_signal =
+            self.send_buffer.post(if length > self.inline_size { length } else { 0 }, false);
+        let posted = self.post(Some(Immediate::Data(length)), offset, target, id_and_signal, guard);
+        posted.inspect_err(|cause| self.on_queue_error(Some(cause.clone())))?;
         self.bytes_sent += u64::from(length);
-        self.pump(guard);
-        self.staging.rewind();
+        self.progress(guard);
+        self.send_buffer.rewind();
         Ok(if self.has_writing_ended() { 0 } else { self.writable() })
     }
 
     /// The bytes sent and received.
-    pub fn traffic(&self) -> [u64; 2] {
-        [self.bytes_sent, self.protocol.inflow.arrived]
+    pub fn byte_counts(&self) -> [u64; 2] {
+        [self.bytes_sent, self.protocol.inbound.bytes_arrived]
     }
 
     /// The bits of [`ready`] that hold now.
     #[inline(always)]
     pub fn readiness(&self) -> u32 {
-        let is_live = self.phase == Phase::Open;
+        let is_open = self.phase == Phase::Open;
         [
-            (ready::READ, self.protocol.inflow.unread() > 0 || self.has_reading_ended()),
-            (ready::WRITE, (is_live && self.writable() as u32 > 0) || self.has_writing_ended()),
+            (ready::READ, self.protocol.inbound.unread() > 0 || self.has_reading_ended()),
+            (ready::WRITE, (is_open && self.writable() as u32 > 0) || self.has_writing_ended()),
             (ready::CONNECT, self.phase != Phase::Connecting),
             (
                 ready::DELIVERED,
-                !is_live || (self.staging.is_settled() && !self.protocol.has_duty()),
+                !is_open || (self.send_buffer.is_drained() && !self.protocol.has_control_message()),
             ),
         ]
         .into_iter()
@@ -413,13 +448,13 @@ impl Circuit {
 }
 
 #[cold]
-fn failed_with(failure: u32) -> Error {
-    match failure {
+fn completion_error(code: u32) -> Error {
+    match code {
         // A dying process can lose its memory before its queue pair.
         status::REMOTE_ACCESS | status::REMOTE_INVALID_REQUEST => {
             lost("the peer refused a write to its own buffer, as it may while it dies")
         }
-        _ => lost(&cause_of(failure)),
+        _ => lost(&cause_of(code)),
     }
 }
 

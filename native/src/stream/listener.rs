@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::selectable::{Bell, Source, Watcher};
+use super::selectable::{Notifier, Selectable, Watcher};
 use super::socket::Stream;
-use super::wire_format::Greeting;
+use super::wire_format::Hello;
 use crate::abi::codes::ready;
 use crate::abi::records::StreamSettings;
 use crate::cm::{Choice, Connection, Listener, Sink};
@@ -21,35 +21,36 @@ use crate::reactor::{self, Reactor, Task};
 use crate::sync::gate::{self, Guard};
 use crate::wait::Signal;
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
-/// An IPv6 address, which may map an IPv4 one, and a prefix length.
-const NETWORK: usize = 17;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The bytes of a network: an IPv6 address, which may map an IPv4 one, and a prefix length.
+const NETWORK_SIZE: usize = 17;
 
 pub struct StreamListener {
     listener: Arc<Listener>,
-    /// Pairs of networks: ours that a request may be for, and the peer's that it may come from.
-    welcome: Vec<u8>,
-
+    /// Pairs of networks. A request is allowed if its local and remote addresses are in the two
+    /// networks of some pair.
+    allowed_networks: Vec<u8>,
     /// `None` once closed.
-    hall: Mutex<Option<Hall>>,
-    has_guests: AtomicBool,
-    bell: Bell,
+    backlog: Mutex<Option<Backlog>>,
+    /// Whether `accept` has a stream or an error to return.
+    is_acceptable: AtomicBool,
+    notifier: Notifier,
     reactor: &'static Reactor,
     me: Weak<Self>,
 }
 
 #[derive(Default)]
-struct Hall {
+struct Backlog {
     settings: StreamSettings,
-    entering: Vec<Arc<Stream>>,
-    guests: VecDeque<Arc<Stream>>,
-    /// Why this side last had to turn a request away.
-    trouble: Option<Error>,
+    handshaking: Vec<Arc<Stream>>,
+    established: VecDeque<Arc<Stream>>,
+    /// Why a stream could not be made for the last request that failed.
+    error: Option<Error>,
 }
 
-impl Hall {
+impl Backlog {
     fn is_full(&self) -> bool {
-        (self.entering.len() + self.guests.len()) as u64 >= self.settings.backlog
+        (self.handshaking.len() + self.established.len()) as u64 >= self.settings.backlog
     }
 }
 
@@ -58,15 +59,15 @@ named!(StreamListener, StreamListener, "server socket");
 impl Resource for StreamListener {
     fn close(&self) {
         self.listener.close();
-        let hall = self.hall.lock().take().unwrap_or_default();
-        for stream in hall.entering.into_iter().chain(hall.guests) {
-            stream.leave(true);
+        let backlog = self.backlog.lock().take().unwrap_or_default();
+        for stream in backlog.handshaking.into_iter().chain(backlog.established) {
+            stream.disconnect(true);
             stream.close();
         }
     }
 
     fn signal(&self) -> Option<&Signal> {
-        Some(&self.bell.signal)
+        Some(&self.notifier.signal)
     }
 }
 
@@ -75,23 +76,22 @@ impl StreamListener {
         address: SocketAddr,
         choice: Choice<'_>,
         settings: StreamSettings,
-        welcome: Vec<u8>,
+        allowed_networks: Vec<u8>,
     ) -> Result<Arc<Self>> {
         let (reactor, listener) =
             (reactor::get()?, Listener::bind(address, choice, Sink::default())?);
-        let doorman = Arc::new_cyclic(|me| Self {
+        let this = Arc::new_cyclic(|me| Self {
             listener,
-            welcome,
-
-            hall: Some(Hall { settings, ..Hall::default() }).into(),
-            has_guests: false.into(),
-            bell: Bell::default(),
+            allowed_networks,
+            backlog: Some(Backlog { settings, ..Backlog::default() }).into(),
+            is_acceptable: false.into(),
+            notifier: Notifier::default(),
             reactor,
             me: me.clone(),
         });
-        doorman.listener.report_to(Sink::Task(doorman.me.clone()));
-        doorman.notice(0);
-        Ok(doorman)
+        this.listener.report_to(Sink::Task(this.me.clone()));
+        this.schedule();
+        Ok(this)
     }
 
     pub fn port(&self) -> u16 {
@@ -99,55 +99,63 @@ impl StreamListener {
     }
 
     pub fn set_receive_buffer(&self, bytes: u64) {
-        if let Some(hall) = &mut *self.hall.lock() {
-            hall.settings.receive_buffer = bytes;
+        if let Some(backlog) = &mut *self.backlog.lock() {
+            backlog.settings.receive_buffer = bytes;
         }
     }
 
-    /// The oldest connection that is made. With none, it fails once for requests that we could not take.
+    /// Takes the oldest established stream. If there is none, it reports the backlog's error, once.
     pub fn accept(&self) -> Result<Option<Arc<Stream>>> {
-        let Some(hall) = &mut *self.hall.lock() else { return Ok(None) };
-        if hall.is_full() {
-            self.notice(0);
+        let Some(backlog) = &mut *self.backlog.lock() else { return Ok(None) };
+        if backlog.is_full() {
+            self.schedule();
         }
-        let guest = hall.guests.pop_front();
-        let trouble = hall.trouble.take_if(|_| guest.is_none());
-        self.has_guests.store(!hall.guests.is_empty() || hall.trouble.is_some(), SeqCst);
-        trouble.map_or(Ok(guest), Err)
+        let stream = backlog.established.pop_front();
+        let error = backlog.error.take_if(|_| stream.is_none());
+        self.is_acceptable
+            .store(!backlog.established.is_empty() || backlog.error.is_some(), SeqCst);
+        error.map_or(Ok(stream), Err)
     }
 
-    fn is_welcome(&self, request: &Connection) -> bool {
-        let (ours, theirs) = (request.id.local_address().ip(), request.id.remote_address().ip());
-        request.inspect(|progress| Greeting::parse(&progress.private_data).is_ok())
-            && (self.welcome.chunks_exact(2 * NETWORK))
-                .any(|pair| contains(&pair[..NETWORK], ours) && contains(&pair[NETWORK..], theirs))
+    /// Asks the progress thread to run this listener.
+    fn schedule(&self) {
+        self.reactor.after(Duration::ZERO, self.me.clone());
     }
 
-    fn admit(&self, request: Arc<Connection>, hall: &mut Hall) {
-        if !self.is_welcome(&request) {
+    fn is_allowed(&self, request: &Connection) -> bool {
+        let (local, remote) = (request.id.local_address().ip(), request.id.remote_address().ip());
+        request.inspect(|cm| Hello::parse(&cm.private_data).is_ok())
+            && (self.allowed_networks.chunks_exact(2 * NETWORK_SIZE)).any(|pair| {
+                contains(&pair[..NETWORK_SIZE], local) && contains(&pair[NETWORK_SIZE..], remote)
+            })
+    }
+
+    fn admit(&self, request: Arc<Connection>, backlog: &mut Backlog) {
+        if !self.is_allowed(&request) {
             // This fails only if the peer has given up.
             let _ = request.reject(&[]);
             return request.disconnect();
         }
-        match Stream::over(request, hall.settings, Instant::now() + HANDSHAKE_LIMIT) {
+        match Stream::start(request, backlog.settings, Instant::now() + HANDSHAKE_TIMEOUT) {
             Ok(stream) => {
-                stream.bell().add(self.me.clone(), 0);
-                hall.entering.push(stream);
+                stream.notifier().add_watcher(self.me.clone(), 0);
+                backlog.handshaking.push(stream);
             }
-            Err(cause) => hall.trouble = Some(cause),
+            Err(cause) => backlog.error = Some(cause),
         }
     }
 
-    /// Moves on the streams whose handshakes have ended.
-    fn usher(&self, hall: &mut Hall) {
-        for stream in std::mem::take(&mut hall.entering) {
-            if stream.check(ready::CONNECT, true, &gate::enter()) == 0 {
-                hall.entering.push(stream);
+    /// Moves the streams whose handshakes have succeeded to `established`, and closes those that
+    /// failed.
+    fn collect_established(&self, backlog: &mut Backlog) {
+        for stream in std::mem::take(&mut backlog.handshaking) {
+            if stream.io.poll_ready(ready::CONNECT, true, &gate::enter()) == 0 {
+                backlog.handshaking.push(stream);
                 continue;
             }
-            stream.bell().remove(self);
-            match stream.with(|circuit, _| circuit.is_connected()) {
-                Some(Ok(_)) => hall.guests.push_back(stream),
+            stream.notifier().remove_watcher(self);
+            match stream.io.with_io(|io, _| io.is_connected()) {
+                Some(Ok(_)) => backlog.established.push_back(stream),
                 _ => stream.close(),
             }
         }
@@ -160,40 +168,40 @@ fn contains(network: &[u8], address: IpAddr) -> bool {
         IpAddr::V6(address) => address.to_bits(),
     };
     let difference = bits ^ u128::from_be_bytes(std::array::from_fn(|at| network[at]));
-    difference.leading_zeros() >= network[NETWORK - 1].into()
+    difference.leading_zeros() >= network[NETWORK_SIZE - 1].into()
 }
 
 impl Task for StreamListener {
     fn run(self: Arc<Self>) {
-        let Some(hall) = &mut *self.hall.lock() else { return };
-        self.usher(hall);
+        let Some(backlog) = &mut *self.backlog.lock() else { return };
+        self.collect_established(backlog);
         // One at a time, since each takes a while and other connections need this thread too.
-        if !hall.is_full() {
+        if !backlog.is_full() {
             if let Some(request) = self.listener.take(Sink::default()) {
-                self.admit(request, hall);
-                self.notice(0);
+                self.admit(request, backlog);
+                self.schedule();
             }
         }
-        if (!hall.guests.is_empty() || hall.trouble.is_some())
-            && !self.has_guests.swap(true, SeqCst)
+        if (!backlog.established.is_empty() || backlog.error.is_some())
+            && !self.is_acceptable.swap(true, SeqCst)
         {
-            self.bell.ring();
+            self.notifier.notify();
         }
     }
 }
 
 impl Watcher for StreamListener {
-    fn notice(&self, _: u32) {
-        self.reactor.after(Duration::ZERO, self.me.clone());
+    fn on_notify(&self, _: u32) {
+        self.schedule();
     }
 }
 
-impl Source for StreamListener {
-    fn look(&self, interest: u32, _: bool, _: &Guard) -> u32 {
-        if self.has_guests.load(SeqCst) { interest & ready::ACCEPT } else { 0 }
+impl Selectable for StreamListener {
+    fn poll_ready(&self, interest: u32, _: bool, _: &Guard) -> u32 {
+        if self.is_acceptable.load(SeqCst) { interest & ready::ACCEPT } else { 0 }
     }
 
-    fn bell(&self) -> &Bell {
-        &self.bell
+    fn notifier(&self) -> &Notifier {
+        &self.notifier
     }
 }

@@ -1,4 +1,4 @@
-//! The roll of this process's streams: for counting their bytes, and for closing them at exit.
+//! The registry of this process's streams, for counting their bytes and for closing them at exit.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Once, Weak};
@@ -12,72 +12,77 @@ use crate::handle;
 use crate::sync::gate;
 
 /// How long an exit waits for what is still on its way.
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(2);
+const LINGER_AT_EXIT: Duration = Duration::from_secs(2);
 
-struct Roll {
+struct Registry {
     streams: BTreeMap<u64, Weak<Stream>>,
-    /// The bytes sent and received by those that have gone.
-    past: [u64; 2],
+    /// The bytes sent and received by the streams that have closed.
+    closed_totals: [u64; 2],
 }
 
-static ROLL: Mutex<Roll> = Mutex::new(Roll { streams: BTreeMap::new(), past: [0; 2] });
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { streams: BTreeMap::new(), closed_totals: [0; 2] });
 
-/// A stream's place on the roll.
-pub struct Entry(u64);
+/// Keeps a stream in the registry until it is dropped.
+pub struct RegistryEntry(u64);
 
-impl Entry {
+impl RegistryEntry {
     pub fn new(stream: Weak<Stream>) -> Self {
         static HOOK: Once = Once::new();
         // SAFETY: the library is never unloaded, and the function does not unwind.
         HOOK.call_once(|| _ = unsafe { libc::atexit(close_all) });
         let token = handle::next_token();
-        ROLL.lock().streams.insert(token, stream);
+        REGISTRY.lock().streams.insert(token, stream);
         Self(token)
     }
 
-    /// Moves the stream's counts to the past, in one step.
-    pub fn settle(&self, stop: impl FnOnce() -> [u64; 2]) {
-        let roll = &mut *ROLL.lock();
-        roll.past = sum(roll.past, stop());
+    /// Stops the stream and keeps its byte counts. Both happen under the registry's lock, so that
+    /// [`totals`] neither misses them nor counts them twice.
+    pub fn add_to_totals(&self, stop: impl FnOnce() -> [u64; 2]) {
+        let registry = &mut *REGISTRY.lock();
+        registry.closed_totals = sum(registry.closed_totals, stop());
     }
 }
 
-impl Drop for Entry {
+impl Drop for RegistryEntry {
     fn drop(&mut self) {
-        ROLL.lock().streams.remove(&self.0);
+        REGISTRY.lock().streams.remove(&self.0);
     }
 }
 
-fn sum(some: [u64; 2], more: [u64; 2]) -> [u64; 2] {
-    [some[0] + more[0], some[1] + more[1]]
+fn sum(one: [u64; 2], other: [u64; 2]) -> [u64; 2] {
+    [one[0] + other[0], one[1] + other[1]]
 }
 
-impl Roll {
-    /// Drop them only once the roll is unlocked.
-    fn present(&self) -> Vec<Arc<Stream>> {
+impl Registry {
+    /// Unlock the registry before dropping these: dropping the last reference to a stream locks it.
+    fn live_streams(&self) -> Vec<Arc<Stream>> {
         self.streams.values().filter_map(Weak::upgrade).collect()
     }
 }
 
 /// The bytes that all streams have sent and received.
 pub fn totals() -> [u64; 2] {
-    let roll = ROLL.lock();
-    let streams = roll.present();
+    let registry = REGISTRY.lock();
+    let streams = registry.live_streams();
     let all = streams
         .iter()
-        .filter_map(|stream| stream.with(|circuit, _| circuit.traffic()))
-        .fold(roll.past, sum);
-    drop(roll);
+        .filter_map(|stream| stream.io.with_io(|io, _| io.byte_counts()))
+        .fold(registry.closed_totals, sum);
+    drop(registry);
     all
 }
 
 /// The kernel delivers what a process wrote to a TCP socket before it exits, and so must we.
 extern "C" fn close_all() {
     let _ = std::panic::catch_unwind(|| {
-        let (mut streams, deadline) = (ROLL.lock().present(), Instant::now() + PATIENCE_AT_EXIT);
-        streams.iter().for_each(|stream| stream.leave(false));
+        let (mut streams, deadline) =
+            (REGISTRY.lock().live_streams(), Instant::now() + LINGER_AT_EXIT);
+        streams.iter().for_each(|stream| stream.disconnect(false));
         loop {
-            streams.retain(|stream| stream.check(ready::DELIVERED, false, &gate::enter()) == 0);
+            streams.retain(|stream| {
+                stream.io.poll_ready(ready::DELIVERED, false, &gate::enter()) == 0
+            });
             if streams.is_empty() || Instant::now() > deadline {
                 return;
             }

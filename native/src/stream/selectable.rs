@@ -7,45 +7,48 @@ use parking_lot::Mutex;
 use crate::sync::gate::Guard;
 use crate::wait::{Readable, Signal};
 
-pub trait Source: Send + Sync {
-    /// Returns the bits of `interest` that hold. If none does and `arm` is set, then once one may, the
-    /// bell rings or the descriptor becomes readable.
-    fn look(&self, interest: u32, arm: bool, guard: &Guard) -> u32;
+pub trait Selectable: Send + Sync {
+    /// Returns the bits of `interest` that are ready. If none is and `arm` is set, then the
+    /// notifier fires, or its descriptor becomes readable, once one may be.
+    fn poll_ready(&self, interest: u32, arm: bool, guard: &Guard) -> u32;
 
-    fn bell(&self) -> &Bell;
+    fn notifier(&self) -> &Notifier;
 }
 
-/// It is called inside the gate, and must only take note.
+/// Told when a notifier fires. It is called inside the gate and under locks, so it must only take
+/// note.
 pub trait Watcher: Send + Sync {
-    fn notice(&self, token: u32);
+    fn on_notify(&self, token: u32);
 }
 
+/// Wakes the threads that sleep on a stream or a listener, and tells its watchers.
 #[derive(Default)]
-pub struct Bell {
+pub struct Notifier {
     pub signal: Signal,
+    /// A stream's completion channel. A listener has none.
     pub descriptor: Option<Readable>,
     watchers: Mutex<Vec<(Weak<dyn Watcher>, u32)>>,
 }
 
-impl Bell {
-    pub fn beside(descriptor: Readable) -> Self {
+impl Notifier {
+    pub fn with_descriptor(descriptor: Readable) -> Self {
         let signal = Signal::beside(descriptor.clone());
         Self { signal, descriptor: Some(descriptor), watchers: Mutex::default() }
     }
 
-    pub fn add(&self, watcher: Weak<dyn Watcher>, token: u32) {
+    pub fn add_watcher(&self, watcher: Weak<dyn Watcher>, token: u32) {
         self.watchers.lock().push((watcher, token));
     }
 
-    pub fn remove(&self, watcher: &dyn Watcher) {
+    pub fn remove_watcher(&self, watcher: &dyn Watcher) {
         self.watchers.lock().retain(|(other, _)| !std::ptr::addr_eq(other.as_ptr(), watcher));
     }
 
     #[inline(never)]
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         self.signal.raise();
         for (watcher, token) in &*self.watchers.lock() {
-            watcher.upgrade().inspect(|watcher| watcher.notice(*token));
+            watcher.upgrade().inspect(|watcher| watcher.on_notify(*token));
         }
     }
 }

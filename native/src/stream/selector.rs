@@ -1,7 +1,8 @@
 //! Finds which of many streams, listeners and kernel descriptors are ready.
 //!
-//! A source that was lately ready is *hot*: each look polls it, and its peer makes no system call. The
-//! others are armed, and cost nothing until their bell or their descriptor says so.
+//! A stream or listener that was lately ready is *hot*: each pass polls it, so its peer needs no
+//! system call to wake us. The others are armed, and cost nothing until their notifier fires or
+//! their descriptor becomes readable.
 
 use std::collections::HashMap;
 use std::mem::MaybeUninit;
@@ -15,7 +16,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::selectable::{Source, Watcher};
+use super::selectable::{Selectable, Watcher};
 use crate::abi::codes::{ready, select_pass};
 use crate::error::{Attempt, Result};
 use crate::handle::{Resource, named};
@@ -23,56 +24,56 @@ use crate::sync::gate::Guard;
 use crate::wait::Signal;
 
 const ATTEMPT: &str = "register with a selector";
-/// How many looks a hot source may be idle for, in a selector that never sleeps.
-const PATIENCE: u32 = 4096;
-/// A spin asks the kernel only every so often.
-const SPINS_PER_ASKING: u32 = 32;
-/// Marks the event of a kernel descriptor, as opposed to a source's.
-const KERNEL: u64 = 1 << 32;
+/// After this many idle polls a hot entry is armed instead, even if the selector never sleeps.
+const MAX_IDLE_POLLS: u32 = 4096;
+/// While spinning, only one pass in this many calls `epoll_wait`.
+const SPINS_PER_EPOLL: u32 = 32;
+/// Set in the epoll data of a kernel socket, to tell it from a stream's completion channel.
+const KERNEL_BIT: u64 = 1 << 32;
 
 pub struct Selector {
     epoll: Arc<OwnedFd>,
     signal: Signal,
-    members: Mutex<Members>,
-    /// The tokens of those whose bells have rung.
-    rung: Mutex<Vec<u32>>,
-    has_rung: AtomicBool,
+    entries: Mutex<Entries>,
+    /// The tokens whose notifiers have fired.
+    notified: Mutex<Vec<u32>>,
+    has_notified: AtomicBool,
     me: Weak<Self>,
 }
 
 #[derive(Default)]
-struct Members {
-    /// By token.
-    all: Vec<Member>,
+struct Entries {
+    by_token: Vec<Entry>,
     hot: Vec<u32>,
-    /// How many have a source.
-    sources: usize,
-    /// Who last registered each descriptor. A number may be reused before its old member is removed.
+    /// How many entries have a stream or a listener.
+    selectable_count: usize,
+    /// The token that last registered each descriptor. A descriptor's number may be reused before
+    /// its old entry is removed.
     owners: HashMap<RawFd, u32>,
     /// Tokens with their ready bits, which the caller has yet to take.
-    found: Vec<u64>,
+    results: Vec<u64>,
     spins: u32,
 }
 
 #[derive(Default)]
-struct Member {
-    source: Option<Arc<dyn Source>>,
+struct Entry {
+    selectable: Option<Arc<dyn Selectable>>,
     descriptor: Option<RawFd>,
     interest: u32,
     is_hot: bool,
-    idle_looks: u32,
+    idle_polls: u32,
 }
 
 named!(Selector, Selector, "selector");
 
 impl Resource for Selector {
     fn close(&self) {
-        let members = std::mem::take(&mut *self.members.lock());
-        members
-            .all
+        let entries = std::mem::take(&mut *self.entries.lock());
+        entries
+            .by_token
             .into_iter()
-            .filter_map(|member| member.source)
-            .for_each(|source| source.bell().remove(self));
+            .filter_map(|entry| entry.selectable)
+            .for_each(|selectable| selectable.notifier().remove_watcher(self));
     }
 
     fn signal(&self) -> Option<&Signal> {
@@ -81,24 +82,24 @@ impl Resource for Selector {
 }
 
 impl Watcher for Selector {
-    fn notice(&self, token: u32) {
-        let mut rung = self.rung.lock();
-        if rung.last() != Some(&token) {
-            rung.push(token);
+    fn on_notify(&self, token: u32) {
+        let mut notified = self.notified.lock();
+        if notified.last() != Some(&token) {
+            notified.push(token);
         }
-        self.has_rung.store(true, SeqCst);
-        drop(rung);
+        self.has_notified.store(true, SeqCst);
+        drop(notified);
         self.signal.raise();
     }
 }
 
-impl Members {
-    fn heat(&mut self, token: u32) {
-        if let Some(member) =
-            self.all.get_mut(token as usize).filter(|member| member.source.is_some())
+impl Entries {
+    fn mark_hot(&mut self, token: u32) {
+        if let Some(entry) =
+            self.by_token.get_mut(token as usize).filter(|entry| entry.selectable.is_some())
         {
-            member.idle_looks = 0;
-            if !std::mem::replace(&mut member.is_hot, true) {
+            entry.idle_polls = 0;
+            if !std::mem::replace(&mut entry.is_hot, true) {
                 self.hot.push(token);
             }
         }
@@ -111,92 +112,95 @@ impl Selector {
         Ok(Arc::new_cyclic(|me| Self {
             signal: Signal::beside(epoll.clone()),
             epoll,
-            members: Mutex::default(),
-            rung: Mutex::default(),
-            has_rung: false.into(),
+            entries: Mutex::default(),
+            notified: Mutex::default(),
+            has_notified: false.into(),
             me: me.clone(),
         }))
     }
 
-    /// Says what a token stands for now. Tokens are small numbers.
+    /// Sets or clears a token's entry. Tokens index an array, so they must be small.
     pub fn set(
         &self,
         token: u32,
-        source: Option<Arc<dyn Source>>,
+        selectable: Option<Arc<dyn Selectable>>,
         descriptor: Option<RawFd>,
         interest: u32,
     ) -> Result<()> {
-        let members = &mut *self.members.lock();
-        members.all.resize_with(members.all.len().max(token as usize + 1), Member::default);
-        members.all[token as usize].interest = interest;
-        self.set_source(members, token, source)?;
-        members.heat(token);
+        let entries = &mut *self.entries.lock();
+        entries
+            .by_token
+            .resize_with(entries.by_token.len().max(token as usize + 1), Entry::default);
+        entries.by_token[token as usize].interest = interest;
+        self.set_selectable(entries, token, selectable)?;
+        entries.mark_hot(token);
         // With no interest, a hang-up would still be reported.
-        self.set_descriptor(members, token, descriptor.filter(|_| interest != 0))
+        self.set_descriptor(entries, token, descriptor.filter(|_| interest != 0))
     }
 
-    fn set_source(
+    fn set_selectable(
         &self,
-        members: &mut Members,
+        entries: &mut Entries,
         token: u32,
-        source: Option<Arc<dyn Source>>,
+        selectable: Option<Arc<dyn Selectable>>,
     ) -> Result<()> {
-        let member = &mut members.all[token as usize];
-        let address = |source: &Option<Arc<dyn Source>>| {
-            source.as_ref().map(|source| Arc::as_ptr(source).addr())
+        let entry = &mut entries.by_token[token as usize];
+        let address = |selectable: &Option<Arc<dyn Selectable>>| {
+            selectable.as_ref().map(|selectable| Arc::as_ptr(selectable).addr())
         };
-        if address(&member.source) == address(&source) {
+        if address(&entry.selectable) == address(&selectable) {
             return Ok(());
         }
-        if let Some(old) = member.source.take() {
-            old.bell().remove(self);
-            old.bell().descriptor.as_ref().map(|events| epoll::delete(&*self.epoll, events));
-            members.sources -= 1;
-            // Only sources may count as hot, or a cold one could be overlooked.
-            if std::mem::take(&mut member.is_hot) {
-                members.hot.retain(|hot| *hot != token);
+        if let Some(old) = entry.selectable.take() {
+            old.notifier().remove_watcher(self);
+            old.notifier().descriptor.as_ref().map(|events| epoll::delete(&*self.epoll, events));
+            entries.selectable_count -= 1;
+            // `poll` finds that some are cold by comparing `hot.len()` with `selectable_count`, so
+            // an entry with no selectable must not stay hot.
+            if std::mem::take(&mut entry.is_hot) {
+                entries.hot.retain(|hot| *hot != token);
             }
         }
-        if let Some(source) = source {
-            if let Some(events) = &source.bell().descriptor {
+        if let Some(selectable) = selectable {
+            if let Some(events) = &selectable.notifier().descriptor {
                 let (data, flags) =
                     (EventData::new_u64(token.into()), EventFlags::IN | EventFlags::ET);
                 epoll::add(&*self.epoll, events, data, flags).attempting(ATTEMPT)?;
             }
-            source.bell().add(self.me.clone(), token);
-            member.source = Some(source);
-            members.sources += 1;
+            selectable.notifier().add_watcher(self.me.clone(), token);
+            entry.selectable = Some(selectable);
+            entries.selectable_count += 1;
         }
         Ok(())
     }
 
     fn set_descriptor(
         &self,
-        members: &mut Members,
+        entries: &mut Entries,
         token: u32,
         descriptor: Option<RawFd>,
     ) -> Result<()> {
         // SAFETY: the number is not -1, and it is only ever named to our own epoll instance.
         let borrow = |number| unsafe { BorrowedFd::borrow_raw(number) };
-        let member = &mut members.all[token as usize];
-        let old = std::mem::replace(&mut member.descriptor, descriptor)
+        let entry = &mut entries.by_token[token as usize];
+        let old = std::mem::replace(&mut entry.descriptor, descriptor)
             .filter(|old| Some(*old) != descriptor);
-        if let Some(old) = old.filter(|old| members.owners.get(old) == Some(&token)) {
-            members.owners.remove(&old);
+        if let Some(old) = old.filter(|old| entries.owners.get(old) == Some(&token)) {
+            entries.owners.remove(&old);
             // This fails if it has been closed, which removed it.
             let _ = epoll::delete(&*self.epoll, borrow(old));
         }
         let Some(number) = descriptor else { return Ok(()) };
         let mut flags = EventFlags::empty();
-        flags.set(EventFlags::IN, member.interest & (ready::READ | ready::ACCEPT) != 0);
-        flags.set(EventFlags::OUT, member.interest & (ready::WRITE | ready::CONNECT) != 0);
-        let data = EventData::new_u64(KERNEL | u64::from(token));
-        members.owners.insert(number, token);
+        flags.set(EventFlags::IN, entry.interest & (ready::READ | ready::ACCEPT) != 0);
+        flags.set(EventFlags::OUT, entry.interest & (ready::WRITE | ready::CONNECT) != 0);
+        let data = EventData::new_u64(KERNEL_BIT | u64::from(token));
+        entries.owners.insert(number, token);
         match epoll::modify(&*self.epoll, borrow(number), data, flags) {
             Err(Errno::NOENT) => epoll::add(&*self.epoll, borrow(number), data, flags),
             outcome => outcome,
         }
-        // Another thread has just closed it, and will see to its key.
+        // Another thread has just closed it, and will cancel its key.
         .or_else(|cause| {
             if matches!(cause, Errno::BADF | Errno::PERM | Errno::INVAL) {
                 Ok(())
@@ -207,48 +211,50 @@ impl Selector {
         .attempting(ATTEMPT)
     }
 
-    /// Looks once, as one of [`looking`] says. Returns how many are ready and, in the high half, how many are hot.
-    pub fn look(&self, how: u32, guard: &Guard) -> u64 {
-        let members = &mut *self.members.lock();
-        members.found.clear();
-        members.spins = members.spins.wrapping_add(1);
-        let has_cold = members.hot.len() < members.sources || !members.owners.is_empty();
-        if has_cold && (how != select_pass::AGAIN || members.spins % SPINS_PER_ASKING == 0) {
-            self.ask_kernel(members);
+    /// Makes one pass, of a kind from [`select_pass`]. Returns how many entries are ready and, in
+    /// the high half, how many are hot.
+    pub fn poll(&self, pass: u32, guard: &Guard) -> u64 {
+        let entries = &mut *self.entries.lock();
+        entries.results.clear();
+        entries.spins = entries.spins.wrapping_add(1);
+        let has_cold = entries.hot.len() < entries.selectable_count || !entries.owners.is_empty();
+        if has_cold && (pass != select_pass::AGAIN || entries.spins % SPINS_PER_EPOLL == 0) {
+            self.poll_kernel(entries);
         }
-        if self.has_rung.load(SeqCst) {
-            let mut rung = self.rung.lock();
-            self.has_rung.store(false, SeqCst);
-            rung.drain(..).for_each(|token| members.heat(token));
+        if self.has_notified.load(SeqCst) {
+            let mut notified = self.notified.lock();
+            self.has_notified.store(false, SeqCst);
+            notified.drain(..).for_each(|token| entries.mark_hot(token));
         }
-        let Members { all, hot, found, .. } = members;
+        let Entries { by_token, hot, results, .. } = entries;
         hot.retain(|token| {
-            let member = &mut all[*token as usize];
-            member.idle_looks += 1;
-            let cools = how == select_pass::LAST || member.idle_looks > PATIENCE;
-            let source = member.source.as_ref().filter(|_| member.interest != 0);
-            let ready = source.map_or(0, |source| source.look(member.interest, cools, guard));
+            let entry = &mut by_token[*token as usize];
+            entry.idle_polls += 1;
+            let should_arm = pass == select_pass::LAST || entry.idle_polls > MAX_IDLE_POLLS;
+            let selectable = entry.selectable.as_ref().filter(|_| entry.interest != 0);
+            let ready = selectable
+                .map_or(0, |selectable| selectable.poll_ready(entry.interest, should_arm, guard));
             if ready != 0 {
-                member.idle_looks = 0;
-                found.push(u64::from(*token) << 32 | u64::from(ready));
+                entry.idle_polls = 0;
+                results.push(u64::from(*token) << 32 | u64::from(ready));
             }
-            member.is_hot = ready != 0 || (source.is_some() && !cools);
-            member.is_hot
+            entry.is_hot = ready != 0 || (selectable.is_some() && !should_arm);
+            entry.is_hot
         });
-        (hot.len() as u64) << 32 | found.len() as u64
+        (hot.len() as u64) << 32 | results.len() as u64
     }
 
-    fn ask_kernel(&self, members: &mut Members) {
-        let mut room = [MaybeUninit::uninit(); 1024];
+    fn poll_kernel(&self, entries: &mut Entries) {
+        let mut buffer = [MaybeUninit::uninit(); 1024];
         // With a valid descriptor and buffer, only a signal makes this fail.
-        let Ok((events, _)) = epoll::wait(&*self.epoll, &mut room, Some(&Timespec::default()))
+        let Ok((events, _)) = epoll::wait(&*self.epoll, &mut buffer, Some(&Timespec::default()))
         else {
             return;
         };
         for event in events {
             let (data, flags) = (event.data.u64(), event.flags);
-            if data & KERNEL == 0 {
-                members.heat(data as u32);
+            if data & KERNEL_BIT == 0 {
+                entries.mark_hot(data as u32);
                 continue;
             }
             let holds = |flag, bits| {
@@ -258,12 +264,12 @@ impl Selector {
                 | holds(EventFlags::OUT, ready::WRITE | ready::CONNECT);
             let failed =
                 if flags.intersects(EventFlags::ERR | EventFlags::HUP) { ready::FAILED } else { 0 };
-            members.found.push(data << 32 | u64::from(ready | failed));
+            entries.results.push(data << 32 | u64::from(ready | failed));
         }
     }
 
-    /// One of the last look's findings: a token, and its ready bits in the low half.
-    pub fn finding(&self, index: usize) -> u64 {
-        self.members.lock().found.get(index).copied().unwrap_or(0)
+    /// One result of the last pass: a token in the high half, and its ready bits in the low.
+    pub fn result(&self, index: usize) -> u64 {
+        self.entries.lock().results.get(index).copied().unwrap_or(0)
     }
 }

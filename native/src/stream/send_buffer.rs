@@ -1,63 +1,67 @@
-//! The send side's own resources: the buffer that bytes wait in, and the slots of the send queue.
+//! The space on the sending side: the buffer that bytes wait in until their write completes, and
+//! the slots of the send queue.
 
 pub const SEND_DEPTH: u32 = 128;
-/// Slots that data leaves to credit and control messages, or two full senders would deadlock.
-const RESERVED: u32 = 16;
+/// Slots that data leaves free for control messages. Without them, two full senders would deadlock.
+const CONTROL_SLOTS: u32 = 16;
 
-/// Counters wrap.
+/// The positions wrap, so only their differences count.
 #[derive(Debug, Default)]
-pub struct Staging {
+pub struct SendBuffer {
     size: u32,
     /// Where the next bytes go.
-    next: u32,
-    posted: Mark,
-    signaled: Mark,
-    completed: Mark,
+    write_offset: u32,
+    posted: Position,
+    signaled: Position,
+    completed: Position,
 }
 
-/// A count of requests and of their bytes. It travels as a request's id.
+/// A running count of requests and of their bytes. It is also the work request id, so one
+/// completion frees everything up to it.
 #[derive(Clone, Copy, Debug, Default)]
-struct Mark {
+struct Position {
     requests: u32,
     bytes: u32,
 }
 
-impl Staging {
+impl SendBuffer {
     pub fn new(size: u32) -> Self {
         Self { size, ..Self::default() }
     }
 
     #[inline(always)]
-    fn held_slots(&self) -> u32 {
+    fn used_slots(&self) -> u32 {
         self.posted.requests.wrapping_sub(self.completed.requests)
     }
 
-    /// Whether a message with no data may be posted. It leaves a slot for bytes that are being written.
+    /// Whether a control message may be posted. One slot stays free for a span that the program has
+    /// claimed and is still filling.
     #[inline(always)]
     pub fn has_slot(&self) -> bool {
-        self.held_slots() < SEND_DEPTH - 1
+        self.used_slots() < SEND_DEPTH - 1
     }
 
     /// The offset and length of the free bytes that the next message may use.
     #[inline(always)]
     pub fn room(&self) -> (u32, u32) {
         let free = self.size - self.posted.bytes.wrapping_sub(self.completed.bytes);
-        let has_slot = self.held_slots() < SEND_DEPTH - RESERVED;
-        (self.next, if has_slot { free.min(self.size - self.next) } else { 0 })
+        let has_slot = self.used_slots() < SEND_DEPTH - CONTROL_SLOTS;
+        (self.write_offset, if has_slot { free.min(self.size - self.write_offset) } else { 0 })
     }
 
     /// Goes back to the start if the buffer is empty, so that the same few pages stay in the cache.
     #[inline(always)]
     pub fn rewind(&mut self) {
         if self.posted.bytes == self.completed.bytes {
-            self.next = 0;
+            self.write_offset = 0;
         }
     }
 
     /// Counts a request that holds `bytes` of the room. Returns its id, and whether to signal it.
     #[inline(always)]
     pub fn post(&mut self, bytes: u32, must_signal: bool) -> (u64, bool) {
-        self.next = if self.next + bytes == self.size { 0 } else { self.next + bytes };
+        self.write_offset =
+            if self.write_offset + bytes == self.size { 0 } else { self.write_offset + bytes };
         self.posted.requests = self.posted.requests.wrapping_add(1);
         self.posted.bytes = self.posted.bytes.wrapping_add(bytes);
         let is_signaled = must_signal
@@ -70,11 +74,11 @@ impl Staging {
     }
 
     pub fn complete(&mut self, id: u64) {
-        self.completed = Mark { requests: (id >> 32) as u32, bytes: id as u32 };
+        self.completed = Position { requests: (id >> 32) as u32, bytes: id as u32 };
     }
 
     /// Whether every signaled request has completed.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_drained(&self) -> bool {
         self.completed.requests == self.signaled.requests
     }
 }
@@ -94,20 +98,20 @@ mod tests {
         fn bytes_in_flight_are_never_handed_out_and_a_full_buffer_has_a_completion_coming(
             size in 4..64u32, steps in prop::collection::vec((0..20u32, 0..8u8), 0..400),
         ) {
-            let (mut staging, mut in_flight) = (Staging::new(size), VecDeque::new());
+            let (mut send_buffer, mut in_flight) = (SendBuffer::new(size), VecDeque::new());
             for (wanted, step) in steps {
-                staging.rewind();
-                let (offset, room) = staging.room();
-                prop_assert!(offset + room <= size && (room > 0 || !staging.is_settled()));
-                let is_apart = |(start, end, _, _): &(u32, u32, u64, bool)| {
+                send_buffer.rewind();
+                let (offset, room) = send_buffer.room();
+                prop_assert!(offset + room <= size && (room > 0 || !send_buffer.is_drained()));
+                let is_disjoint = |(start, end, _, _): &(u32, u32, u64, bool)| {
                     room == 0 || start == end || *end <= offset || offset + room <= *start
                 };
-                prop_assert!(in_flight.iter().all(is_apart));
+                prop_assert!(in_flight.iter().all(is_disjoint));
                 if step > 0 && room > 0 {
-                    let (id, is_signaled) = staging.post(wanted.min(room), false);
+                    let (id, is_signaled) = send_buffer.post(wanted.min(room), false);
                     in_flight.push_back((offset, offset + wanted.min(room), id, is_signaled));
                 } else if let Some(at) = in_flight.iter().position(|request| request.3) {
-                    staging.complete(in_flight[at].2);
+                    send_buffer.complete(in_flight[at].2);
                     in_flight.drain(..=at);
                 }
             }

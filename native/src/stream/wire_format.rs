@@ -1,11 +1,13 @@
-//! The rsockets wire format: the greeting, an offer of ring space, and the word of each message.
+//! The rsockets wire format: the handshake's private data, advertisements of ring space, and the
+//! immediate data of each message.
 
 const VERSION: u8 = 1;
 const WANTS_BIG_ENDIAN: u8 = 1;
-const GREETING: usize = 40;
-pub const AREA: usize = 16;
-/// How many offers fit our target list.
-pub const SLOTS: usize = 2;
+const HELLO_SIZE: usize = 40;
+pub const REMOTE_BUFFER_SIZE: usize = 16;
+/// The slots of our *target list*: the array in our region that the peer writes its advertisements
+/// to.
+pub const TARGET_SLOTS: usize = 2;
 
 const VALUE_BITS: u32 = 29;
 const DATA: u32 = 0;
@@ -20,16 +22,16 @@ const RESET: u32 = 0x100;
 /// What the peer did wrong. It continues "the peer sent ".
 pub type Violation = &'static str;
 
-/// Memory that its owner lets the peer write.
+/// Memory that its owner lets the peer write (`rs_sge` in rsockets).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Area {
+pub struct RemoteBuffer {
     pub address: u64,
     pub key: u32,
     pub length: u32,
 }
 
-impl Area {
-    pub fn to_bytes(self, big_endian: bool) -> [u8; AREA] {
+impl RemoteBuffer {
+    pub fn to_bytes(self, big_endian: bool) -> [u8; REMOTE_BUFFER_SIZE] {
         let (address, key, length) = (self.address as u128, self.key as u128, self.length as u128);
         match big_endian {
             true => (address << 64 | key << 32 | length).to_be_bytes(),
@@ -37,68 +39,73 @@ impl Area {
         }
     }
 
-    pub fn parse(bytes: [u8; AREA], big_endian: bool) -> Result<Self, Violation> {
+    pub fn parse(bytes: [u8; REMOTE_BUFFER_SIZE], big_endian: bool) -> Result<Self, Violation> {
         let (big, little) = (u128::from_be_bytes(bytes), u128::from_le_bytes(bytes));
         let (address, key, length) = match big_endian {
             true => ((big >> 64) as u64, (big >> 32) as u32, big as u32),
             false => (little as u64, (little >> 64) as u32, (little >> 96) as u32),
         };
-        if length == 0 || address.checked_add(u64::from(length) * AREA as u64).is_none() {
+        if length == 0
+            || address.checked_add(u64::from(length) * REMOTE_BUFFER_SIZE as u64).is_none()
+        {
             return Err("an offer of memory that is empty or impossible");
         }
         Ok(Self { address, key, length })
     }
 }
 
-/// The private data of a request and of its acceptance.
+/// The private data of a connection request and of its acceptance (`rs_conn_data` in rsockets).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Greeting {
+pub struct Hello {
     pub wants_big_endian: bool,
     pub credits: u16,
-    /// The target list. Its length counts slots.
-    pub slots: Area,
+    /// Its length counts slots, not bytes.
+    pub target_list: RemoteBuffer,
     /// The first half of the ring.
-    pub ring: Area,
+    pub ring: RemoteBuffer,
 }
 
-impl Greeting {
+impl Hello {
     pub fn to_bytes(self) -> Vec<u8> {
         let [high, low] = self.credits.to_be_bytes();
-        let lead = [VERSION, self.wants_big_endian.into(), high, low, 0, 0, 0, 0];
-        [&lead[..], &self.slots.to_bytes(true), &self.ring.to_bytes(true)].concat()
+        let prefix = [VERSION, self.wants_big_endian.into(), high, low, 0, 0, 0, 0];
+        [&prefix[..], &self.target_list.to_bytes(true), &self.ring.to_bytes(true)].concat()
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Violation> {
-        if bytes.len() < GREETING || bytes[0] != VERSION {
+        if bytes.len() < HELLO_SIZE || bytes[0] != VERSION {
             return Err("a greeting that is not version 1 of the rsockets protocol");
         }
-        let area = |at: usize| Area::parse(std::array::from_fn(|index| bytes[at + index]), true);
-        let greeting = Self {
+        let buffer_at =
+            |at: usize| RemoteBuffer::parse(std::array::from_fn(|index| bytes[at + index]), true);
+        let hello = Self {
             wants_big_endian: bytes[1] & WANTS_BIG_ENDIAN != 0,
             credits: u16::from_be_bytes([bytes[2], bytes[3]]),
-            slots: area(8)?,
-            ring: area(24)?,
+            target_list: buffer_at(8)?,
+            ring: buffer_at(24)?,
         };
-        if greeting.credits == 0 || (greeting.slots.length as usize) < SLOTS {
+        if hello.credits == 0 || (hello.target_list.length as usize) < TARGET_SLOTS {
             return Err("a greeting with no credit, or with no room for our offers");
         }
-        Ok(greeting)
+        Ok(hello)
     }
 }
 
 /// A message's immediate data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Word {
+pub enum Immediate {
+    /// This many bytes were written to the ring.
     Data(u32),
-    /// The count of data messages at which the peer must stop.
+    /// The new limit: the count of data messages at which the receiver of this must stop.
     Credit(u16),
     Shutdown,
     Disconnect,
     Reset,
-    Idle,
+    /// Also stands for any control value that we do not know.
+    Keepalive,
 }
 
-impl Word {
+impl Immediate {
     #[inline(always)]
     pub fn to_bits(self) -> u32 {
         let (opcode, value) = match self {
@@ -107,7 +114,7 @@ impl Word {
             Self::Shutdown => (CONTROL, SHUTDOWN),
             Self::Disconnect => (CONTROL, DISCONNECT),
             Self::Reset => (CONTROL, RESET),
-            Self::Idle => (CONTROL, KEEPALIVE),
+            Self::Keepalive => (CONTROL, KEEPALIVE),
         };
         opcode << VALUE_BITS | value
     }
@@ -120,7 +127,7 @@ impl Word {
             (CONTROL, SHUTDOWN) => Self::Shutdown,
             (CONTROL, DISCONNECT) => Self::Disconnect,
             (CONTROL, RESET) => Self::Reset,
-            (CONTROL, _) => Self::Idle,
+            (CONTROL, _) => Self::Keepalive,
             _ => return Err("a message of an unknown kind"),
         })
     }
@@ -133,10 +140,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_greeting_has_the_layout_of_rsockets() {
-        let slots = Area { address: 0x0102_0304_0506_0708, key: 0x090a_0b0c, length: 2 };
-        let ring = Area { address: 0x10, key: 0x20, length: 0x1_0000 };
-        let greeting = Greeting { wants_big_endian: true, credits: 384, slots, ring };
+    fn a_hello_has_the_layout_of_rsockets() {
+        let target_list =
+            RemoteBuffer { address: 0x0102_0304_0506_0708, key: 0x090a_0b0c, length: 2 };
+        let ring = RemoteBuffer { address: 0x10, key: 0x20, length: 0x1_0000 };
+        let hello = Hello { wants_big_endian: true, credits: 384, target_list, ring };
         let bytes = [
             [1, 1, 1, 128, 0, 0, 0, 0],
             [1, 2, 3, 4, 5, 6, 7, 8],
@@ -144,32 +152,35 @@ mod tests {
             [0, 0, 0, 0, 0, 0, 0, 16],
             [0, 0, 0, 32, 0, 1, 0, 0],
         ];
-        assert_eq!(greeting.to_bytes(), bytes.concat());
-        assert_eq!(slots.to_bytes(false), [8, 7, 6, 5, 4, 3, 2, 1, 12, 11, 10, 9, 2, 0, 0, 0]);
+        assert_eq!(hello.to_bytes(), bytes.concat());
+        assert_eq!(
+            target_list.to_bytes(false),
+            [8, 7, 6, 5, 4, 3, 2, 1, 12, 11, 10, 9, 2, 0, 0, 0]
+        );
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_bytes_are_refused_or_give_a_usable_greeting(
+        fn any_bytes_are_refused_or_give_a_usable_hello(
             mut bytes in prop::collection::vec(prop_oneof![Just(0), Just(255), any::<u8>()], 0..60),
-            is_current: bool,
+            has_our_version: bool,
         ) {
-            if let (Some(first), true) = (bytes.first_mut(), is_current) {
+            if let (Some(first), true) = (bytes.first_mut(), has_our_version) {
                 *first = VERSION;
             }
-            if let Ok(greeting) = Greeting::parse(&bytes) {
-                prop_assert!(greeting.credits > 0 && greeting.slots.length > 1 && greeting.ring.length > 0);
-                prop_assert!(greeting.ring.address.checked_add(greeting.ring.length.into()).is_some());
-                prop_assert_eq!(Greeting::parse(&greeting.to_bytes()), Ok(greeting));
+            if let Ok(hello) = Hello::parse(&bytes) {
+                prop_assert!(hello.credits > 0 && hello.target_list.length > 1 && hello.ring.length > 0);
+                prop_assert!(hello.ring.address.checked_add(hello.ring.length.into()).is_some());
+                prop_assert_eq!(Hello::parse(&hello.to_bytes()), Ok(hello));
             }
         }
 
         #[test]
-        fn any_word_is_refused_or_survives_a_round_trip(bits: u32) {
-            if let Ok(word) = Word::parse(bits) {
-                prop_assert_eq!(Word::parse(word.to_bits()), Ok(word));
+        fn any_immediate_is_refused_or_survives_a_round_trip(bits: u32) {
+            if let Ok(immediate) = Immediate::parse(bits) {
+                prop_assert_eq!(Immediate::parse(immediate.to_bits()), Ok(immediate));
             }
         }
     }

@@ -1,0 +1,97 @@
+//! A stream's verbs objects: its region, its queue pair and its completion queue.
+
+use super::io::{RECEIVE_DEPTH, RING_OFFSET, StreamIo};
+use super::send_buffer::SEND_DEPTH;
+use crate::abi::codes::access;
+use crate::abi::records::{QueueInitAttributes, RegionInfo, StreamSettings};
+use crate::error::Result;
+use crate::handle;
+use crate::owned::Owned;
+use crate::verbs::raw::{Poller, Poster};
+use crate::verbs::{Channel, CompletionQueue, Device, Domain, QueuePair, Region};
+
+/// The default size of each half of the ring, and of the send buffer.
+const DEFAULT_BUFFER: u64 = 128 << 10;
+/// The default half where memory is not pinned, and so is cheap. A larger ring is filled faster,
+/// since its lines have left the reader's cache by the time that they are written again.
+const DEFAULT_UNPINNED_HALF: u64 = 512 << 10;
+const MIN_BUFFER: u64 = 4 << 10;
+const MAX_BUFFER: u64 = 64 << 20;
+
+/// The fields are dropped in this order.
+pub struct Resources {
+    pub queue_pair: Owned<QueuePair>,
+    completion_queue: Owned<CompletionQueue>,
+    pub region: Owned<Region>,
+    pub region_info: RegionInfo,
+    half_size: u32,
+    inline_size: u32,
+}
+
+impl Resources {
+    /// Also returns the completion queue's channel.
+    pub fn create(device: &Device, port: u64, settings: StreamSettings) -> Result<(Self, Channel)> {
+        let is_pinned = device.0.pins_memory();
+        let default_half = if is_pinned { DEFAULT_BUFFER } else { DEFAULT_UNPINNED_HALF };
+        let half_size = buffer_size(settings.receive_buffer, default_half);
+        let send_size = buffer_size(settings.send_buffer, DEFAULT_BUFFER);
+        let length = u64::from(RING_OFFSET) + 2 * half_size + send_size;
+
+        // With a domain of its own, the peer's key opens nothing but this stream.
+        let domain = Domain::new(device)?;
+        let paging = if is_pinned { 0 } else { access::ON_DEMAND };
+        let rights = access::LOCAL_WRITE | access::REMOTE_WRITE | paging;
+        let region_info = Region::allocate(&domain, length as i64, rights, false)?;
+        handle::close(region_info.memory);
+        let region = Owned::<Region>::adopt(region_info.handle)?;
+
+        let channel = Channel::new(device)?;
+        let capacity = (SEND_DEPTH + RECEIVE_DEPTH).into();
+        let completion_queue = Owned::<CompletionQueue>::adopt(
+            CompletionQueue::create(device, capacity, Some(&channel))?.handle,
+        )?;
+        let attributes = QueueInitAttributes {
+            send_depth: SEND_DEPTH.into(),
+            receive_depth: RECEIVE_DEPTH.into(),
+            send_segments: 1,
+            receive_segments: 1,
+            port,
+            ..QueueInitAttributes::default()
+        };
+        let info = QueuePair::create_roomy(&domain, &completion_queue, None, attributes)?;
+        let resources = Self {
+            queue_pair: Owned::adopt(info.handle)?,
+            completion_queue,
+            region,
+            region_info,
+            half_size: half_size as u32,
+            inline_size: info.inline_size as u32,
+        };
+        Ok((resources, channel))
+    }
+
+    /// Makes the data path that runs over these objects.
+    ///
+    /// # Safety
+    /// The result must be dropped before `self`.
+    pub unsafe fn new_io(&self) -> StreamIo {
+        // SAFETY: `self` keeps the queue pair open and the region mapped, and outlives the result.
+        // `create` made the region longer than the ring's end.
+        unsafe {
+            StreamIo::new(
+                Poster::of(&self.queue_pair),
+                Poller::of(&self.completion_queue),
+                self.region_info,
+                self.half_size,
+                self.inline_size,
+            )
+        }
+    }
+}
+
+fn buffer_size(requested: u64, default: u64) -> u64 {
+    match requested {
+        0 => default,
+        _ => requested.clamp(MIN_BUFFER, MAX_BUFFER).next_multiple_of(MIN_BUFFER),
+    }
+}
