@@ -125,7 +125,7 @@ natives! {
     }
 }
 
-pub mod quick {
+pub mod data_path {
     use crate::handle::Handle;
     use crate::jni::data_path_natives;
     use crate::message::{Filter, Group, RemoteOperation};

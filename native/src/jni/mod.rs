@@ -135,9 +135,9 @@ fn register(env: &mut Env<'_>) -> jni::errors::Result<()> {
         wait::methods(),
         data_path::methods(),
         endpoints::methods(),
-        endpoints::quick::methods(),
+        endpoints::data_path::methods(),
         streams::methods(),
-        streams::quick::methods(),
+        streams::data_path::methods(),
         jdk_channels::methods(),
     ]
     .concat()

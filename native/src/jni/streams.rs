@@ -76,7 +76,7 @@ natives! {
     }
 }
 
-pub mod quick {
+pub mod data_path {
     use super::*;
     use crate::jni::data_path_natives;
     use crate::sync::gate;
