@@ -23,8 +23,9 @@ typedef struct verbena_segment {
   uint32_t local_key;
 } verbena_segment;
 
-// What a bind does. The address handle above, and the window and the region here, are Verbena's
-// handles in a descriptor that Java can write, and the driver's objects in a private copy.
+// The arguments of a memory window bind. Where Java can write the request, `window` and `region`
+// (and a datagram's address handle) are Verbena's handles. The private copy that is posted holds
+// pointers to the driver's objects instead.
 typedef struct verbena_window_binding {
   uint64_t window;
   uint32_t key;
@@ -41,7 +42,7 @@ typedef struct verbena_send_request {
   struct verbena_segment *segments;
   uint32_t segment_count;
   uint32_t opcode;
-  // Never holds the inline flag in a descriptor that Java can write.
+  // Where Java can write the request, this never has the inline flag.
   uint32_t flags;
   // Big-endian immediate data, or the key to invalidate.
   uint32_t immediate;
@@ -87,10 +88,11 @@ typedef struct verbena_completion {
 extern "C" {
 #endif // __cplusplus
 
-// Posts `count` requests of a prepared send, from index `first`. Returns how many went in; fewer
-// means that the queue is full.
+// Posts `count` requests of a prepared send, from index `first`. Returns how many were accepted;
+// fewer than `count` means that the queue is full.
 //
-// A `critical` call never waits for another thread, enters a driver's kernel half or copies much.
+// Pass `critical` from a critical downcall, which holds up the JVM's safepoints. Such a call never
+// waits for another thread, enters a driver's kernel half or makes a large copy.
 int32_t verbena_post_send(uint64_t call, uint32_t first, uint32_t count, bool critical);
 
 // As `verbena_post_send`, for a prepared receive.
@@ -99,8 +101,9 @@ int32_t verbena_post_receive(uint64_t call, uint32_t first, uint32_t count, bool
 // Fills a prepared poll's completions, and returns how many there are.
 int32_t verbena_poll(uint64_t call, bool critical);
 
-// Posts the first `count` requests of a prepared send and then polls. The high half of the result
-// is the post's, and the low half is the poll's, which is 0 unless the post's is a count.
+// Posts the first `count` requests of a prepared send and then polls. The high 32 bits of the
+// result are the post's result and the low 32 bits are the poll's. If the post's result is
+// negative, there is no poll and the low bits are 0.
 int64_t verbena_post_send_and_poll(uint64_t send, uint32_t count, uint64_t poll, bool critical);
 
 // Asks a completion queue for one event on its channel. Returns 0.

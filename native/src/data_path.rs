@@ -1,7 +1,8 @@
-//! One crossing of the data path: through the gate, and back with a count or a code.
+//! The post and poll calls behind both the JNI natives and the C ABI. Each enters the gate, looks
+//! up its prepared call, runs it, and returns a count or a negative code.
 //!
-//! Each call first tries the usual case, which is straight-line code up to the device. If something
-//! is closed, or entering the gate takes a fence, it starts again on the general path.
+//! Each call first tries the fast path, which is straight-line code up to the device. If a handle
+//! is closed, or entering the gate needs a fence, it starts again in its `_slow` function.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -32,40 +33,37 @@ where
 {
     if let Some(guard) = gate::enter_quickly(critical) {
         if let Some(call) = handle::peek::<PostCall<R>>(call, &guard) {
-            return counted(inlined!(call.post(first, count, &guard)));
+            return count_or_code(inlined!(call.post(first, count, &guard)));
         }
     }
-    post_generally::<R>(call, first, count, critical)
+    post_slow::<R>(call, first, count, critical)
 }
 
 #[inline(never)]
-extern "C" fn post_generally<R: Request>(
-    call: Handle,
-    first: u32,
-    count: u32,
-    critical: bool,
-) -> i32
+extern "C" fn post_slow<R: Request>(call: Handle, first: u32, count: u32, critical: bool) -> i32
 where
     PostCall<R>: Named,
 {
     let guard = gate::enter_as(critical);
-    counted(|| handle::borrow::<PostCall<R>>(call, R::ATTEMPT, &guard)?.post(first, count, &guard))
+    count_or_code(|| {
+        handle::borrow::<PostCall<R>>(call, R::ATTEMPT, &guard)?.post(first, count, &guard)
+    })
 }
 
 #[inline(always)]
 pub fn poll(call: Handle, critical: bool) -> i32 {
     if let Some(guard) = gate::enter_quickly(critical) {
         if let Some(poll) = PollCall::ready(call, &guard) {
-            return counted(inlined!(poll.run()));
+            return count_or_code(inlined!(poll.run()));
         }
     }
-    poll_generally(call, critical)
+    poll_slow(call, critical)
 }
 
 #[inline(never)]
-extern "C" fn poll_generally(call: Handle, critical: bool) -> i32 {
+extern "C" fn poll_slow(call: Handle, critical: bool) -> i32 {
     let guard = gate::enter_as(critical);
-    counted(|| {
+    count_or_code(|| {
         PollCall::ready(call, &guard).ok_or_else(|| PollCall::why_not_ready(call, &guard))?.run()
     })
 }
@@ -76,79 +74,78 @@ pub fn post_and_poll(send: Handle, count: u32, poll: Handle, critical: bool) -> 
         if let (Some(send), Some(poll)) =
             (handle::peek::<SendCall>(send, &guard), PollCall::ready(poll, &guard))
         {
-            return both(
-                counted(inlined!(send.post(0, count, &guard))),
-                inlined!(counted(inlined!(poll.run()))),
+            return poll_if_posted(
+                count_or_code(inlined!(send.post(0, count, &guard))),
+                inlined!(count_or_code(inlined!(poll.run()))),
             );
         }
     }
-    post_and_poll_generally(send, count, poll, critical)
+    post_and_poll_slow(send, count, poll, critical)
 }
 
 #[inline(never)]
-extern "C" fn post_and_poll_generally(
-    send: Handle,
-    count: u32,
-    poll: Handle,
-    critical: bool,
-) -> i64 {
+extern "C" fn post_and_poll_slow(send: Handle, count: u32, poll: Handle, critical: bool) -> i64 {
     let guard = gate::enter_as(critical);
     let error = match (
         handle::borrow::<SendCall>(send, SendWorkRequest::ATTEMPT, &guard),
         PollCall::ready(poll, &guard),
     ) {
         (Ok(send), Some(poll)) => {
-            return both(counted(|| send.post(0, count, &guard)), || counted(|| poll.run()));
+            return poll_if_posted(count_or_code(|| send.post(0, count, &guard)), || {
+                count_or_code(|| poll.run())
+            });
         }
         (Err(error), _) => error,
         (_, None) => PollCall::why_not_ready(poll, &guard),
     };
-    both(remember(error), || 0)
+    poll_if_posted(set_last_error(error), || 0)
 }
 
+/// Polls unless the post failed. The post's result is in the high half, and the poll's in the low.
 #[inline(always)]
-fn both(posted: i32, poll: impl FnOnce() -> i32) -> i64 {
+fn poll_if_posted(posted: i32, poll: impl FnOnce() -> i32) -> i64 {
     let polled = if posted < 0 { 0 } else { poll() };
     i64::from(posted) << 32 | i64::from(polled as u32)
 }
 
 pub fn arm(queue: Handle, solicited_only: bool) -> i32 {
-    counted(|| CompletionQueue::arm(queue, solicited_only).map(|()| 0))
+    count_or_code(|| CompletionQueue::arm(queue, solicited_only).map(|()| 0))
 }
 
 pub fn last_error() -> Option<Error> {
     LAST_ERROR.try_with(|last| last.borrow().clone()).ok()?
 }
 
-/// As [`counted`], for a result that needs 63 bits.
+/// As [`count_or_code`], for a result that needs 63 bits.
 #[inline(always)]
-pub fn counted_wide(call: impl FnOnce() -> Result<u64>) -> i64 {
+pub fn value_or_code(call: impl FnOnce() -> Result<u64>) -> i64 {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => value as i64,
-        Ok(Err(error)) => remember(error).into(),
-        Err(panic) => remember_panic(panic).into(),
+        Ok(Err(error)) => set_last_error(error).into(),
+        Err(panic) => set_last_panic(panic).into(),
     }
 }
 
-/// Turns any outcome, a panic included, into a count or a code.
+/// Runs `call`, and turns its outcome into a count or a negative code. No panic gets past it.
 #[inline(always)]
-fn counted(call: impl FnOnce() -> Result<usize>) -> i32 {
+fn count_or_code(call: impl FnOnce() -> Result<usize>) -> i32 {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(count)) => count as i32,
-        Ok(Err(error)) => remember(error),
-        Err(panic) => remember_panic(panic),
+        Ok(Err(error)) => set_last_error(error),
+        Err(panic) => set_last_panic(panic),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn remember_panic(panic: Box<dyn std::any::Any + Send>) -> i32 {
-    remember(Error::from_panic(&*panic))
+fn set_last_panic(panic: Box<dyn std::any::Any + Send>) -> i32 {
+    set_last_error(Error::from_panic(&*panic))
 }
 
+/// Keeps the error for Java to fetch, and returns the code that stands for it.
 #[cold]
 #[inline(never)]
-fn remember(error: Error) -> i32 {
+fn set_last_error(error: Error) -> i32 {
     if error.is_retry() {
         return result::RETRY;
     }
@@ -185,18 +182,18 @@ mod tests {
             receive_depth: 4,
             ..Default::default()
         };
-        let [near, far] = [(); 2]
+        let [client_queue_pair, server_queue_pair] = [(); 2]
             .map(|()| QueuePair::create(&domain, [&shared; 2], None, &options).unwrap().handle);
-        let (with, limit) = (Parameters::default(), Duration::from_secs(60));
+        let (parameters, limit) = (Parameters::default(), Duration::from_secs(60));
         let listener =
             Listener::bind(([127, 0, 0, 1], 0).into(), Choice::default(), Sink::default()).unwrap();
         let client =
             Connection::resolve(listener.address(), Choice::default(), limit, Sink::default())
                 .unwrap();
-        client.join(false, &get(near, "test").unwrap(), &with, limit).unwrap();
+        client.join(false, &get(client_queue_pair, "test").unwrap(), &parameters, limit).unwrap();
         let server =
             std::iter::repeat_with(|| listener.take(Sink::default())).flatten().next().unwrap();
-        server.join(true, &get(far, "test").unwrap(), &with, limit).unwrap();
+        server.join(true, &get(server_queue_pair, "test").unwrap(), &parameters, limit).unwrap();
         wait_until(|| client.inspect(|lifecycle| lifecycle.state == ESTABLISHED));
 
         let region =
@@ -211,9 +208,12 @@ mod tests {
                 segments: 1,
                 ..RequestFields::default()
             });
-            SendCall::prepare(near, &[&fields[..], &[region.handle as i64, 0, length]].concat())
-                .unwrap()
-                .handle
+            SendCall::prepare(
+                client_queue_pair,
+                &[&fields[..], &[region.handle as i64, 0, length]].concat(),
+            )
+            .unwrap()
+            .handle
         });
         let completions = PollCall::prepare(queue, 4).unwrap().handle;
         // Enough turns for this thread to own the locks.

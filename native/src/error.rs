@@ -14,6 +14,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error(Option<Box<(u32, String)>>);
 
 /// Builds an [`Error`] from a name in [`failure`] and a format string.
+///
+/// Messages have the form "Cannot ATTEMPT: CAUSE. REMEDY." Throughout the crate, a parameter called
+/// `attempt` is the first of these parts, such as "post a send".
 macro_rules! failure {
     ($kind:ident, $($message:tt)+) => {
         $crate::error::Error::new($crate::abi::codes::failure::$kind, format_args!($($message)+))
@@ -22,8 +25,8 @@ macro_rules! failure {
 pub(crate) use failure as fail;
 
 impl Error {
-    /// Not a fault: a call that must be critical met slow work, did nothing, and should be repeated
-    /// as an ordinary call.
+    /// Not a failure. A critical downcall met slow work and did nothing, so Java should repeat it
+    /// through JNI.
     pub const RETRY: Self = Self(None);
 
     #[cold]
@@ -32,7 +35,7 @@ impl Error {
         Self(Some(Box::new((kind, message.to_string()))))
     }
 
-    /// A failed system call. `attempt` continues "Cannot ".
+    /// Explains a failed system call. `attempt` completes "Cannot ...".
     #[cold]
     pub fn os(attempt: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
@@ -77,7 +80,7 @@ impl Error {
     }
 }
 
-/// Adds the attempt to a failed system call.
+/// Turns the error of a system call into an [`Error`] that says what was being attempted.
 pub trait Attempt<T> {
     fn attempting(self, attempt: impl fmt::Display) -> Result<T>;
 }

@@ -16,10 +16,11 @@ pub const VERBENA_RETRY: i32 = -2;
 
 const _: () = assert!(VERBENA_FAILED == result::FAILED && VERBENA_RETRY == result::RETRY);
 
-/// Posts `count` requests of a prepared send, from index `first`. Returns how many went in; fewer
-/// means that the queue is full.
+/// Posts `count` requests of a prepared send, from index `first`. Returns how many were accepted;
+/// fewer than `count` means that the queue is full.
 ///
-/// A `critical` call never waits for another thread, enters a driver's kernel half or copies much.
+/// Pass `critical` from a critical downcall, which holds up the JVM's safepoints. Such a call never
+/// waits for another thread, enters a driver's kernel half or makes a large copy.
 #[unsafe(no_mangle)]
 pub extern "C" fn verbena_post_send(call: u64, first: u32, count: u32, critical: bool) -> i32 {
     data_path::post::<SendWorkRequest>(call, first, count, critical)
@@ -37,8 +38,9 @@ pub extern "C" fn verbena_poll(call: u64, critical: bool) -> i32 {
     data_path::poll(call, critical)
 }
 
-/// Posts the first `count` requests of a prepared send and then polls. The high half of the result
-/// is the post's, and the low half is the poll's, which is 0 unless the post's is a count.
+/// Posts the first `count` requests of a prepared send and then polls. The high 32 bits of the
+/// result are the post's result and the low 32 bits are the poll's. If the post's result is
+/// negative, there is no poll and the low bits are 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn verbena_post_send_and_poll(
     send: u64,
@@ -64,8 +66,8 @@ pub extern "C" fn verbena_arm(queue: u64, solicited_only: bool) -> i32 {
 pub unsafe extern "C" fn verbena_last_error(message: *mut c_char, capacity: usize) -> usize {
     let error = data_path::last_error();
     let text = error.as_ref().map_or("", Error::message);
-    if let Some(room) = capacity.checked_sub(1) {
-        let length = text.len().min(room);
+    if let Some(max_length) = capacity.checked_sub(1) {
+        let length = text.len().min(max_length);
         // SAFETY: `length` bytes and a zero fit in `capacity`.
         unsafe {
             message.copy_from_nonoverlapping(text.as_ptr().cast(), length);
@@ -85,11 +87,11 @@ mod tests {
     fn an_invented_handle_fails_with_a_message_that_is_cut_to_fit() {
         assert_eq!(verbena_poll(0x1234_5678_9abc, false), VERBENA_FAILED);
 
-        let mut room = [0x55u8; 16];
-        // SAFETY: `room` has more than 12 bytes.
-        let length = unsafe { verbena_last_error(room.as_mut_ptr().cast(), 12) };
+        let mut buffer = [0x55u8; 16];
+        // SAFETY: `buffer` has more than 12 bytes.
+        let length = unsafe { verbena_last_error(buffer.as_mut_ptr().cast(), 12) };
 
-        assert_eq!(CStr::from_bytes_until_nul(&room).unwrap(), c"Cannot poll");
-        assert_eq!((length, room[12]), (data_path::last_error().unwrap().message().len(), 0x55));
+        assert_eq!(CStr::from_bytes_until_nul(&buffer).unwrap(), c"Cannot poll");
+        assert_eq!((length, buffer[12]), (data_path::last_error().unwrap().message().len(), 0x55));
     }
 }

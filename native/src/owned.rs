@@ -1,4 +1,4 @@
-//! An object that native code opens for itself.
+//! A handle that native code holds itself, and does not give to Java.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::handle::{self, Handle, Named};
 
-/// Closes its handle when dropped, which must happen outside the gate.
+/// Closes its handle when dropped. Closing waits for the gate, so it must not be dropped inside it.
 pub struct Owned<T: Named> {
     handle: Handle,
     object: Arc<T>,

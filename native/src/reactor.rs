@@ -1,5 +1,5 @@
-//! The progress thread. It answers peers and runs timers whatever the program is doing, and sleeps
-//! when there is nothing to do. Its handlers must not block.
+//! The progress thread: one epoll loop that runs timers and answers peers, whether or not the
+//! program is making calls. It sleeps when idle. Its tasks must not block.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::MaybeUninit;
@@ -42,9 +42,10 @@ pub struct Watch {
 }
 
 const WAKER_TOKEN: u64 = 0;
-/// `epoll_wait` takes its timeout as an `int` of milliseconds, and `Instant` has its limits too.
-const LONGEST_SLEEP: Duration = Duration::from_secs(86_400);
-const LONGEST_TIMER: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// `epoll_wait` takes its timeout as an `int` of milliseconds, and a larger delay could overflow an
+/// `Instant`.
+const MAX_SLEEP: Duration = Duration::from_secs(86_400);
+const MAX_DELAY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Returns the reactor, and starts it on first use.
 pub fn get() -> Result<&'static Reactor> {
@@ -56,7 +57,7 @@ pub fn get() -> Result<&'static Reactor> {
         epoll::add(&epoll, &waker, EventData::new_u64(WAKER_TOKEN), EventFlags::IN)
             .attempting(ATTEMPT)?;
         let thread = std::thread::Builder::new().name("verbena".into());
-        thread.spawn(|| REACTOR.wait().serve()).attempting(ATTEMPT)?;
+        thread.spawn(|| REACTOR.wait().event_loop()).attempting(ATTEMPT)?;
         Ok(Reactor {
             epoll,
             waker,
@@ -68,7 +69,7 @@ pub fn get() -> Result<&'static Reactor> {
 }
 
 impl Reactor {
-    /// Runs `task` whenever `readable` is.
+    /// Runs `task` whenever `readable` can be read.
     pub fn watch(&'static self, readable: Readable, task: Weak<dyn Task>) -> Result<Watch> {
         let token = self.next_token.fetch_add(1, Relaxed);
         self.watchers.lock().insert(token, task);
@@ -80,7 +81,7 @@ impl Reactor {
 
     /// Runs `task` once, after `delay`, if it still exists then.
     pub fn after(&self, delay: Duration, task: Weak<dyn Task>) -> Timer {
-        let due = Instant::now() + delay.min(LONGEST_TIMER);
+        let due = Instant::now() + delay.min(MAX_DELAY);
         let timer = Timer(due, self.next_token.fetch_add(1, Relaxed));
         let mut timers = self.timers.lock();
         timers.insert(timer, task);
@@ -96,13 +97,13 @@ impl Reactor {
         self.timers.lock().remove(&timer);
     }
 
-    fn serve(&self) -> ! {
-        let mut room = [MaybeUninit::uninit(); 64];
+    fn event_loop(&self) -> ! {
+        let mut buffer = [MaybeUninit::uninit(); 64];
         loop {
-            let limit = self.run_due_timers().min(LONGEST_SLEEP);
-            let limit = Timespec::try_from(limit).ok();
+            let timeout = self.run_due_timers().min(MAX_SLEEP);
+            let timeout = Timespec::try_from(timeout).ok();
             // With a valid descriptor and buffer, only a signal makes this fail.
-            let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, limit.as_ref()) else {
+            let Ok((events, _)) = epoll::wait(&self.epoll, &mut buffer, timeout.as_ref()) else {
                 continue;
             };
             for token in events.iter().map(|event| event.data.u64()) {
@@ -115,7 +116,7 @@ impl Reactor {
         }
     }
 
-    /// Returns how long it is until the next timer.
+    /// Runs the timers that are due, and returns the time until the next one.
     fn run_due_timers(&self) -> Duration {
         let now = Instant::now();
         loop {

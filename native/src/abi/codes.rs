@@ -29,7 +29,8 @@ codes! {
         SEND = 0, WRITE = 1, READ = 2, COMPARE_AND_SWAP = 3, FETCH_AND_ADD = 4, BIND_WINDOW = 5,
         INVALIDATE = 6, RECEIVE = 128, RECEIVE_WRITE = 129,
     }
-    /// `enum ibv_wc_flags`, and one of our own for a completion that has an origin.
+    /// `enum ibv_wc_flags`, and `DATAGRAM`, which is ours and marks a completion that has an
+    /// `Origin`.
     completion_flag: u32 {
         ROUTING_HEADER = 1, IMMEDIATE = 2, CHECKSUM = 4, INVALIDATED = 8, DATAGRAM = 1 << 30,
     }
@@ -53,12 +54,14 @@ codes! {
     }
     /// `enum ibv_gid_type`.
     gid_type: u32 { INFINIBAND = 0, ROCE_V1 = 1, ROCE_V2 = 2 }
+    /// The optional features that a device can have.
     capability: u32 {
         UNRELIABLE = 1, DATAGRAMS = 2, MULTICAST = 4, SHARED_QUEUES = 8, ATOMICS = 16,
         WINDOWS_TYPE_1 = 32, WINDOWS_TYPE_2 = 64, ON_DEMAND = 128, DMA_BUF = 256,
         MANUAL_CONNECTION = 512, FAULTS = 1024,
     }
-    /// What a connection manager's identifier is for.
+    /// What a connection manager's id is for: a connection, the lookup of a datagram service, or a
+    /// multicast join as a full or a send-only member.
     purpose: u32 { CONNECTION = 0, LOOKUP = 1, JOIN = 2, JOIN_TO_SEND = 3 }
     /// What is given to a new queue pair, or used to connect one, unless the user says otherwise.
     defaults: u32 { QUEUE_KEY = 0x0123_4567, RECEIVER_RETRY_TIMER = 12, ACK_TIMEOUT = 14, READS = 16 }
@@ -91,16 +94,21 @@ codes! {
         NOBODY_LISTENING = 7, REJECTED = 8, TIMEOUT = 9, LIMIT = 10, DEVICE = 11, INTERNAL = 12,
         PEER_CLOSED = 13, LOST = 14,
     }
-    /// What a send does if it cannot go at once: nothing, wait for its turn, or wait and be delivered.
+    /// What an endpoint's send does if it cannot go at once: return false, block, or complete a
+    /// future later.
     send_mode: u32 { TRY = 0, BLOCKING = 1, ASYNC = 2 }
-    /// The token of a report that a slab of the pool has gone, and the peer that matches every other.
+    /// `SLAB_RETIRED` is the token of the result which says that the pool has freed a slab.
+    /// `ANY_PEER` matches every peer in a receive.
     endpoint: i32 { SLAB_RETIRED = -1, ANY_PEER = -1, MAX_LEASES = 1 << 20 }
     /// What a socket is ready for. The first four are `SelectionKey`'s.
     ready: u32 { READ = 1, WRITE = 4, CONNECT = 8, ACCEPT = 16, DELIVERED = 32, FAILED = 64 }
-    /// Whether a selector's look is the first of a selection, one of a spin, or the last before a sleep.
+    /// Which pass of a selection a poll is: the first, a repeat while spinning, or the last before
+    /// sleeping.
     select_pass: u32 { FIRST = 0, AGAIN = 1, LAST = 2 }
     /// What a data-path call returns in place of a count.
     result: i32 { FAILED = -1, RETRY = -2 }
+    /// Fixed limits. Those that end in `_DATA` are bytes of private data, and `NUMBER` is the
+    /// largest queue pair number or packet sequence number.
     limit: u32 {
         SEGMENTS = 32, CONNECT_DATA = 56, ACCEPT_DATA = 196, REJECT_DATA = 148, RETRIES = 7,
         LOOKUP_DATA = 180, ANSWER_DATA = 136, NUMBER = 0xff_ffff,

@@ -36,7 +36,7 @@ pub struct SendWorkRequest {
     pub segments: *mut Segment,
     pub segment_count: u32,
     pub opcode: u32,
-    /// Never holds the inline flag in a descriptor that Java can write.
+    /// Where Java can write the request, this never has the inline flag.
     pub flags: u32,
     /// Big-endian immediate data, or the key to invalidate.
     pub immediate: u32,
@@ -80,8 +80,9 @@ impl SendWorkRequest {
     }
 }
 
-/// What a bind does. The address handle above, and the window and the region here, are Verbena's
-/// handles in a descriptor that Java can write, and the driver's objects in a private copy.
+/// The arguments of a memory window bind. Where Java can write the request, `window` and `region`
+/// (and a datagram's address handle) are Verbena's handles. The private copy that is posted holds
+/// pointers to the driver's objects instead.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WindowBinding {
@@ -123,7 +124,8 @@ pub struct WorkCompletion {
     pub reserved: [u8; 3],
 }
 
-/// What a datagram's routing header says. GIDs are in network byte order.
+/// Where a datagram came from, as its global routing header (GRH) says. GIDs are in network byte
+/// order.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {

@@ -1,4 +1,5 @@
-//! Arguments and answers off the data path. Each crosses as a `long[]`, one element a field.
+//! Arguments and results off the data path. Each crosses JNI as a `long[]` with one element for
+//! each field.
 
 use std::net::Ipv6Addr;
 
@@ -50,12 +51,14 @@ records! {
     }
     /// An entry of a port's GID table. `interface` is a network interface's index, or 0.
     GidInfo as gid { index, high, low, kind, interface }
-    /// The way to another port. The GID and what follows it count only if `global` is non-zero.
+    /// The route to another port, as in `struct ibv_ah_attr`. The GID and the fields after it count
+    /// only if `global` is non-zero.
     Route as route {
         port, lid, service_level, global, gid_high, gid_low, source_gid_index, hop_limit,
         traffic_class, flow_label,
     }
-    /// A queue pair's settings. `given` says which of them a change sets.
+    /// A queue pair's attributes, as in `struct ibv_qp_attr`. In a change, `given` is the mask of
+    /// those that are set.
     Attributes as attributes {
         given, state, port, partition_key_index, queue_key, access, path_mtu, peer_number,
         receive_sequence, send_sequence, served_reads, issued_reads, receiver_retry_timer,
@@ -71,9 +74,11 @@ records! {
         transport, send_depth, receive_depth, send_segments, receive_segments, inline_size, port,
         gid_index, partition_key_index, queue_key,
     }
-    /// How a side retries. An ACK timeout of -1 leaves the choice to us.
+    /// How often a queue pair retries after an ACK timeout (`unanswered`) and after an RNR NAK
+    /// (`receiver`). An ACK timeout of -1 leaves the choice to us.
     Retries as retries { unanswered, receiver, ack_timeout }
-    /// A request without its segments, which follow it as a region, an offset and a length each.
+    /// A work request without its segments. Each segment follows it as a region handle, an offset
+    /// and a length.
     RequestFields as request {
         id, opcode, flags, immediate, remote_address, remote_key, operand, swap, address_handle,
         queue_key, window, window_region, window_length, window_access, segments,
@@ -98,17 +103,17 @@ records! {
     GroupSettings as group { budget, longest_message, backlog, keepalive, connect_limit, idle_release }
     /// A new endpoint group. `memory` is a handle that keeps its table of leases mapped.
     GroupInfo as new_group { handle, memory, leases, budget, longest_message }
-    /// What listening has opened. Only a tagged endpoint has the last two.
+    /// A new endpoint acceptor. Only one for a tagged endpoint has the last two fields.
     AcceptorInfo as acceptor { id, port, endpoint, identity }
-    /// What a peer needs to reach a buffer.
+    /// What a peer needs for RDMA access to an endpoint's buffer.
     ShareInfo as share { address, key, rights }
-    /// A lease, as Java reads it from that table.
+    /// A leased pool buffer, as Java reads it from the group's table of leases.
     LeaseInfo as lease { slab, offset, length, tag, source }
     /// What a socket asks for. A buffer size of 0 leaves the choice to us.
     StreamSettings as stream { receive_buffer, send_buffer, connect_limit, backlog }
     /// A new stream. `memory` is a handle that keeps its region mapped.
     StreamInfo as new_stream { handle, memory, address, length }
-    /// What an endpoint, or a whole group, has done and holds.
+    /// The statistics of an endpoint, or of a whole group.
     Counters as counter {
         messages_sent, messages_received, bytes_sent, bytes_received, bytes_read, bytes_written,
         credit_stalls, held_bytes, connections, registered_bytes, leased_bytes, leases,
@@ -125,7 +130,8 @@ pub fn gid_from_halves(high: u64, low: u64) -> Ipv6Addr {
 }
 
 impl PortInfo {
-    /// Only there are GIDs IP addresses, of a family and a version.
+    /// Only on RoCE are GIDs IP addresses, so that both ends must agree on IP family and RoCE
+    /// version.
     pub fn is_roce(&self) -> bool {
         self.link_layer == u64::from(link_layer::ETHERNET)
     }
@@ -148,7 +154,7 @@ impl Route {
         gid_from_halves(self.gid_high, self.gid_low)
     }
 
-    /// This route, through a routing header to `gid`.
+    /// This route, with a global routing header (GRH) that is addressed to `gid`.
     pub fn to(self, gid: Ipv6Addr) -> Self {
         const HOPS: u64 = 64;
         let (gid_high, gid_low) = gid_halves(gid);

@@ -1,4 +1,5 @@
-//! A connection: a provider's id, driven through [`Lifecycle`] with deadlines.
+//! A connection: a provider's id, with the state that its events have led to and a timeout for each
+//! step.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -45,23 +46,23 @@ impl Resource for Connection {
 }
 
 impl Connection {
-    /// Starts finding the route to `remote`.
+    /// Picks a device and starts resolving the route to `remote`.
     pub fn resolve(
         remote: SocketAddr,
         choice: Choice<'_>,
-        limit: Duration,
+        timeout: Duration,
         sink: Sink,
     ) -> Result<Arc<Self>> {
         let connection = Self::start(device_selection::id_to(remote, choice)?, None, sink)?;
         let mut inner = connection.inner.lock();
         if inner.lifecycle.state == RESOLVING {
-            connection.set_deadline(&mut inner, limit);
+            connection.set_deadline(&mut inner, timeout);
         }
         drop(inner);
         Ok(connection)
     }
 
-    /// `request` is the peer's private data, if it is the one that connects.
+    /// `request` is the peer's private data if the peer is connecting to us, and `None` otherwise.
     pub(super) fn start(
         id: Arc<dyn CmId>,
         request: Option<Vec<u8>>,
@@ -75,7 +76,8 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Hands a request to its taker. Returns false if the peer has given up already.
+    /// Has a waiting request report to `sink` from now on. Returns false, and leaves `sink` alone,
+    /// if the peer has given up already.
     pub fn hand_over(&self, sink: &mut Sink) -> bool {
         let mut inner = self.inner.lock();
         let waiting = inner.lifecycle.state == REQUESTED;
@@ -89,8 +91,9 @@ impl Connection {
         self.inner.lock().sink = sink;
     }
 
-    pub fn inspect<T>(&self, look: impl FnOnce(&Lifecycle) -> T) -> T {
-        look(&self.inner.lock().lifecycle)
+    /// Reads the connection's state under its lock.
+    pub fn inspect<T>(&self, read: impl FnOnce(&Lifecycle) -> T) -> T {
+        read(&self.inner.lock().lifecycle)
     }
 
     /// Starts to accept a request, or to connect, as `accepting` says.
@@ -98,26 +101,29 @@ impl Connection {
         self: &Arc<Self>,
         accepting: bool,
         queue_pair: &QueuePair,
-        with: &Parameters,
-        limit: Duration,
+        parameters: &Parameters,
+        timeout: Duration,
     ) -> Result<()> {
-        let (needed, attempt, most) = match (accepting, self.id.purpose()) {
+        let (required_state, attempt, max) = match (accepting, self.id.purpose()) {
             (true, purpose::CONNECTION) => (REQUESTED, "accept", limit::ACCEPT_DATA),
             (false, purpose::CONNECTION) => (RESOLVED, "connect", limit::CONNECT_DATA),
             (true, _) => (REQUESTED, "accept", limit::ANSWER_DATA),
             (false, _) => (RESOLVED, "connect", limit::LOOKUP_DATA),
         };
-        check_length(&with.private_data, most, attempt)?;
+        check_length(&parameters.private_data, max, attempt)?;
         let mut inner = self.inner.lock();
-        inner.lifecycle.require(needed, attempt)?;
+        inner.lifecycle.require(required_state, attempt)?;
         let queue_pair = self.claim(queue_pair, attempt)?;
         inner.lifecycle.state = CONNECTING;
-        self.set_deadline(&mut inner, limit);
+        self.set_deadline(&mut inner, timeout);
         drop(inner);
 
         let id = self.id.clone();
-        let started =
-            if accepting { id.accept(queue_pair, with) } else { id.connect(queue_pair, with) };
+        let started = if accepting {
+            id.accept(queue_pair, parameters)
+        } else {
+            id.connect(queue_pair, parameters)
+        };
         started.unwrap_or_else(|error| self.on_event(CmEvent::Failed(error)));
         Ok(())
     }
@@ -137,7 +143,7 @@ impl Connection {
                 "Cannot {attempt}: the connection is on {} and the queue pair on {}. Create the \
                  queue pair on the connection's device().",
                 device.name(),
-                queue_pair.domain.device.0.name()
+                queue_pair.domain.device.name()
             ));
         }
         let current = queue_pair.backend.query()?.0;
@@ -192,13 +198,14 @@ impl Connection {
     /// Ends the connection at once, without waiting for the peer.
     pub fn disconnect(&self) {
         self.id.end();
-        self.advance(Lifecycle::leave);
+        self.advance(Lifecycle::disconnect);
     }
 
-    fn set_deadline(self: &Arc<Self>, inner: &mut Inner, limit: Duration) {
-        inner.deadline = Some((self.reactor.after(limit, Arc::<Self>::downgrade(self)), limit));
+    fn set_deadline(self: &Arc<Self>, inner: &mut Inner, timeout: Duration) {
+        inner.deadline = Some((self.reactor.after(timeout, Arc::<Self>::downgrade(self)), timeout));
     }
 
+    /// Applies `step`. If that changes the state, cancels the timeout and reports the new state.
     fn advance(&self, step: impl FnOnce(&mut Lifecycle) -> bool) {
         let mut inner = self.inner.lock();
         if step(&mut inner.lifecycle) {
@@ -210,31 +217,34 @@ impl Connection {
 }
 
 impl Observer for Connection {
-    fn on_event(&self, notice: CmEvent) {
-        // First, so that whoever sees the end also finds the queue pair flushed.
-        if !matches!(notice, CmEvent::Resolved | CmEvent::Established(_)) {
+    fn on_event(&self, event: CmEvent) {
+        // End the id first, so that a thread which sees the final state also finds the queue pair
+        // flushed.
+        if !matches!(event, CmEvent::Resolved | CmEvent::Established(_)) {
             self.id.end();
         }
-        self.advance(|lifecycle| lifecycle.apply(notice));
+        self.advance(|lifecycle| lifecycle.apply(event));
     }
 }
 
+/// Runs when a step has timed out.
 impl Task for Connection {
     fn run(self: Arc<Self>) {
         let inner = self.inner.lock();
-        let overdue = inner.deadline.and_then(|(_, limit)| inner.lifecycle.overdue(limit));
+        let timeout_error =
+            inner.deadline.and_then(|(_, timeout)| inner.lifecycle.timeout_error(timeout));
         drop(inner);
-        if let Some(error) = overdue {
+        if let Some(error) = timeout_error {
             self.on_event(CmEvent::Failed(error));
         }
     }
 }
 
-fn check_length(private_data: &[u8], most: u32, attempt: &str) -> Result<()> {
-    if private_data.len() > most as usize {
+fn check_length(private_data: &[u8], max: u32, attempt: &str) -> Result<()> {
+    if private_data.len() > max as usize {
         return Err(fail!(
             ARGUMENT,
-            "Cannot {attempt} with {} bytes of private data: the limit is {most}. Send the rest as \
+            "Cannot {attempt} with {} bytes of private data: the limit is {max}. Send the rest as \
              a message once connected.",
             private_data.len()
         ));

@@ -16,10 +16,10 @@ use crate::provider::connection::{CmId, IdOptions, ListenId, RequestHandler, ip_
 use crate::provider::{self, embedded, ibverbs};
 use crate::verbs::Device;
 
-/// How many free RDMA ports to try before concluding that the embedded device has none of them free.
+/// How many ephemeral RDMA ports to try in search of one that is free on the embedded device too.
 const PORT_TRIES: usize = 64;
 
-/// What the caller says beside an address.
+/// What the caller can ask for besides an address: a device, a source address and the id's options.
 #[derive(Clone, Copy, Default)]
 pub struct Choice<'a> {
     /// The only device that may be used.
@@ -29,20 +29,22 @@ pub struct Choice<'a> {
 }
 
 impl<'a> Choice<'a> {
-    fn named(self) -> Option<&'a str> {
-        self.device.map(|device| device.0.name())
+    fn device_name(self) -> Option<&'a str> {
+        self.device.map(|device| device.name())
     }
 
     fn allows(self, device: &str) -> bool {
-        self.named().is_none_or(|named| named == device)
+        self.device_name().is_none_or(|device_name| device_name == device)
     }
 
-    /// Loopback is left out because rdma_cm takes it, and fails only later.
-    fn tries_hardware(self, address: IpAddr) -> bool {
-        self.named() != Some(embedded::NAME) && !address.is_loopback() && ibverbs::devices().is_ok()
+    /// Loopback is left out because rdma_cm accepts such an address at first, and fails only later.
+    fn can_use_hardware(self, address: IpAddr) -> bool {
+        self.device_name() != Some(embedded::NAME)
+            && !address.is_loopback()
+            && ibverbs::devices().is_ok()
     }
 
-    fn falls_to_embedded(self, address: IpAddr) -> bool {
+    fn can_use_embedded(self, address: IpAddr) -> bool {
         self.allows(embedded::NAME) && is_this_host(address)
     }
 }
@@ -51,6 +53,7 @@ pub fn is_this_host(address: IpAddr) -> bool {
     address.is_loopback() || own_addresses().any(|(own, _)| own.ip() == address)
 }
 
+/// Creates an id on the device that reaches `remote`.
 pub fn id_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn CmId>> {
     let (joins, options) = (choice.options.joins_group(), choice.options);
     let attempt = if joins { "join" } else { "connect to" };
@@ -73,11 +76,11 @@ pub fn id_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn CmId>
         _ => {}
     }
     if !remote.ip().is_loopback() {
-        ibverbs::check_room_to_search(format_args!("{attempt} {remote}"))?;
+        ibverbs::check_spare_descriptors(format_args!("{attempt} {remote}"))?;
     }
     let source = choice.source.filter(|source| !source.ip().is_unspecified());
-    // A group is on no host, so it is this end that decides the device.
-    let deciding = if joins { source.map(|source| source.ip()) } else { Some(remote.ip()) };
+    // A multicast group belongs to no host, so the source address selects the device.
+    let deciding_address = if joins { source.map(|source| source.ip()) } else { Some(remote.ip()) };
     let mut sources = Vec::from_iter(source.or_else(|| source_for(remote)));
     sources
         .iter_mut()
@@ -89,21 +92,21 @@ pub fn id_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn CmId>
     }
     for source in sources
         .into_iter()
-        .filter(|source| !remote.ip().is_loopback() && choice.tries_hardware(source.ip()))
+        .filter(|source| !remote.ip().is_loopback() && choice.can_use_hardware(source.ip()))
     {
         if let Some(id) = ibverbs::id_between(source, remote, options)?
             .filter(|id| choice.allows(id.device().name()))
         {
-            return usable(id, attempt);
+            return check_usable(id, attempt);
         }
     }
-    if choice.falls_to_embedded(deciding.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
-        return usable(embedded::id_to(remote, choice.source, options)?, attempt);
+    if choice.can_use_embedded(deciding_address.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
+        return check_usable(embedded::id_to(remote, choice.source, options)?, attempt);
     }
     Err(no_route(attempt, remote, choice))
 }
 
-fn usable(id: Arc<dyn CmId>, attempt: &str) -> Result<Arc<dyn CmId>> {
+fn check_usable(id: Arc<dyn CmId>, attempt: &str) -> Result<Arc<dyn CmId>> {
     let (device, attempt) = (Device(id.device()), format!("{attempt} {}", id.remote_address()));
     match id.purpose() {
         purpose::CONNECTION => {}
@@ -113,26 +116,27 @@ fn usable(id: Arc<dyn CmId>, attempt: &str) -> Result<Arc<dyn CmId>> {
     device.usable_port(id.port().into(), &attempt).map(|_| id)
 }
 
+/// Listens on each provider that serves `address`.
 pub fn listen(
     address: SocketAddr,
     choice: Choice<'_>,
-    reception: Weak<dyn RequestHandler>,
+    handler: Weak<dyn RequestHandler>,
 ) -> Result<Vec<Box<dyn ListenId>>> {
     let ip = address.ip();
     if !ip.is_loopback() {
-        ibverbs::check_room_to_search(format_args!("listen on {address}"))?;
+        ibverbs::check_spare_descriptors(format_args!("listen on {address}"))?;
     }
     if ip.is_unspecified() {
-        return listen_everywhere(address, choice, &reception);
+        return listen_everywhere(address, choice, &handler);
     }
-    let mut portless = address;
-    portless.set_port(0);
-    let owner = if choice.tries_hardware(ip) { ibverbs::device_at(portless)? } else { None };
+    let mut without_port = address;
+    without_port.set_port(0);
+    let owner = if choice.can_use_hardware(ip) { ibverbs::device_at(without_port)? } else { None };
     if owner.is_some_and(|owner| choice.allows(&owner)) {
-        return Ok(vec![ibverbs::listen(address, choice.options, reception)?]);
+        return Ok(vec![ibverbs::listen(address, choice.options, handler)?]);
     }
-    if choice.falls_to_embedded(ip) {
-        return Ok(vec![embedded::listen(address, choice.options, reception)?]);
+    if choice.can_use_embedded(ip) {
+        return Ok(vec![embedded::listen(address, choice.options, handler)?]);
     }
     Err(no_route("listen on", address, choice))
 }
@@ -141,28 +145,28 @@ pub fn listen(
 fn listen_everywhere(
     address: SocketAddr,
     choice: Choice<'_>,
-    reception: &Weak<dyn RequestHandler>,
+    handler: &Weak<dyn RequestHandler>,
 ) -> Result<Vec<Box<dyn ListenId>>> {
     let mut tries_left = if address.port() == 0 { PORT_TRIES } else { 0 };
     loop {
-        let mut bindings = Vec::new();
-        if choice.tries_hardware(address.ip()) {
-            bindings.push(ibverbs::listen(address, choice.options, reception.clone())?);
+        let mut listen_ids = Vec::new();
+        if choice.can_use_hardware(address.ip()) {
+            listen_ids.push(ibverbs::listen(address, choice.options, handler.clone())?);
         }
         if choice.allows(embedded::NAME) {
-            let port = bindings.first().map_or(address.port(), |binding| binding.port());
-            match embedded::listen((address.ip(), port).into(), choice.options, reception.clone()) {
+            let port = listen_ids.first().map_or(address.port(), |listen_id| listen_id.port());
+            match embedded::listen((address.ip(), port).into(), choice.options, handler.clone()) {
                 Err(error) if error.kind() == failure::ADDRESS_IN_USE && tries_left > 0 => {
                     tries_left -= 1;
                     continue;
                 }
-                outcome => bindings.push(outcome?),
+                outcome => listen_ids.push(outcome?),
             }
         }
-        return if bindings.is_empty() {
+        return if listen_ids.is_empty() {
             Err(no_route("listen on", address, choice))
         } else {
-            Ok(bindings)
+            Ok(listen_ids)
         };
     }
 }
@@ -189,6 +193,7 @@ fn own_addresses() -> impl Iterator<Item = (SocketAddr, u32)> {
     })
 }
 
+/// Explains why no device serves `address`, and lists the addresses that would work.
 fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
     let hardware = ibverbs::devices();
     let mut usable = Vec::new();
@@ -204,7 +209,7 @@ fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
     if choice.allows(embedded::NAME) {
         usable.push("localhost or another address of this host, on the embedded device".into());
     }
-    let cause = match choice.named() {
+    let cause = match choice.device_name() {
         Some(device) if device != embedded::NAME && address.ip().is_loopback() => {
             format!("loopback addresses do not reach {device}")
         }
@@ -215,20 +220,19 @@ fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
         true => "Give the device's network interface an IP address".into(),
         false => format!("These would work: {}", usable.join("; ")),
     };
-    let obstacles = match hardware {
+    let problems = match hardware {
         Ok(devices) => devices
             .into_iter()
             .filter(|device| choice.allows(device.name()))
-            .flat_map(port_troubles)
+            .flat_map(port_errors)
             .collect(),
         Err(why_none) => vec![why_none],
     };
-    let obstacles: String =
-        obstacles.iter().flat_map(|obstacle| [" ", obstacle.message()]).collect();
-    fail!(NO_ROUTE, "Cannot {attempt} {address}: {cause}. {remedy}.{obstacles}")
+    let problems: String = problems.iter().flat_map(|problem| [" ", problem.message()]).collect();
+    fail!(NO_ROUTE, "Cannot {attempt} {address}: {cause}. {remedy}.{problems}")
 }
 
-fn port_troubles(device: Arc<dyn provider::Device>) -> impl Iterator<Item = Error> {
+fn port_errors(device: Arc<dyn provider::Device>) -> impl Iterator<Item = Error> {
     let (device, attempt) = (Device(device.clone()), format!("use {}", device.name()));
-    (1..=device.0.info().ports).filter_map(move |port| device.usable_port(port, &attempt).err())
+    (1..=device.info().ports).filter_map(move |port| device.usable_port(port, &attempt).err())
 }

@@ -1,4 +1,5 @@
-//! The queue of connection events that a caller's own loop reads.
+//! Where connection events go: to a channel that a caller's loop reads, or to a task on the
+//! progress thread.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -26,7 +27,7 @@ impl Resource for EventChannel {
 }
 
 impl EventChannel {
-    /// A channel whose sleepers also wake when `readable` is.
+    /// A channel whose sleepers also wake when `readable` can be read.
     pub fn beside(readable: Readable) -> Self {
         Self { events: Mutex::default(), signal: Signal::beside(readable) }
     }
@@ -40,13 +41,13 @@ impl EventChannel {
     }
 }
 
-/// Where one listener or connection reports.
+/// Where a listener or a connection reports its changes of state.
 #[derive(Default)]
 pub enum Sink {
     #[default]
     Nowhere,
     Channel(Weak<EventChannel>, u64),
-    /// The progress thread runs it after each report.
+    /// The progress thread runs the task after each change.
     Task(Weak<dyn Task>),
 }
 
@@ -67,7 +68,7 @@ impl Sink {
                     channel.signal.raise();
                 }
             }
-            // Whatever reports has started the reactor.
+            // This cannot fail, since a connection exists only once the reactor has started.
             Self::Task(task) => {
                 _ = reactor::get().map(|reactor| reactor.after(Duration::ZERO, task.clone()))
             }

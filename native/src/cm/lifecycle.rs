@@ -1,4 +1,4 @@
-//! A connection's states, apart from any device, thread or clock.
+//! A connection's state machine. It uses no device, thread or clock, so it can be tested alone.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,7 +11,7 @@ pub struct Lifecycle {
     pub state: u32,
     pub was_established: bool,
     pub failure: Option<Error>,
-    /// The last that the peer sent.
+    /// The private data that the peer sent last.
     pub private_data: Vec<u8>,
     remote: SocketAddr,
     device: String,
@@ -19,7 +19,7 @@ pub struct Lifecycle {
 }
 
 impl Lifecycle {
-    /// `request` is the peer's private data, if it is the one that connects.
+    /// `request` is the peer's private data if the peer is connecting to us, and `None` otherwise.
     pub fn new(remote: SocketAddr, device: &str, request: Option<Vec<u8>>) -> Self {
         Self {
             state: if request.is_some() { REQUESTED } else { RESOLVING },
@@ -37,19 +37,19 @@ impl Lifecycle {
     }
 
     /// Returns whether the state changed.
-    pub fn apply(&mut self, notice: CmEvent) -> bool {
+    pub fn apply(&mut self, event: CmEvent) -> bool {
         let (remote, device) = (self.remote, &self.device);
-        let failure = match (self.state, notice) {
+        let failure = match (self.state, event) {
             (DISCONNECTED | FAILED, _) => return false,
-            (RESOLVING, CmEvent::Resolved) => return self.reach(RESOLVED),
+            (RESOLVING, CmEvent::Resolved) => return self.enter(RESOLVED),
             (CONNECTING, CmEvent::Established(private_data)) => {
                 self.private_data = private_data.unwrap_or(std::mem::take(&mut self.private_data));
                 self.was_established = true;
-                return self.reach(ESTABLISHED);
+                return self.enter(ESTABLISHED);
             }
             (_, CmEvent::Resolved | CmEvent::Established(_)) => return false,
             (_, CmEvent::Failed(error)) => error,
-            (ESTABLISHED, _) => return self.reach(DISCONNECTED),
+            (ESTABLISHED, _) => return self.enter(DISCONNECTED),
             _ if self.incoming => withdrawn(remote),
             (_, CmEvent::NobodyListening) => fail!(
                 NOBODY_LISTENING,
@@ -72,15 +72,15 @@ impl Lifecycle {
             ),
         };
         self.failure = Some(failure);
-        self.reach(FAILED)
+        self.enter(FAILED)
     }
 
     /// This side has ended the connection. Returns whether the state changed.
-    pub fn leave(&mut self) -> bool {
-        !self.has_ended() && self.reach(DISCONNECTED)
+    pub fn disconnect(&mut self) -> bool {
+        !self.has_ended() && self.enter(DISCONNECTED)
     }
 
-    fn reach(&mut self, state: u32) -> bool {
+    fn enter(&mut self, state: u32) -> bool {
         self.state = state;
         true
     }
@@ -99,8 +99,8 @@ impl Lifecycle {
         Err(fail!(STATE, "Cannot {attempt} on the connection with {}: {why}.", self.remote))
     }
 
-    /// The error for a step that has taken `limit`, if one is under way.
-    pub fn overdue(&self, limit: Duration) -> Option<Error> {
+    /// The error to report once `timeout` has passed, or `None` if no step is under way.
+    pub fn timeout_error(&self, timeout: Duration) -> Option<Error> {
         let (remote, device) = (self.remote, &self.device);
         let advice = match (self.state, self.incoming) {
             (RESOLVING, _) => "Check the address, and that the host is up",
@@ -112,7 +112,7 @@ impl Lifecycle {
         };
         Some(fail!(
             TIMEOUT,
-            "Cannot connect with {remote} on {device}: no answer in {limit:?}. {advice}, or allow more time."
+            "Cannot connect with {remote} on {device}: no answer in {timeout:?}. {advice}, or allow more time."
         ))
     }
 }
@@ -131,7 +131,7 @@ mod tests {
         }
     }
 
-    fn notice(which: u8) -> CmEvent {
+    fn event(which: u8) -> CmEvent {
         match which % 6 {
             0 => CmEvent::Resolved,
             1 => CmEvent::Established(None),
@@ -166,12 +166,12 @@ mod tests {
 
         #[test]
         fn an_ended_connection_stays_ended_and_a_failed_one_has_a_cause(
-            incoming: bool, notices in prop::collection::vec(any::<u8>(), 0..8),
+            incoming: bool, events in prop::collection::vec(any::<u8>(), 0..8),
         ) {
             let mut lifecycle = connecting(incoming.then(Vec::new));
-            for which in notices {
+            for which in events {
                 let (before, had_ended) = (lifecycle.state, lifecycle.has_ended());
-                let changed = lifecycle.apply(notice(which));
+                let changed = lifecycle.apply(event(which));
                 prop_assert_eq!(changed, lifecycle.state != before);
                 prop_assert!(!(had_ended && changed));
                 prop_assert_eq!(lifecycle.failure.is_some(), lifecycle.state == FAILED);

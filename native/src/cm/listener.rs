@@ -21,10 +21,10 @@ const BACKLOG: usize = 1024;
 
 pub struct Listener {
     address: SocketAddr,
-    only_on: Option<Arc<dyn provider::Device>>,
+    only_device: Option<Arc<dyn provider::Device>>,
     sink: Mutex<Sink>,
     signal: Signal,
-    bindings: Mutex<Vec<Box<dyn ListenId>>>,
+    listen_ids: Mutex<Vec<Box<dyn ListenId>>>,
     /// `None` once closed.
     requests: Mutex<Option<VecDeque<Arc<Connection>>>>,
 }
@@ -33,7 +33,7 @@ named!(Listener, Listener, "listener");
 
 impl Resource for Listener {
     fn close(&self) {
-        self.bindings.lock().clear();
+        self.listen_ids.lock().clear();
         let waiting = self.requests.lock().take();
         waiting.into_iter().flatten().for_each(|request| request.disconnect());
     }
@@ -47,13 +47,13 @@ impl Listener {
     pub fn bind(address: SocketAddr, choice: Choice<'_>, sink: Sink) -> Result<Arc<Self>> {
         let listener = Arc::new(Self {
             address,
-            only_on: choice.device.map(|device| device.0.clone()),
+            only_device: choice.device.map(|device| device.0.clone()),
             sink: sink.into(),
             signal: Signal::default(),
-            bindings: Mutex::default(),
+            listen_ids: Mutex::default(),
             requests: Mutex::new(Some(VecDeque::new())),
         });
-        *listener.bindings.lock() =
+        *listener.listen_ids.lock() =
             device_selection::listen(address, choice, Arc::<Self>::downgrade(&listener))?;
         Ok(listener)
     }
@@ -64,7 +64,7 @@ impl Listener {
 
     pub fn address(&self) -> SocketAddr {
         let mut address = self.address;
-        self.bindings.lock().first().inspect(|binding| address.set_port(binding.port()));
+        self.listen_ids.lock().first().inspect(|listen_id| address.set_port(listen_id.port()));
         address
     }
 
@@ -92,9 +92,10 @@ impl Listener {
 
 impl RequestHandler for Listener {
     fn request(&self, id: Arc<dyn CmId>, private_data: Vec<u8>) {
-        let welcome = self.only_on.as_ref().is_none_or(|device| same_device(device, &id.device()));
+        let is_allowed =
+            self.only_device.as_ref().is_none_or(|device| same_device(device, &id.device()));
         let request = || Connection::start(id.clone(), Some(private_data), Sink::default());
-        if !(welcome && request().is_ok_and(|request| self.enqueue(&request))) {
+        if !(is_allowed && request().is_ok_and(|request| self.enqueue(&request))) {
             id.end();
         }
     }

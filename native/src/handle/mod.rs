@@ -1,5 +1,9 @@
-//! Handles: what Java holds in place of pointers. One is a generation, a kind and a table index, so
-//! a closed, stale or invented handle finds nothing.
+//! Handles, which Java holds in place of pointers.
+//!
+//! A handle consists of a generation, a kind and a table index, so one that is closed, stale or
+//! invented finds nothing. There are two ways to look one up. The data path borrows the object for
+//! as long as it is inside the gate (see [`gate`]), and takes no lock. Other calls lock the table
+//! and clone an `Arc`.
 
 mod keep_alive;
 
@@ -21,6 +25,7 @@ const INDEX_BITS: u32 = 22;
 const CAPACITY: usize = 1 << INDEX_BITS;
 const GENERATION_SHIFT: u32 = 32;
 
+/// Which type of object a handle names.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Device = 1,
@@ -52,7 +57,7 @@ pub trait Resource: Send + Sync + 'static {
     /// Runs once, when the handle is closed and no data-path call can still see the object.
     fn close(&self) {}
 
-    /// What threads that wait on this object sleep on.
+    /// The signal on which threads sleep while they wait for this object.
     fn signal(&self) -> Option<&Signal> {
         None
     }
@@ -76,42 +81,45 @@ macro_rules! named {
             const KIND: $crate::handle::Kind = $crate::handle::Kind::$kind;
             const NOUN: &'static str = $noun;
         }
-        impl $crate::handle::Taken<{ $crate::handle::Kind::$kind as u8 }> for () {}
+        impl $crate::handle::KindInUse<{ $crate::handle::Kind::$kind as u8 }> for () {}
     };
 }
 pub(crate) use named;
 
 #[allow(dead_code, reason = "it exists so that a kind named twice is a conflicting impl")]
-pub trait Taken<const KIND: u8> {}
+pub trait KindInUse<const KIND: u8> {}
 
 // `wait` is a lower layer and knows nothing of handles, so its one type is registered here.
 named!(Waker, Waker, "waiter");
 impl Resource for Waker {}
 
-/// What the data path reads. Both fields change only under the `OWNERS` lock.
+/// The part of a table row that the data path reads without a lock. It changes only under `TABLE`.
 struct Entry {
     handle: AtomicU64,
     object: AtomicPtr<()>,
 }
 
-struct Owner {
+/// The part of a table row that owns the object.
+struct Slot {
     generation: u32,
     object: Option<Arc<dyn Resource>>,
 }
 
-struct Owners {
-    all: Vec<Owner>,
+struct Table {
+    slots: Vec<Slot>,
     free: VecDeque<usize>,
 }
 
 static ENTRIES: [Entry; CAPACITY] =
     [const { Entry { handle: AtomicU64::new(0), object: AtomicPtr::new(std::ptr::null_mut()) } };
         CAPACITY];
-/// Moves whenever a handle that a list of requests can depend on is closed, before the gate is waited
-/// for. So a caller inside the gate who finds it unmoved knows that all of those are still open. Never 0.
+/// Incremented when a region or a queue that prepared requests can name is closed, or a queue pair
+/// is reset. That happens before the closing thread waits for the gate. So if a caller inside the
+/// gate finds the value unchanged since it validated a list, all that the list names is still open.
+/// It is never 0.
 pub static CLOSE_EPOCH: AtomicU64 = AtomicU64::new(1);
 
-static OWNERS: Mutex<Owners> = Mutex::new(Owners { all: Vec::new(), free: VecDeque::new() });
+static TABLE: Mutex<Table> = Mutex::new(Table { slots: Vec::new(), free: VecDeque::new() });
 
 #[inline(always)]
 fn index_of(handle: Handle) -> usize {
@@ -124,7 +132,7 @@ pub fn is_for<T: Named>(handle: Handle) -> bool {
     handle as u32 >> INDEX_BITS == T::KIND as u32
 }
 
-/// A number that this process has not used before, and that is never 0.
+/// A number that is unique in this process and never 0. Events use one to name their object.
 pub fn next_token() -> u64 {
     static TOKENS: AtomicU64 = AtomicU64::new(1);
     TOKENS.fetch_add(1, Relaxed)
@@ -140,24 +148,25 @@ fn find<T: Named>(handle: Handle) -> Option<*const T> {
 
 /// The object, for as long as the caller is inside the gate.
 #[inline(always)]
-pub fn peek<T: Named>(handle: Handle, _inside: &Guard) -> Option<&T> {
-    // SAFETY: the kind proves the type, and `close` waits for our guard before it drops the object
-    // or reuses the entry.
+pub fn peek<T: Named>(handle: Handle, _guard: &Guard) -> Option<&T> {
+    // SAFETY: the kind determines the type. `close` waits until the guard is dropped before it
+    // drops the object or reuses the entry.
     find::<T>(handle).map(|object| unsafe { &*object })
 }
 
 /// Whether a handle, known to be of the right kind, is open. If so, its object lasts while the
 /// caller is inside the gate.
 #[inline(always)]
-pub fn is_open(handle: Handle, _inside: &Guard) -> bool {
+pub fn is_open(handle: Handle, _guard: &Guard) -> bool {
     ENTRIES[index_of(handle)].handle.load(Acquire) == handle
 }
 
+/// Gives an object a handle. If the table is full, the object is closed.
 pub fn insert<T: Named>(object: Arc<T>) -> Result<Handle> {
-    let mut owners = OWNERS.lock();
-    let index = owners.free.pop_front().unwrap_or(owners.all.len());
+    let mut table = TABLE.lock();
+    let index = table.free.pop_front().unwrap_or(table.slots.len());
     if index == CAPACITY {
-        drop(owners);
+        drop(table);
         object.close();
         return Err(fail!(
             LIMIT,
@@ -166,29 +175,29 @@ pub fn insert<T: Named>(object: Arc<T>) -> Result<Handle> {
             T::NOUN
         ));
     }
-    if index == owners.all.len() {
-        owners.all.push(Owner { generation: 0, object: None });
+    if index == table.slots.len() {
+        table.slots.push(Slot { generation: 0, object: None });
     }
-    let owner = &mut owners.all[index];
-    owner.generation += 1;
-    let handle = u64::from(owner.generation) << GENERATION_SHIFT
+    let slot = &mut table.slots[index];
+    slot.generation += 1;
+    let handle = u64::from(slot.generation) << GENERATION_SHIFT
         | (T::KIND as u64) << INDEX_BITS
         | index as u64;
     ENTRIES[index].object.store(Arc::as_ptr(&object).cast_mut().cast(), Relaxed);
     ENTRIES[index].handle.store(handle, Release);
-    owner.object = Some(object);
+    slot.object = Some(object);
     Ok(handle)
 }
 
-/// Looks an object up for one data-path call. `attempt` continues "Cannot ".
+/// Looks an object up for one data-path call. `attempt` completes "Cannot ...".
 #[inline(always)]
-pub fn borrow<'a, T: Named>(handle: Handle, attempt: &str, inside: &'a Guard) -> Result<&'a T> {
-    peek(handle, inside).ok_or_else(|| closed(attempt, T::NOUN))
+pub fn borrow<'a, T: Named>(handle: Handle, attempt: &str, guard: &'a Guard) -> Result<&'a T> {
+    peek(handle, guard).ok_or_else(|| closed(attempt, T::NOUN))
 }
 
 /// Looks an object up for a call that may take long.
 pub fn get<T: Named>(handle: Handle, attempt: &str) -> Result<Arc<T>> {
-    let _owners = OWNERS.lock();
+    let _table = TABLE.lock();
     let object = find::<T>(handle).ok_or_else(|| closed(attempt, T::NOUN))?;
     // SAFETY: `object` came from an `Arc<T>` that the table holds for as long as we hold its lock.
     unsafe {
@@ -199,15 +208,15 @@ pub fn get<T: Named>(handle: Handle, attempt: &str) -> Result<Arc<T>> {
 
 /// Looks up an object of any kind.
 pub fn get_any(handle: Handle) -> Option<Arc<dyn Resource>> {
-    let owners = OWNERS.lock();
+    let table = TABLE.lock();
     let open = handle != 0 && ENTRIES[index_of(handle)].handle.load(Relaxed) == handle;
-    open.then(|| owners.all[index_of(handle)].object.clone())?
+    open.then(|| table.slots[index_of(handle)].object.clone())?
 }
 
 /// Closes a handle, if it is open, and wakes whoever waits on its object.
 pub fn close(handle: Handle) {
     let index = index_of(handle);
-    let mut owners = OWNERS.lock();
+    let mut table = TABLE.lock();
     if handle == 0 || ENTRIES[index].handle.load(Relaxed) != handle {
         return;
     }
@@ -218,13 +227,13 @@ pub fn close(handle: Handle) {
     {
         CLOSE_EPOCH.fetch_add(1, Release);
     }
-    let object = owners.all[index].object.take();
-    let reusable = owners.all[index].generation < u32::MAX;
-    drop(owners);
+    let object = table.slots[index].object.take();
+    let reusable = table.slots[index].generation < u32::MAX;
+    drop(table);
 
     gate::synchronize();
     if reusable {
-        OWNERS.lock().free.push_back(index);
+        TABLE.lock().free.push_back(index);
     }
     if let Some(object) = object {
         object.close();
@@ -232,6 +241,7 @@ pub fn close(handle: Handle) {
     }
 }
 
+/// The error for using a closed object.
 #[cold]
 #[inline(never)]
 pub fn closed(attempt: &str, noun: &str) -> Error {

@@ -17,7 +17,7 @@ fn sink(channel: Handle, token: u64, attempt: &str) -> Result<Sink> {
     Ok(optional(channel, attempt)?.map_or_else(Sink::default, |channel| Sink::new(&channel, token)))
 }
 
-/// A negative type of service is none.
+/// A negative type of service means that none was set.
 fn options(purpose: i32, type_of_service: i32) -> IdOptions {
     IdOptions { purpose: purpose as u32, type_of_service: type_of_service.try_into().ok() }
 }
@@ -46,18 +46,18 @@ natives! {
     }
 
     fn takeRequest(listener: Handle, channel: Handle, token: u64) -> Handle {
-        // A listener outlives its event channel, and its requests then report nowhere.
+        // A listener can outlive its event channel. Its requests then report nowhere.
         let sink = sink(channel, token, "wait for a request").unwrap_or_default();
         get::<Listener>(listener, "wait for a request")?.take(sink).map_or(Ok(0), handle::insert)
     }
 
     fn resolve(
         address: SocketAddr, source: SocketAddr, device: Handle, purpose: i32, type_of_service: i32,
-        limit: Duration, channel: Handle, token: u64,
+        timeout: Duration, channel: Handle, token: u64,
     ) -> Handle {
         let (device, sink) = (optional(device, "connect")?, sink(channel, token, "connect")?);
         let choice = Choice { device: device.as_deref(), source: Some(source), options: options(purpose, type_of_service) };
-        handle::insert(Connection::resolve(address, choice, limit, sink)?)
+        handle::insert(Connection::resolve(address, choice, timeout, sink)?)
     }
 
     fn openDeviceOf(handle: Handle) -> Handle {
@@ -99,11 +99,11 @@ natives! {
     }
 
     fn establish(
-        handle: Handle, accepting: bool, queue_pair: Handle, private_data: Vec<u8>, retries: Retries, limit: Duration,
+        handle: Handle, accepting: bool, queue_pair: Handle, private_data: Vec<u8>, retries: Retries, timeout: Duration,
     ) -> () {
         let attempt = if accepting { "accept" } else { "connect" };
-        let with = Parameters { private_data, retries };
-        get::<Connection>(handle, attempt)?.join(accepting, &*get(queue_pair, attempt)?, &with, limit)
+        let parameters = Parameters { private_data, retries };
+        get::<Connection>(handle, attempt)?.join(accepting, &*get(queue_pair, attempt)?, &parameters, timeout)
     }
 
     fn reject(handle: Handle, private_data: Vec<u8>) -> () {

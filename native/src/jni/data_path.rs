@@ -1,4 +1,5 @@
-//! The natives that take no detour through the `jni` crate: primitives in, a count out.
+//! The natives of the data path. They take and return only primitives, so they bypass the `jni`
+//! crate.
 
 use std::ffi::c_void;
 

@@ -1,4 +1,5 @@
-//! The three things that sockets need of the JDK's own channels and that no public method gives.
+//! Calls into the JDK's private `sun.nio.ch` classes, which sockets need and only JNI can reach:
+//! the default selector provider, a channel's file descriptor, and the release of a closed channel.
 
 use std::ffi::c_void;
 
@@ -28,7 +29,8 @@ extern "system" fn descriptor<'local>(
     })
 }
 
-/// A channel that is closed while registered keeps its descriptor until its selector says so.
+/// A channel that is closed while it is registered keeps its file descriptor until its selector
+/// calls `kill`.
 extern "system" fn release<'local>(
     env: EnvUnowned<'local>,
     class: JClass<'local>,

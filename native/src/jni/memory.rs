@@ -22,8 +22,9 @@ natives! {
     fn register(domain: Handle, buffer: PinnedBuffer, access: i32, may_fault: bool) -> Vec<i64> {
         let (domain, pin) = (get(domain, REGISTER)?, Arc::new(buffer.pin));
         let backing = if may_fault { Backing::MayFault } else { Backing::Borrowed };
-        // SAFETY: Java calls a buffer may_fault unless its memory lives as long as it does, and
-        // refuses write access to a read-only one. For foreign memory, the user has vouched.
+        // SAFETY: Java passes `may_fault` unless the buffer's memory lives as long as the buffer,
+        // which we pin. It refuses write access to a read-only buffer. For foreign memory, the user
+        // vouches for the range.
         Ok(unsafe { Region::register(&domain, buffer.start, buffer.length as i64, access as u32, backing, pin) }?.into())
     }
 

@@ -21,7 +21,8 @@ use jni::{Env, EnvUnowned, JValue, JavaVM, NativeMethod, Outcome, jni_sig, jni_s
 
 use crate::error::{Error, Result, fail};
 
-/// The loader puts the name of `Native` here while it loads us, since shading may have changed it.
+/// The system property in which the Java loader puts the class name of `Native` during the load.
+/// Shading may have changed that name.
 const CLASS_PROPERTY: &str = "verbena.loading";
 
 /// A method's name, JNI signature and code.
@@ -68,7 +69,7 @@ macro_rules! data_path_natives {
         $(
             #[allow(non_snake_case)]
             extern "system" fn $name(_: *mut ::jni::sys::JNIEnv, _: ::jni::sys::jclass, $($parameter: $type),*) -> i64 {
-                $crate::data_path::counted_wide(#[inline(always)] || $body)
+                $crate::data_path::value_or_code(#[inline(always)] || $body)
             }
         )*
 
@@ -100,7 +101,8 @@ fn run<'local, T: Default>(
         Outcome::Err(error) => error,
         Outcome::Panic(panic) => Error::from_panic(&*panic),
     };
-    // Throwing reports the pending exception as an error, and any real failure leaves one pending.
+    // Ignore the result: `throw` returns the exception that it raised as an error, and if it fails,
+    // the JVM has another exception pending.
     let _ = env.with_env(|env| throw(env, class, &error)).into_outcome();
     T::default()
 }

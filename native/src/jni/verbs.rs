@@ -17,7 +17,7 @@ use crate::{abi, data_path};
 
 /// A completion and its origin, as they cross in a byte array.
 #[repr(C)]
-struct Arrival {
+struct CompletionRecord {
     completion: WorkCompletion,
     origin: Origin,
 }
@@ -65,11 +65,11 @@ natives! {
 
     fn pollOnce(queue: Handle, limit: i32) -> Vec<u8> {
         let (completions, origins) = get::<CompletionQueue>(queue, "poll")?.poll_once(PollCall::check_limit(limit)?)?;
-        let mut bytes = Vec::with_capacity(completions.len() * size_of::<Arrival>());
+        let mut bytes = Vec::with_capacity(completions.len() * size_of::<CompletionRecord>());
         for (at, completion) in completions.into_iter().enumerate() {
-            let arrival = Arrival { completion, origin: origins.get(at).copied().unwrap_or_default() };
-            // SAFETY: an arrival is all integers, with no padding.
-            bytes.extend(unsafe { transmute::<Arrival, [u8; size_of::<Arrival>()]>(arrival) });
+            let record = CompletionRecord { completion, origin: origins.get(at).copied().unwrap_or_default() };
+            // SAFETY: the record is all integers, with no padding.
+            bytes.extend(unsafe { transmute::<CompletionRecord, [u8; size_of::<CompletionRecord>()]>(record) });
         }
         Ok(bytes)
     }
@@ -105,10 +105,10 @@ natives! {
         get::<QueuePair>(queue_pair, "connect")?.connect(&peer, route, &retries)
     }
 
-    fn replyDestination(queue_pair: Handle, arrival: Vec<u8>) -> Vec<i64> {
-        let bytes = arrival.try_into().map_err(|_| fail!(INTERNAL, "A completion has the wrong size."))?;
-        // SAFETY: any bits are a valid arrival.
-        let Arrival { completion, origin } = unsafe { transmute::<[u8; size_of::<Arrival>()], Arrival>(bytes) };
+    fn replyDestination(queue_pair: Handle, record: Vec<u8>) -> Vec<i64> {
+        let bytes = record.try_into().map_err(|_| fail!(INTERNAL, "A completion has the wrong size."))?;
+        // SAFETY: any bits are a valid record.
+        let CompletionRecord { completion, origin } = unsafe { transmute::<[u8; size_of::<CompletionRecord>()], CompletionRecord>(bytes) };
         let queue_pair = get::<QueuePair>(queue_pair, "create an address handle")?;
         let (route, queue_key) = queue_pair.reply_route(&completion, &origin)?;
         Ok([Vec::from(route), vec![completion.source_queue_pair.into(), queue_key as i64]].concat())

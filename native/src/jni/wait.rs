@@ -29,16 +29,16 @@ natives! {
         Ok(())
     }
 
-    fn sleep(object: Handle, stamp: u64, waker: Handle, limit: Duration) -> () {
+    fn sleep(object: Handle, stamp: u64, waker: Handle, timeout: Duration) -> () {
         let waker = get(waker, "wait")?;
-        with_signal(object, |signal| signal.sleep(stamp, &waker, limit)).unwrap_or(Ok(()))
+        with_signal(object, |signal| signal.sleep(stamp, &waker, timeout)).unwrap_or(Ok(()))
     }
 
     fn watch(object: Handle, stamp: u64) -> bool {
         with_signal(object, |signal| signal.watch(stamp, object)).unwrap_or(Ok(false))
     }
 
-    fn nextReady(limit: Duration) -> Vec<i64> {
-        Ok(poller::next(limit)?.into_iter().map(|handle| handle as i64).collect())
+    fn nextReady(timeout: Duration) -> Vec<i64> {
+        Ok(poller::next(timeout)?.into_iter().map(|handle| handle as i64).collect())
     }
 }

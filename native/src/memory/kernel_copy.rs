@@ -10,11 +10,11 @@ use rustix::pipe::{PipeFlags, pipe_with};
 /// # Safety
 /// Whatever is mapped at `to` must be ours to overwrite.
 pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) -> bool {
-    let piece =
+    let iovec =
         |start: *const u8| libc::iovec { iov_base: start.cast_mut().cast(), iov_len: length };
     // SAFETY: the kernel checks both ranges, and our caller vouches for the target.
     let copied =
-        unsafe { libc::process_vm_readv(libc::getpid(), &piece(to), 1, &piece(from), 1, 0) };
+        unsafe { libc::process_vm_readv(libc::getpid(), &iovec(to), 1, &iovec(from), 1, 0) };
     let forbidden =
         copied < 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT);
     if !forbidden {
@@ -29,25 +29,26 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) -> bool {
 /// # Safety
 /// As for [`copy`].
 unsafe fn copy_through_pipe(from: *const u8, to: *mut u8, length: usize) -> bool {
-    let Ok((exit, entrance)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else {
+    let Ok((reader, writer)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else {
         return false;
     };
     let mut done = 0;
     while done < length {
         // SAFETY: the kernel checks the range, and only reads it.
-        let taken = unsafe {
-            libc::write(entrance.as_raw_fd(), from.wrapping_add(done).cast(), length - done)
+        let written = unsafe {
+            libc::write(writer.as_raw_fd(), from.wrapping_add(done).cast(), length - done)
         };
-        if taken <= 0 {
+        if written <= 0 {
             return false;
         }
         // SAFETY: the kernel checks the range, and our caller vouches for it.
-        let given =
-            unsafe { libc::read(exit.as_raw_fd(), to.wrapping_add(done).cast(), taken as usize) };
-        if given != taken {
+        let read_back = unsafe {
+            libc::read(reader.as_raw_fd(), to.wrapping_add(done).cast(), written as usize)
+        };
+        if read_back != written {
             return false;
         }
-        done += taken as usize;
+        done += written as usize;
     }
     true
 }
@@ -68,7 +69,7 @@ mod tests {
     #[test]
     fn both_ways_copy_a_file_and_fail_once_it_is_truncated() {
         const LENGTH: usize = 300_000;
-        for way in [copy, copy_through_pipe] {
+        for method in [copy, copy_through_pipe] {
             let file = fs::memfd_create("test", MemfdFlags::empty()).unwrap();
             fs::ftruncate(&file, LENGTH as u64).unwrap();
             let (_mapping, start) = Mapping::of_file(&file, 0, LENGTH, true, "test").unwrap();
@@ -76,7 +77,7 @@ mod tests {
                 (Vec::from_iter((0..LENGTH).map(|at| at as u8)), vec![0; LENGTH]);
             // SAFETY: the mapping and `back` are ours.
             let mut there_and_back = || unsafe {
-                [way(sent.as_ptr(), start, LENGTH), way(start, back.as_mut_ptr(), LENGTH)]
+                [method(sent.as_ptr(), start, LENGTH), method(start, back.as_mut_ptr(), LENGTH)]
             };
             assert_eq!(there_and_back(), [true; 2]);
             fs::ftruncate(&file, 4096).unwrap();

@@ -14,7 +14,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::error::{Attempt, Bytes, Error, Result, fail};
 
-const HUGE_PAGE_FILE_SYSTEM: u32 = 0x9584_58f6;
+const HUGETLBFS_MAGIC: u32 = 0x9584_58f6;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -23,7 +23,7 @@ pub struct Mapping {
     start: *mut u8,
     length: usize,
     release: Release,
-    _counted: Counted,
+    _permit: MappingPermit,
 }
 
 /// How a mapping's pages are given back while its range stays mapped.
@@ -31,34 +31,34 @@ pub struct Mapping {
 enum Release {
     Discard,
     PunchHole,
-    /// For a user's file, whose contents must stay, and for huge pages, where touching a hole can
-    /// raise SIGBUS.
-    Cover,
+    /// Map anonymous pages over the range. This is for a user's file, whose contents must stay, and
+    /// for huge pages, where touching a hole can raise SIGBUS.
+    MapOver,
 }
 
 /// The kind of pages that a region gets.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pages {
     Ordinary,
-    /// Taken only when touched.
+    /// Allocated only when touched.
     OnDemand,
     Huge,
 }
 
-/// One of the process's limited number of mappings. The JVM aborts when it cannot get one, so we
-/// leave it a quarter of them.
-struct Counted;
+/// Counts one mapping against `vm.max_map_count`. The JVM aborts when it cannot map memory, so we
+/// leave it a quarter of that limit.
+struct MappingPermit;
 
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
-static MOST_MAPPINGS: Lazy<usize> = Lazy::new(|| {
+static MAX_MAPPINGS: Lazy<usize> = Lazy::new(|| {
     let setting = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
     setting.trim().parse().unwrap_or(65_530_usize) / 4 * 3
 });
 
-impl Counted {
-    fn take() -> Result<Self> {
-        let (others, counted) = (MAPPINGS.fetch_add(1, Relaxed), Self);
-        if others >= *MOST_MAPPINGS {
+impl MappingPermit {
+    fn acquire() -> Result<Self> {
+        let (others, permit) = (MAPPINGS.fetch_add(1, Relaxed), Self);
+        if others >= *MAX_MAPPINGS {
             return Err(fail!(
                 LIMIT,
                 "Cannot map more memory: Verbena has {others} mappings, and the JVM needs the rest. \
@@ -66,11 +66,11 @@ impl Counted {
                  vm.max_map_count."
             ));
         }
-        Ok(counted)
+        Ok(permit)
     }
 }
 
-impl Drop for Counted {
+impl Drop for MappingPermit {
     fn drop(&mut self) {
         MAPPINGS.fetch_sub(1, Relaxed);
     }
@@ -87,17 +87,17 @@ impl Mapping {
     }
 
     pub fn private_of(pages: Pages, length: usize) -> Result<Self> {
-        let (_counted, length) = (Counted::take()?, pages.round_up(length)?);
+        let (_permit, length) = (MappingPermit::acquire()?, pages.round_up(length)?);
         let (flags, release) = match pages {
             Pages::Ordinary => (MapFlags::PRIVATE, Release::Discard),
             Pages::OnDemand => (MapFlags::PRIVATE | MapFlags::NORESERVE, Release::Discard),
-            Pages::Huge => (MapFlags::PRIVATE | MapFlags::HUGETLB, Release::Cover),
+            Pages::Huge => (MapFlags::PRIVATE | MapFlags::HUGETLB, Release::MapOver),
         };
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, READ_WRITE, flags) };
         let start = start.attempting(format_args!("map {}", Bytes(length as u64)));
-        let start = start.map_err(|error| pages.explain(length, error))?;
-        Ok(Self { start: start.cast(), length, release, _counted })
+        let start = start.map_err(|error| pages.explain_shortage(length, error))?;
+        Ok(Self { start: start.cast(), length, release, _permit })
     }
 
     /// Makes a memory file whose size can never change, and maps it. Pages appear when touched.
@@ -116,7 +116,7 @@ impl Mapping {
             let file = sealed_file("verbena-region", length, flags)?;
             let mut mapping = Self::of_sealed_file(&file, length)?;
             if pages == Pages::Huge {
-                mapping.release = Release::Cover;
+                mapping.release = Release::MapOver;
             }
             if pages != Pages::OnDemand {
                 rustix::io::retry_on_intr(|| {
@@ -126,7 +126,7 @@ impl Mapping {
             }
             Ok((mapping, file))
         };
-        create().map_err(|error| pages.explain(length, error))
+        create().map_err(|error| pages.explain_shortage(length, error))
     }
 
     /// Maps the start of a memory file, if it cannot shrink below `length` and so raise SIGBUS.
@@ -153,22 +153,32 @@ impl Mapping {
         attempt: impl std::fmt::Display,
     ) -> Result<(Self, *mut u8)> {
         let page = match fs::fstatfs(&file) {
-            Ok(system) if system.f_type as u32 == HUGE_PAGE_FILE_SYSTEM => system.f_bsize as usize,
+            Ok(system) if system.f_type as u32 == HUGETLBFS_MAGIC => system.f_bsize as usize,
             _ => rustix::param::page_size(),
         };
-        let (_counted, lead) = (Counted::take()?, offset as usize % page);
-        let length = (lead + length).next_multiple_of(page);
-        let rights = if writable { READ_WRITE } else { ProtFlags::READ };
+        let (_permit, page_offset) = (MappingPermit::acquire()?, offset as usize % page);
+        let length = (page_offset + length).next_multiple_of(page);
+        let protection = if writable { READ_WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
         let start = unsafe {
-            mm::mmap(ptr::null_mut(), length, rights, MapFlags::SHARED, file, offset - lead as u64)
+            mm::mmap(
+                ptr::null_mut(),
+                length,
+                protection,
+                MapFlags::SHARED,
+                file,
+                offset - page_offset as u64,
+            )
         };
         let start = start.attempting(attempt)?.cast::<u8>();
-        Ok((Self { start, length, release: Release::Cover, _counted }, start.wrapping_add(lead)))
+        Ok((
+            Self { start, length, release: Release::MapOver, _permit },
+            start.wrapping_add(page_offset),
+        ))
     }
 
-    /// Puts a new, zeroed memory file in the place of the one that [`Self::shareable`] made. Whoever
-    /// else has mapped the old one is left alone with it.
+    /// Maps a new, zeroed memory file in place of the one that [`Self::shareable`] made. Other
+    /// processes that mapped the old file keep it, and no longer share memory with us.
     pub fn renew(&self, name: &str) -> Result<OwnedFd> {
         let file = sealed_file(name, self.length, MemfdFlags::empty())?;
         let flags = MapFlags::SHARED | MapFlags::FIXED;
@@ -188,9 +198,10 @@ impl Mapping {
         self.length
     }
 
-    /// Gives the pages back to the system. The range stays mapped, and reads as zeros.
+    /// Gives the pages back to the system. The range stays mapped and reads as zeros, so a buffer
+    /// that outlives its region does no harm.
     pub fn release_pages(&self) {
-        let (start, cover) =
+        let (start, map_over) =
             (self.start.cast(), MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
         // SAFETY: the range is ours and stays mapped, and only raw pointers see its contents change.
         // A refusal (locked pages) costs memory only until the unmap.
@@ -198,8 +209,8 @@ impl Mapping {
             match self.release {
                 Release::Discard => mm::madvise(start, self.length, Advice::LinuxDontNeed),
                 Release::PunchHole => mm::madvise(start, self.length, Advice::LinuxRemove),
-                Release::Cover => {
-                    mm::mmap_anonymous(start, self.length, READ_WRITE, cover).map(drop)
+                Release::MapOver => {
+                    mm::mmap_anonymous(start, self.length, READ_WRITE, map_over).map(drop)
                 }
             }
         };
@@ -219,7 +230,7 @@ impl Pages {
         if self != Self::Huge {
             return Ok(length);
         }
-        let kibibytes = memory_fact("Hugepagesize:").ok_or_else(|| {
+        let kibibytes = meminfo_value("Hugepagesize:").ok_or_else(|| {
             fail!(
                 UNAVAILABLE,
                 "Cannot allocate huge pages: this kernel has none. Use ordinary pages."
@@ -228,8 +239,8 @@ impl Pages {
         Ok(length.next_multiple_of(kibibytes << 10))
     }
 
-    fn explain(self, length: usize, error: Error) -> Error {
-        let (free, size) = (memory_fact("HugePages_Free:"), memory_fact("Hugepagesize:"));
+    fn explain_shortage(self, length: usize, error: Error) -> Error {
+        let (free, size) = (meminfo_value("HugePages_Free:"), meminfo_value("Hugepagesize:"));
         match (self, free, size) {
             (Self::Huge, Some(free), Some(kibibytes)) if free * (kibibytes << 10) < length => {
                 fail!(
@@ -246,7 +257,7 @@ impl Pages {
     }
 }
 
-fn memory_fact(name: &str) -> Option<usize> {
+fn meminfo_value(name: &str) -> Option<usize> {
     let info = std::fs::read_to_string("/proc/meminfo").ok()?;
     info.split_once(name)?.1.split_whitespace().next()?.parse().ok()
 }
@@ -267,14 +278,15 @@ pub fn is_sealed(file: impl AsFd, length: u64) -> bool {
         && fs::fstat(&file).is_ok_and(|info| info.st_size as u64 >= length)
 }
 
-/// An empty vector with room for `count`. Use it where the program chose the size, since an ordinary
-/// allocation that fails ends the process.
+/// Like `Vec::with_capacity`, but a failed allocation is an error and does not abort the process.
+/// Use it wherever the program chooses the size.
 pub fn room_for<T>(count: usize, attempt: &str) -> Result<Vec<T>> {
-    let (mut room, size) = (Vec::new(), Bytes(count.saturating_mul(size_of::<T>()) as u64));
-    room.try_reserve_exact(count)
+    let (mut vector, size) = (Vec::new(), Bytes(count.saturating_mul(size_of::<T>()) as u64));
+    vector
+        .try_reserve_exact(count)
         .map_err(|_| rustix::io::Errno::NOMEM)
         .attempting(format_args!("{attempt}, which takes {size}"))?;
-    Ok(room)
+    Ok(vector)
 }
 
 /// Has the C library return the pages that closed objects have left free.

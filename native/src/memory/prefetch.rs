@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub const LINE: usize = 64;
 
 /// Two addresses that will probably be written soon. Taking their cache lines from the peer's core
-/// is the slowest step of a small request, and claiming them early overlaps it with all the others.
+/// is the slowest step of a small request, so prefetching them lets that step overlap the others.
 #[derive(Default)]
 pub struct Guess([AtomicUsize; 2]);
 

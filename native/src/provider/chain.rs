@@ -1,9 +1,9 @@
-//! The requests of one post.
+//! The linked list of work requests that one post passes to a provider.
 
 use std::marker::PhantomData;
 
-/// Requests that lie side by side and are linked in that order. A racing Java thread may change
-/// any field but the links and counts, so readers take each field once, through raw pointers.
+/// Requests that are adjacent in memory and linked in that order. A racing Java thread may change
+/// any field except the links and the counts, so read each field once, through a raw pointer.
 #[derive(Clone, Copy)]
 pub struct Chain<'a, R> {
     pub(super) first: *mut R,
@@ -13,10 +13,13 @@ pub struct Chain<'a, R> {
 
 impl<R> Chain<'_, R> {
     /// # Safety
-    /// `first` must start `length` (at least one) linked requests, the last with a null link. They
-    /// and their segments must outlive the chain, with no more segments than the queue pair allows.
-    /// A request with the inline flag must not change, and must name memory that stays mapped.
-    /// Nor may a datagram or a bind, whose objects must be the provider's own and outlive the chain.
+    /// `first` must point to `length` (at least one) linked requests, of which the last has a null
+    /// link. They and their segments must outlive the chain, and none may have more segments than
+    /// the queue pair allows.
+    ///
+    /// An inline request, a datagram and a bind must not change while the chain exists. An inline
+    /// request's memory must stay mapped. The objects that a datagram or a bind names must be the
+    /// provider's own, and must outlive the chain.
     #[inline(always)]
     pub unsafe fn new(first: *mut R, length: usize) -> Self {
         Self { first, length, requests: PhantomData }

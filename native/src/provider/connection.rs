@@ -1,4 +1,5 @@
-//! What a provider does for the connection manager. Deadlines and states are not its concern.
+//! What a provider implements for the connection manager, modelled on `rdma_cm_id`. Timeouts and
+//! connection states are left to the `cm` layer.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -17,7 +18,7 @@ pub struct Parameters {
     pub retries: Retries,
 }
 
-/// What a path or a listener is for, and how it is routed.
+/// What an id is for (see [`purpose`]), and the type of service of its packets.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct IdOptions {
     pub purpose: u32,
@@ -38,7 +39,7 @@ pub struct Destination {
     pub queue_key: u32,
 }
 
-/// What happened to a path.
+/// What a provider reports about an id.
 pub enum CmEvent {
     Resolved,
     /// Carries the acceptor's private data, on the side that connected.
@@ -50,9 +51,10 @@ pub enum CmEvent {
     Ended,
 }
 
-/// Called with no provider lock held, usually on the progress thread.
+/// Receives an id's events, usually on the progress thread. No provider lock is held during the
+/// call.
 pub trait Observer: Send + Sync {
-    fn on_event(&self, notice: CmEvent);
+    fn on_event(&self, event: CmEvent);
 }
 
 /// One side of a connection, the lookup of a datagram service, or the membership of a multicast
@@ -69,20 +71,29 @@ pub trait CmId: Send + Sync {
         None
     }
 
-    /// Starts reporting to `observer`. An outgoing path begins to resolve its route.
+    /// Starts reporting to `observer`. An outgoing id also begins to resolve its route.
     fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()>;
 
-    fn connect(self: Arc<Self>, queue_pair: Arc<dyn QueuePair>, with: &Parameters) -> Result<()>;
-    fn accept(self: Arc<Self>, queue_pair: Arc<dyn QueuePair>, with: &Parameters) -> Result<()>;
+    fn connect(
+        self: Arc<Self>,
+        queue_pair: Arc<dyn QueuePair>,
+        parameters: &Parameters,
+    ) -> Result<()>;
+    fn accept(
+        self: Arc<Self>,
+        queue_pair: Arc<dyn QueuePair>,
+        parameters: &Parameters,
+    ) -> Result<()>;
     fn reject(&self, private_data: &[u8]);
 
-    /// Tells the peer, flushes a connected queue pair and frees the path. It may be called again.
+    /// Disconnects from the peer, flushes a connected queue pair and frees the id's resources. A
+    /// second call does nothing.
     fn end(&self);
 }
 
 /// Takes a listener's connection requests, on the progress thread.
 pub trait RequestHandler: Send + Sync {
-    fn request(&self, path: Arc<dyn CmId>, private_data: Vec<u8>);
+    fn request(&self, id: Arc<dyn CmId>, private_data: Vec<u8>);
 }
 
 /// Listens until it is dropped.
@@ -104,6 +115,7 @@ pub fn ip_address(address: &SockaddrStorage) -> Option<SocketAddr> {
     version_4.or_else(|| address.as_sockaddr_in6().map(|address| SocketAddr::from(*address)))
 }
 
+/// The error for accepting a request that the peer has given up.
 pub fn withdrawn(remote: SocketAddr) -> Error {
     fail!(
         REJECTED,

@@ -1,5 +1,5 @@
-//! A driver's own post and poll functions, which a prepared call keeps and calls with nothing in
-//! between. On a modern core the binding's cost is its chain of dependent loads, and this cuts it.
+//! A driver's own post and poll functions, which a prepared call keeps and calls directly. Most of
+//! the binding's cost is its chain of dependent loads, and this shortens the chain.
 
 use std::ffi::{c_int, c_void};
 use std::{io, ptr};
@@ -40,7 +40,7 @@ impl<R> DriverPost<R> {
         // SAFETY: the queue pair is alive, and a chain is a valid list of the driver's layout.
         match unsafe { (self.function)(self.queue_pair, chain.first, &mut bad) } {
             0 => Ok(chain.length),
-            number => refused(number, chain, bad),
+            errno => post_failed(errno, chain, bad),
         }
     }
 }
@@ -53,20 +53,20 @@ impl DriverPoll {
     pub unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize) -> Result<usize> {
         // SAFETY: as our caller promises.
         let count = unsafe { (self.function)(self.queue, limit as c_int, out) };
-        if count < 0 { Err(broken()) } else { Ok(count as usize) }
+        if count < 0 { Err(poll_failed()) } else { Ok(count as usize) }
     }
 }
 
 #[cold]
 #[inline(never)]
-fn refused<R>(number: c_int, chain: Chain<'_, R>, bad: *mut R) -> Result<usize> {
-    let cause = match number {
+fn post_failed<R>(errno: c_int, chain: Chain<'_, R>, bad: *mut R) -> Result<usize> {
+    let cause = match errno {
         -1 => io::Error::last_os_error(),
-        _ => io::Error::from_raw_os_error(number.wrapping_abs()),
+        _ => io::Error::from_raw_os_error(errno.wrapping_abs()),
     };
     let accepted = chain.requests().position(|request| ptr::eq(request, bad)).unwrap_or(0);
-    // We have checked the sizes, so ENOMEM is a full queue. After any other failure, a caller who
-    // learns what went in will meet it again with the rest.
+    // The sizes are checked already, so ENOMEM means a full queue. If some requests were accepted
+    // before another failure, report those: the caller gets the error when it posts the rest.
     if cause.raw_os_error() == Some(libc::ENOMEM) || accepted > 0 {
         return Ok(accepted);
     }
@@ -75,7 +75,7 @@ fn refused<R>(number: c_int, chain: Chain<'_, R>, bad: *mut R) -> Result<usize> 
 
 #[cold]
 #[inline(never)]
-fn broken() -> Error {
+fn poll_failed() -> Error {
     fail!(
         DEVICE,
         "Cannot poll: ibv_poll_cq failed. The queue may have overrun or the device may have \

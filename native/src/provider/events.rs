@@ -1,4 +1,4 @@
-//! A device's asynchronous events, and the queues in which they wait for their listeners.
+//! A device's asynchronous events, queued for each subscriber.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -9,8 +9,8 @@ use crate::abi::records::DeviceEvent;
 use crate::handle::{Resource, named};
 use crate::wait::Signal;
 
-/// A listener that falls this far behind loses its oldest events.
-const MOST_WAITING: usize = 4096;
+/// A subscriber that falls this far behind loses its oldest events.
+const MAX_WAITING: usize = 4096;
 
 #[derive(Default)]
 pub struct Subscribers(Mutex<Vec<Weak<Subscription>>>);
@@ -41,7 +41,7 @@ impl Subscribers {
     pub fn publish(&self, kind: u32, subject: u64) {
         for subscription in self.0.lock().iter().filter_map(Weak::upgrade) {
             let mut waiting = subscription.waiting.lock();
-            if waiting.len() == MOST_WAITING {
+            if waiting.len() == MAX_WAITING {
                 waiting.pop_front();
             }
             waiting.push_back(DeviceEvent { kind: kind.into(), subject });

@@ -1,6 +1,7 @@
-//! The one interface that every kind of device implements.
+//! The traits that every kind of device implements, and the two implementations.
 //!
-//! Arguments arrive validated. An object keeps what it was made from alive, so any drop order works.
+//! The `verbs` layer has validated every argument that arrives here. Each object keeps its parents
+//! alive, so objects can be dropped in any order.
 
 mod chain;
 pub mod connection;
@@ -35,6 +36,7 @@ impl<T: Send + Sync + 'static> Object for T {
     }
 }
 
+/// Recovers a provider's own type from a trait object.
 fn own<T: Object>(object: Arc<impl Object + ?Sized>) -> Result<Arc<T>> {
     let foreign = |_| fail!(INTERNAL, "An object of one provider reached another.");
     object.into_any().downcast().map_err(foreign)
@@ -69,8 +71,9 @@ pub trait Domain: Object {
     fn allocate(&self, length: usize, pages: Pages) -> Result<(Mapping, Option<OwnedFd>)>;
 
     /// # Safety
-    /// Unless it is fragile, the range must stay mapped, and writable if `access` allows any write,
-    /// until the result is dropped. If it is, whatever is mapped there must be the device's to use.
+    /// Unless `backing` is [`Backing::MayFault`], the range must stay mapped until the result is
+    /// dropped, and be writable if `access` allows any write. With `MayFault`, the device must be
+    /// allowed to use whatever is mapped there.
     unsafe fn register(
         self: Arc<Self>,
         start: *mut u8,
@@ -91,7 +94,7 @@ pub trait Domain: Object {
     fn create_window(self: Arc<Self>, is_type_2: bool) -> Result<Box<dyn Window>>;
     fn create_address_handle(self: Arc<Self>, route: &Route) -> Result<Box<dyn AddressHandle>>;
 
-    /// Only the receive sizes count. Its events carry `token`.
+    /// Only the receive fields of `sizes` count. The queue's asynchronous events carry `token`.
     fn create_shared_queue(
         self: Arc<Self>,
         sizes: Sizes,
@@ -99,16 +102,16 @@ pub trait Domain: Object {
     ) -> Result<Arc<dyn SharedReceiveQueue>>;
 
     /// The queue pair starts in its reset state.
-    fn create_queue_pair(self: Arc<Self>, plan: QueuePairInit) -> Result<Arc<dyn QueuePair>>;
+    fn create_queue_pair(self: Arc<Self>, init: QueuePairInit) -> Result<Arc<dyn QueuePair>>;
 }
 
 /// What is behind a range of this process's memory.
 pub enum Backing {
-    /// What [`Domain::allocate`] returned with it.
+    /// Memory from [`Domain::allocate`], with the file that it returned.
     Allocated(Option<OwnedFd>),
-    /// It stays mapped.
+    /// The caller's memory, which stays mapped.
     Borrowed,
-    /// It may vanish, or not be the processor's to read: a mapped file, or foreign memory.
+    /// A mapped file or foreign memory, which may be unmapped or be unreadable by the processor.
     MayFault,
 }
 
@@ -119,7 +122,7 @@ pub struct QueuePairInit {
     pub receive_queue: Arc<dyn CompletionQueue>,
     pub shared_queue: Option<Arc<dyn SharedReceiveQueue>>,
     pub sizes: Sizes,
-    /// What its events carry.
+    /// Names the queue pair in its asynchronous events.
     pub token: u64,
 }
 
@@ -129,34 +132,35 @@ pub struct Keys {
     pub address: u64,
     pub local: u32,
     pub remote: u32,
-    /// What stands for the region in a bind.
+    /// The provider's own reference to the region, such as an `ibv_mr` pointer, for use in a bind.
     pub object: u64,
 }
 
-/// Once this is released or dropped, the device starts no access to the range.
+/// A registered range. Once it is released or dropped, the device starts no access to the range.
 pub trait Registration: Send + Sync {
     fn keys(&self) -> Keys;
 
-    /// Returns false, and does nothing, while a window is bound to the region.
+    /// Deregisters the range. Returns false, and does nothing, while a window is bound to it.
     fn release(&mut self) -> bool;
 
     /// Starts to bring in pages that are on demand.
     fn prefetch(&self, address: u64, length: u32, for_writing: bool) -> Result<()>;
 }
 
-/// Dropping it revokes its key.
+/// A memory window. Dropping it revokes its key.
 pub trait Window: Send + Sync {
-    /// What stands for the window in a bind.
+    /// The provider's own reference to the window, for use in a bind.
     fn object(&self) -> u64;
+    /// The remote key that the window was created with.
     fn first_key(&self) -> u32;
 }
 
 pub trait AddressHandle: Send + Sync {
-    /// What stands for the handle in a datagram's request.
+    /// The provider's own reference to the address handle, for use in a datagram's request.
     fn object(&self) -> u64;
 }
 
-/// Its descriptor is readable while an event may be waiting.
+/// A completion channel. Its file descriptor is readable while an event may be waiting.
 pub trait Channel: Object + AsFd {
     /// Creates a queue whose events on this channel carry `token`.
     fn create_queue(self: Arc<Self>, capacity: u32, token: u64)
@@ -173,7 +177,8 @@ pub trait CompletionQueue: Object {
     /// `out` must have room for `limit` completions, and `limit` must fit an `i32`.
     unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, guard: &Guard) -> Result<usize>;
 
-    /// A function that does the same as [`Self::poll`] and is always critical, if there is one.
+    /// The driver's own function, if it can replace [`Self::poll`] and is safe in a critical
+    /// downcall.
     fn driver_poll(&self) -> Option<DriverPoll> {
         None
     }
@@ -183,15 +188,15 @@ pub trait CompletionQueue: Object {
 
 /// The data path of a queue pair or a shared receive queue.
 pub trait WorkQueues: Object {
-    /// Returns how many requests went in; fewer than all means that the queue is full.
+    /// Returns how many requests were accepted. Fewer than all means that the queue is full.
     fn post_send(&self, _chain: Chain<'_, SendWorkRequest>, _guard: &Guard) -> Result<usize> {
         Err(fail!(INTERNAL, "A send reached a shared receive queue."))
     }
 
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize>;
 
-    /// A function that is always critical, and does the same as [`Self::post_send`] once that has
-    /// succeeded; if there is one.
+    /// The driver's own function, if it is safe in a critical downcall and can replace
+    /// [`Self::post_send`] once that has succeeded.
     fn driver_post_send(&self) -> Option<DriverPost<SendWorkRequest>> {
         None
     }
@@ -215,16 +220,18 @@ pub trait QueuePair: Object {
     fn sizes(&self) -> Sizes;
     fn query(&self) -> Result<(Attributes, Route)>;
 
-    /// Takes a step that the state machine allows. No post runs beside a reset.
+    /// Makes a state transition that the caller has checked. No post runs during a reset.
     fn modify(&self, change: &Attributes, route: &Route) -> Result<()>;
 
     /// Posts the bind of a type 1 window. Returns its new key, or `None` if the queue is full.
     fn bind_window(&self, bind: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<Option<u32>>;
 
-    /// Joins a multicast group that it is not in, or leaves one that it is in.
+    /// Attaches to a multicast group or detaches from it. The caller never does either twice in a
+    /// row.
     fn set_attached(&self, group: Ipv6Addr, lid: u16, attached: bool) -> Result<()>;
 
-    /// The ids of the completions that the last reset or `destroy` dropped, if the device tells.
+    /// The ids of the completions that the last reset or `destroy` discarded, if the device reports
+    /// them.
     fn take_dropped_ids(&self) -> Vec<u64> {
         Vec::new()
     }
@@ -237,7 +244,8 @@ pub trait QueuePair: Object {
     unsafe fn destroy(&self);
 }
 
-/// A queue pair that shares its receives has no receive sizes.
+/// A queue's capacities, as in `struct ibv_qp_cap`. The receive fields are 0 for a queue pair that
+/// uses a shared receive queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sizes {
     pub send_depth: u32,

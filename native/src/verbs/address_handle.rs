@@ -23,7 +23,7 @@ impl AddressHandle {
     pub fn create(domain: &Domain, route: Route) -> Result<Handle> {
         const ATTEMPT: &str = "create an address handle";
         domain.device.require(capability::DATAGRAMS, ATTEMPT)?;
-        let route = routing::complete_route(&domain.device, route, ATTEMPT)?;
+        let route = routing::checked_route(&domain.device, route, ATTEMPT)?;
         let mtu = domain.device.port(route.port)?.active_mtu;
         let backend = domain.backend.clone().create_address_handle(&route)?;
         handle::insert(Arc::new(Self {

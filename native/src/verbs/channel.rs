@@ -25,9 +25,9 @@ impl Resource for Channel {
     }
 }
 
-struct Events(Arc<dyn provider::Channel>);
+struct ChannelFd(Arc<dyn provider::Channel>);
 
-impl AsFd for Events {
+impl AsFd for ChannelFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -36,7 +36,7 @@ impl AsFd for Events {
 impl Channel {
     pub fn new(device: &Device) -> Result<Self> {
         let backend = device.0.clone().create_channel()?;
-        let readable: Readable = Arc::new(Events(backend.clone()));
+        let readable: Readable = Arc::new(ChannelFd(backend.clone()));
         Ok(Self {
             device: device.0.clone(),
             backend,

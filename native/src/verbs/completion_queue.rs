@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Channel, Device, grh, within};
+use super::{Channel, Device, check_range, grh};
 use crate::abi::layout::{Origin, WorkCompletion};
 use crate::abi::records::CompletionQueueInfo;
 use crate::error::{Result, fail};
@@ -16,7 +16,8 @@ use crate::wait::Signal;
 pub struct CompletionQueue {
     pub(super) backend: Arc<dyn provider::CompletionQueue>,
     pub(super) device: Arc<dyn provider::Device>,
-    /// Whether a datagram queue pair has ever received into it.
+    /// Whether a datagram queue pair has ever used it for receives. If so, polls must restore those
+    /// completions (see [`grh`]).
     pub(super) has_datagrams: Arc<AtomicBool>,
     /// A queue made without a channel gets one of its own, so that threads can sleep on it.
     own_channel: Option<Channel>,
@@ -37,8 +38,8 @@ impl CompletionQueue {
         shared: Option<&Channel>,
     ) -> Result<CompletionQueueInfo> {
         const ATTEMPT: &str = "create a completion queue";
-        let (most, name) = (device.0.info().max_completion_queue_capacity, device.0.name());
-        let capacity = within(capacity, most, ATTEMPT, "a capacity", name)? as u32;
+        let (max, name) = (device.info().max_completion_queue_capacity, device.name());
+        let capacity = check_range(capacity, max, ATTEMPT, "a capacity", name)? as u32;
         let (channel, own_channel) = match shared {
             Some(channel) if !same_device(&channel.device, &device.0) => {
                 return Err(fail!(
@@ -76,7 +77,8 @@ impl CompletionQueue {
         queue.backend.arm(solicited_only, &guard)
     }
 
-    /// Arms a queue that has its own channel. Returns the stamp to sleep on after one more poll.
+    /// Arms a queue that has its own channel. The caller must poll once more, and may then sleep on
+    /// the stamp that this returns.
     pub fn prepare_to_sleep(&self) -> Result<u64> {
         let Some(channel) = &self.own_channel else { return Ok(0) };
         let mut took_any = false;
@@ -84,7 +86,7 @@ impl CompletionQueue {
             took_any = true;
         }
         if took_any {
-            // Other sleepers were counting on those events.
+            // Other threads may be asleep waiting for the events that we have just taken.
             channel.signal.raise();
         }
         let stamp = channel.signal.stamp();
@@ -92,7 +94,7 @@ impl CompletionQueue {
         Ok(stamp)
     }
 
-    /// There are no origins unless the queue has had datagrams.
+    /// Polls without a prepared call. The origins are empty unless the queue serves datagrams.
     pub fn poll_once(&self, limit: usize) -> Result<(Vec<WorkCompletion>, Vec<Origin>)> {
         let (limit, guard) = (limit.min(self.backend.capacity() as usize), gate::enter());
         let (mut completions, mut origins) = (room_for(limit, "poll")?, Vec::new());
@@ -104,7 +106,9 @@ impl CompletionQueue {
         if count > 0 && self.has_datagrams.load(Relaxed) {
             origins.resize(limit, Origin::default());
             // SAFETY: both vectors have `limit` entries.
-            count = unsafe { grh::redeem(entries, origins.as_mut_ptr(), count, &guard, poll) }?;
+            count = unsafe {
+                grh::restore_completions(entries, origins.as_mut_ptr(), count, &guard, poll)
+            }?;
         }
         completions.truncate(count);
         origins.truncate(count);

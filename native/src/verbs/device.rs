@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::abi::codes::{capability, link_layer, port_state};
-use crate::abi::records::PortInfo;
+use crate::abi::records::{DeviceInfo, PortInfo};
 use crate::error::{Result, fail};
 use crate::handle::{Resource, named};
 use crate::provider::{self, embedded, ibverbs};
@@ -15,6 +15,14 @@ named!(Device, Device, "device");
 impl Resource for Device {}
 
 impl Device {
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    pub fn info(&self) -> DeviceInfo {
+        self.0.info()
+    }
+
     /// The RDMA devices, then the embedded one.
     pub fn names() -> Vec<String> {
         let hardware = ibverbs::devices().unwrap_or_default();
@@ -31,7 +39,7 @@ impl Device {
         if name == embedded::NAME {
             return Self::open_local();
         }
-        ibverbs::check_room_to_search(format_args!("open the device \"{name}\""))?;
+        ibverbs::check_spare_descriptors(format_args!("open the device \"{name}\""))?;
         if let Some(why) = ibverbs::why_unusable(name) {
             return Err(fail!(UNAVAILABLE, "Cannot open the device \"{name}\". {}", why.message()));
         }
@@ -52,17 +60,18 @@ impl Device {
 
     /// The first RDMA device with an active port, or else the embedded one.
     pub fn open_default() -> Result<Self> {
-        ibverbs::check_room_to_search("open a device")?;
+        ibverbs::check_spare_descriptors("open a device")?;
         let mut hardware = ibverbs::devices().unwrap_or_default().into_iter().map(Self);
         hardware.find(|device| device.active_port().is_some()).map_or_else(Self::open_local, Ok)
     }
 
-    /// iWARP is the one kind of device whose queue pairs cannot be connected by hand.
+    /// Fails on iWARP, which is recognized as the one kind of device whose queue pairs cannot be
+    /// connected by hand. `layer` and `instead` are for the message.
     pub fn refuse_iwarp(&self, layer: &str, instead: &str) -> Result<()> {
-        if self.0.info().capabilities & u64::from(capability::MANUAL_CONNECTION) != 0 {
+        if self.info().capabilities & u64::from(capability::MANUAL_CONNECTION) != 0 {
             return Ok(());
         }
-        let name = self.0.name();
+        let name = self.name();
         Err(fail!(
             UNAVAILABLE,
             "Cannot use {name} for {layer}: they do not run on iWARP. Use {instead} there."
@@ -70,12 +79,12 @@ impl Device {
     }
 
     pub fn active_port(&self) -> Option<u64> {
-        (1..=self.0.info().ports).find(|number| self.usable_port(*number, "").is_ok())
+        (1..=self.info().ports).find(|number| self.usable_port(*number, "").is_ok())
     }
 
     pub fn port_number(&self, number: u64) -> Result<u8> {
-        let ports = self.0.info().ports;
-        Ok(super::within(number as i64, ports, "use a port", "a number", self.0.name())? as u8)
+        let ports = self.info().ports;
+        Ok(super::check_range(number as i64, ports, "use a port", "a number", self.name())? as u8)
     }
 
     pub fn port(&self, number: u64) -> Result<PortInfo> {
@@ -84,7 +93,7 @@ impl Device {
 
     /// A port that can carry traffic now, or why it cannot.
     pub fn usable_port(&self, number: u64, attempt: &str) -> Result<PortInfo> {
-        let (port, name) = (self.port(number)?, self.0.name());
+        let (port, name) = (self.port(number)?, self.name());
         let (state, layer) = (port.state as u32, port.link_layer as u32);
         let why = match (state, layer) {
             (port_state::ACTIVE | port_state::ACTIVE_DEFERRED, _)
@@ -118,10 +127,10 @@ impl Device {
 
     /// Fails unless the device has a capability.
     pub fn require(&self, needed: u32, attempt: &str) -> Result<()> {
-        if self.0.info().capabilities & u64::from(needed) != 0 {
+        if self.info().capabilities & u64::from(needed) != 0 {
             return Ok(());
         }
-        let (lack, instead) = match needed {
+        let (feature, instead) = match needed {
             capability::UNRELIABLE => ("unreliable connections", "Use a reliable connection"),
             capability::DATAGRAMS => ("datagrams", "Use a reliable connection"),
             capability::MULTICAST => ("multicast", "Send to each peer in turn"),
@@ -142,8 +151,8 @@ impl Device {
         };
         Err(fail!(
             UNAVAILABLE,
-            "Cannot {attempt}: {} does not support {lack}. {instead}; Device.supports tells beforehand.",
-            self.0.name()
+            "Cannot {attempt}: {} does not support {feature}. {instead}; Device.supports tells beforehand.",
+            self.name()
         ))
     }
 }

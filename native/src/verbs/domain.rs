@@ -12,7 +12,7 @@ use crate::provider;
 pub struct Domain {
     pub device: Device,
     pub(super) backend: Arc<dyn provider::Domain>,
-    /// Tells this domain from every other, open or closed.
+    /// Identifies this domain among all others, open or closed.
     pub(super) serial: u64,
     pub(super) windows: Arc<Windows>,
 }

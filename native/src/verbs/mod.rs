@@ -1,4 +1,5 @@
-//! The verbs objects: ownership, and every check that does not depend on the device.
+//! The verbs objects: their ownership, and every check that is the same for all providers. Each
+//! object wraps a `backend`, which is its provider's object.
 
 mod address_handle;
 mod channel;
@@ -30,12 +31,12 @@ pub use self::window::Window;
 use crate::error::{Result, fail};
 pub use crate::handle::keep_alive as keep;
 
-/// Checks a size that a user asked for against a device's limit.
-fn within(asked: i64, most: u64, attempt: &str, what: &str, device: &str) -> Result<u64> {
-    u64::try_from(asked).ok().filter(|asked| (1..=most).contains(asked)).ok_or_else(|| {
+/// Checks that a size which a user requested is between 1 and a device's limit.
+fn check_range(requested: i64, max: u64, attempt: &str, what: &str, device: &str) -> Result<u64> {
+    u64::try_from(requested).ok().filter(|requested| (1..=max).contains(requested)).ok_or_else(|| {
         fail!(
             ARGUMENT,
-            "Cannot {attempt} with {what} of {asked}: {device} allows 1 to {most}. Ask for a \
+            "Cannot {attempt} with {what} of {requested}: {device} allows 1 to {max}. Ask for a \
              number in that range."
         )
     })

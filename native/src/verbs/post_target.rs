@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire};
 
-use super::grh::Headers;
-use super::{Device, Domain, QueuePair, SharedReceiveQueue, within};
+use super::grh::GrhPool;
+use super::{Device, Domain, QueuePair, SharedReceiveQueue, check_range};
 use crate::abi::codes::transport;
 use crate::abi::records::QueuePairInfo;
 use crate::error::{Error, Result, fail};
@@ -16,27 +16,27 @@ const DEFAULT_SEGMENTS: u64 = 4;
 
 pub struct PostTarget {
     pub backend: Arc<dyn WorkQueues>,
-    /// As the user sees them, without a datagram's hidden segment.
+    /// The sizes as the user sees them, without the extra segment for a datagram's GRH.
     pub sizes: Sizes,
     pub domain: u64,
     pub transport: u32,
     pub device: Device,
     /// False in the reset state, which some drivers do not check for.
-    pub takes_requests: AtomicBool,
-    pub headers: Option<Headers>,
+    pub accepts_posts: AtomicBool,
+    pub grh_pool: Option<GrhPool>,
 }
 
 impl PostTarget {
-    /// `places` is how many datagrams' headers it needs room for.
+    /// `slots` is how many datagram headers can be outstanding.
     pub fn new(
         domain: &Domain,
         backend: Arc<dyn WorkQueues>,
         transport: u32,
         mut sizes: Sizes,
-        places: u32,
+        slots: u32,
     ) -> Result<Self> {
-        let receives_datagrams = transport == transport::DATAGRAM && places > 0;
-        let headers = receives_datagrams.then(|| Headers::new(domain, places)).transpose()?;
+        let receives_datagrams = transport == transport::DATAGRAM && slots > 0;
+        let grh_pool = receives_datagrams.then(|| GrhPool::new(domain, slots)).transpose()?;
         sizes.receive_segments -= u32::from(receives_datagrams);
         let device = domain.device.clone();
         Ok(Self {
@@ -45,11 +45,12 @@ impl PostTarget {
             domain: domain.serial,
             transport,
             device,
-            takes_requests: true.into(),
-            headers,
+            accepts_posts: true.into(),
+            grh_pool,
         })
     }
 
+    /// Looks up a queue pair or a shared receive queue.
     #[inline(always)]
     pub fn borrow<'a>(handle: Handle, attempt: &str, guard: &'a Guard) -> Result<&'a Self> {
         if handle::is_for::<SharedReceiveQueue>(handle) {
@@ -63,9 +64,10 @@ impl PostTarget {
         self.transport == transport::DATAGRAM
     }
 
+    /// The provider's queues. Fails in the RESET state.
     #[inline(always)]
     pub fn queues(&self) -> Result<&dyn WorkQueues> {
-        if self.takes_requests.load(Acquire) { Ok(&*self.backend) } else { Err(is_reset()) }
+        if self.accepts_posts.load(Acquire) { Ok(&*self.backend) } else { Err(in_reset_state()) }
     }
 
     pub fn info(&self) -> QueuePairInfo {
@@ -80,21 +82,22 @@ impl PostTarget {
     }
 }
 
-/// The segment count to ask a device for, given the user's (0 for the default) and the hidden ones.
-pub fn segments(
-    asked: u64,
-    hidden: u64,
-    most: u64,
+/// The segment count to request from a device: the user's (0 for the default), and `grh_segments`
+/// more.
+pub fn checked_segment_count(
+    requested: u64,
+    grh_segments: u64,
+    max: u64,
     attempt: &str,
     what: &str,
     device: &str,
 ) -> Result<u32> {
-    let most = most.saturating_sub(hidden);
-    let asked = if asked == 0 { DEFAULT_SEGMENTS.min(most) } else { asked };
-    Ok((within(asked as i64, most, attempt, what, device)? + hidden) as u32)
+    let max = max.saturating_sub(grh_segments);
+    let requested = if requested == 0 { DEFAULT_SEGMENTS.min(max) } else { requested };
+    Ok((check_range(requested as i64, max, attempt, what, device)? + grh_segments) as u32)
 }
 
 #[cold]
-fn is_reset() -> Error {
+fn in_reset_state() -> Error {
     fail!(STATE, "Cannot post: the queue pair is in its reset state. Take it to INITIALIZED first.")
 }

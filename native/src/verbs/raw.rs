@@ -1,4 +1,4 @@
-//! Posting and polling for the protocols above, which build their own requests.
+//! Unchecked posts and polls, for the protocols that build their own requests in Rust.
 
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -15,14 +15,17 @@ use crate::sync::gate::Guard;
 /// The most requests or completions in one call.
 pub const BATCH: usize = 16;
 
-/// 6, since 7 never runs out on Soft-RoCE. A peer that is slow to post a receive is waited for.
+/// The retry counts of those protocols. `unanswered` is 6 because Soft-RoCE takes 7 to mean for
+/// ever. RNR retries are unlimited, so that a peer may be slow to post a receive.
 pub const RETRIES: Retries =
     Retries { unanswered: 6, receiver: limit::RETRIES as u64, ack_timeout: u64::MAX };
 
 pub type Completions = [MaybeUninit<WorkCompletion>; BATCH];
 pub const NO_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH];
 
+/// Posts to a queue pair or a shared receive queue.
 pub struct Poster(Arc<dyn WorkQueues>);
+/// Polls a completion queue.
 pub struct Poller(Arc<dyn provider::CompletionQueue>);
 
 impl Poster {
@@ -36,11 +39,11 @@ impl Poster {
         Self(queue.backend.clone().queues())
     }
 
-    /// Returns how many went in.
+    /// Returns how many requests were accepted.
     ///
     /// # Safety
-    /// Each request's segments must be alive, and no more than the queue pair allows. None may be a
-    /// bind, and an inline one must name memory that is mapped.
+    /// Each request's segments must be alive, and no more than the queue pair allows. No request
+    /// may be a bind, and an inline one must name memory that is mapped.
     #[inline(always)]
     pub unsafe fn send(&self, requests: &mut [SendWorkRequest], guard: &Guard) -> Result<usize> {
         let (first, count) = (requests.as_mut_ptr(), requests.len());
@@ -85,10 +88,10 @@ impl Poller {
     #[inline(always)]
     pub fn poll<'a>(
         &self,
-        room: &'a mut Completions,
+        buffer: &'a mut Completions,
         guard: &Guard,
     ) -> Result<&'a [WorkCompletion]> {
-        let first = room.as_mut_ptr().cast();
+        let first = buffer.as_mut_ptr().cast();
         // SAFETY: there is room for a batch, and a poll fills as many as it returns.
         unsafe { Ok(std::slice::from_raw_parts(first, self.0.poll(first, BATCH, guard)?)) }
     }
@@ -98,7 +101,7 @@ impl Poller {
     }
 }
 
-/// Why a connection failed with this status. It continues "The connection ended because ".
+/// Describes a failed completion's status. The text completes "The connection ended because ...".
 pub fn cause_of(failure: u32) -> String {
     match failure {
         status::FLUSHED => "the peer left or refused a request, or the link went down".into(),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::window::{REMEMBERED, Windows};
-use super::{Domain, within};
+use super::window::{BIND_HISTORY, Windows};
+use super::{Domain, check_range};
 use crate::abi::codes::{access, capability};
 use crate::abi::records::RegionInfo;
 use crate::error::{Bytes, Error, Result, fail};
@@ -19,6 +19,7 @@ use crate::provider::{Backing, Registration};
 
 const ATTEMPT: &str = "create a memory region";
 
+/// Whatever keeps a region's memory mapped.
 type Owner = Arc<dyn Any + Send + Sync>;
 
 pub struct Region {
@@ -26,8 +27,8 @@ pub struct Region {
     pub(super) length: u64,
     pub(super) domain: u64,
     pub(super) local_key: u32,
-    pub(super) rights: u32,
-    /// Whether our own code may touch the memory, as an inline send does.
+    pub(super) access: u32,
+    /// Whether the processor can read the memory with no risk of a fault, as an inline send must.
     pub(super) is_fault_free: bool,
     pub(super) object: u64,
     pub(super) token: u64,
@@ -43,16 +44,19 @@ impl Resource for Region {
     fn close(&self) {
         let mut registration = self.registration.lock();
         if let Some(mut registration) = registration.take() {
-            // Nothing says which windows are bound here. A window's last bind may have failed or still be
-            // queued, and left an earlier one in force, so the net widens until the region is free.
-            let suspects: [&dyn Fn([u64; REMEMBERED]) -> bool; 3] = [
+            // A region cannot be deregistered while a window is bound to it, and the device does
+            // not say which windows are. A window's last bind may have failed or still be queued,
+            // which leaves an earlier one in force. So close ever more windows until the region is
+            // free: those last bound here, then those recently bound here, then those with more
+            // binds than we remember.
+            let filters: [&dyn Fn([u64; BIND_HISTORY]) -> bool; 3] = [
                 &|regions| regions[0] == self.token,
                 &|regions| regions.contains(&self.token),
-                &|regions| regions[REMEMBERED - 1] != 0,
+                &|regions| regions[BIND_HISTORY - 1] != 0,
             ];
-            for picked in suspects {
+            for is_selected in filters {
                 if !registration.release() {
-                    self.windows.close_if(picked);
+                    self.windows.close_if(is_selected);
                 }
             }
         }
@@ -61,11 +65,11 @@ impl Resource for Region {
 }
 
 impl Region {
-    pub fn allocate(domain: &Domain, length: i64, rights: u32, huge: bool) -> Result<RegionInfo> {
-        let length = check(domain, length, rights)?;
+    pub fn allocate(domain: &Domain, length: i64, access: u32, huge: bool) -> Result<RegionInfo> {
+        let length = check(domain, length, access)?;
         let pages = match huge {
             true => Pages::Huge,
-            false if rights & access::ON_DEMAND != 0 => Pages::OnDemand,
+            false if access & access::ON_DEMAND != 0 => Pages::OnDemand,
             false if length as u64 > memory::installed() => {
                 return Err(fail!(
                     LIMIT,
@@ -77,13 +81,13 @@ impl Region {
             false => Pages::Ordinary,
         };
         let (mapping, file) = domain.backend.allocate(length, pages)?;
-        // SAFETY: the mapping is writable, and is its own owner.
+        // SAFETY: the mapping is writable, and lasts until the region drops it as its owner.
         unsafe {
             Self::register(
                 domain,
                 mapping.start(),
                 length as i64,
-                rights,
+                access,
                 Backing::Allocated(file),
                 Arc::new(mapping),
             )
@@ -96,12 +100,12 @@ impl Region {
         path: &str,
         offset: u64,
         length: Option<i64>,
-        rights: u32,
+        access: u32,
     ) -> Result<RegionInfo> {
-        let writable = rights & access::LOCAL_WRITE != 0;
+        let writable = access & access::LOCAL_WRITE != 0;
         let refusal = |cause| {
-            let purpose = if writable { "write" } else { "read" };
-            fail!(DEVICE, "Cannot map {path}: {cause}. Name a file that this user may {purpose}.")
+            let action = if writable { "write" } else { "read" };
+            fail!(DEVICE, "Cannot map {path}: {cause}. Name a file that this user may {action}.")
         };
         // Without this flag, opening a named pipe would wait for a writer.
         let file = File::options()
@@ -128,13 +132,14 @@ impl Region {
         let (mapping, start) = Mapping::of_file(
             &file,
             offset,
-            check(domain, length, rights)?,
+            check(domain, length, access)?,
             writable,
             format_args!("map {path}"),
         )?;
-        // SAFETY: the mapping is its own owner.
+        // SAFETY: the range is inside the mapping, which lasts until the region drops it as its
+        // owner.
         unsafe {
-            Self::register(domain, start, length, rights, Backing::MayFault, Arc::new(mapping))
+            Self::register(domain, start, length, access, Backing::MayFault, Arc::new(mapping))
         }
     }
 
@@ -144,16 +149,16 @@ impl Region {
         domain: &Domain,
         start: *mut u8,
         length: i64,
-        rights: u32,
+        access: u32,
         backing: Backing,
         owner: Owner,
     ) -> Result<RegionInfo> {
         let (length, is_fault_free) =
-            (check(domain, length, rights)?, !matches!(backing, Backing::MayFault));
+            (check(domain, length, access)?, !matches!(backing, Backing::MayFault));
         // SAFETY: the region drops `owner` only after the registration.
         let registration =
-            unsafe { domain.backend.clone().register(start, length, rights, backing) }?;
-        Self::open(domain, registration, length, rights, is_fault_free, owner)
+            unsafe { domain.backend.clone().register(start, length, access, backing) }?;
+        Self::open(domain, registration, length, access, is_fault_free, owner)
     }
 
     pub fn register_descriptor(
@@ -161,10 +166,10 @@ impl Region {
         descriptor: i32,
         offset: i64,
         length: i64,
-        rights: u32,
+        access: u32,
     ) -> Result<RegionInfo> {
         domain.device.require(capability::DMA_BUF, "register a dma-buf")?;
-        let length = check(domain, length, rights)?;
+        let length = check(domain, length, access)?;
         // SAFETY: duplicating changes nothing about a descriptor, whoever owns it.
         let file = match unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) } {
             -1 => Err(std::io::Error::last_os_error()),
@@ -187,15 +192,15 @@ impl Region {
             ));
         }
         let registration =
-            domain.backend.clone().register_descriptor(file, offset as u64, length, rights)?;
-        Self::open(domain, registration, length, rights, false, Arc::new(()))
+            domain.backend.clone().register_descriptor(file, offset as u64, length, access)?;
+        Self::open(domain, registration, length, access, false, Arc::new(()))
     }
 
     fn open(
         domain: &Domain,
         registration: Box<dyn Registration>,
         length: usize,
-        rights: u32,
+        access: u32,
         is_fault_free: bool,
         owner: Owner,
     ) -> Result<RegionInfo> {
@@ -205,7 +210,7 @@ impl Region {
             length,
             domain: domain.serial,
             local_key: keys.local,
-            rights,
+            access,
             is_fault_free,
             object: keys.object,
             token: handle::next_token(),
@@ -219,15 +224,16 @@ impl Region {
     }
 
     /// Registers the same memory in another domain. Closing that region leaves the pages alone.
-    pub fn register_again(&self, domain: &Domain, rights: u32) -> Result<RegionInfo> {
+    pub fn register_again(&self, domain: &Domain, access: u32) -> Result<RegionInfo> {
         let backing = if self.is_fault_free { Backing::Borrowed } else { Backing::MayFault };
         let (start, owner) = (self.address as *mut u8, Arc::new(self.owner.clone()));
-        let rights = rights & !access::LOCAL_WRITE | self.rights & access::LOCAL_WRITE;
+        let access = access & !access::LOCAL_WRITE | self.access & access::LOCAL_WRITE;
         // SAFETY: the owner keeps the range mapped, and it is written only if this region may be.
-        unsafe { Self::register(domain, start, self.length as i64, rights, backing, owner) }
+        unsafe { Self::register(domain, start, self.length as i64, access, backing, owner) }
     }
 
-    /// What Java needs to reach the memory, with no say over the registration.
+    /// What Java needs in order to read and write the memory. It has no keys, and no handle with
+    /// which to close the region.
     pub fn view(&self) -> Result<RegionInfo> {
         let memory = handle::keep_alive(self.owner.clone())?;
         Ok(RegionInfo {
@@ -239,7 +245,7 @@ impl Region {
     }
 
     #[inline(always)]
-    pub(super) fn holds(&self, address: u64, length: u64) -> bool {
+    pub(super) fn contains(&self, address: u64, length: u64) -> bool {
         let offset = address.wrapping_sub(self.address);
         offset <= self.length && length <= self.length - offset
     }
@@ -248,22 +254,22 @@ impl Region {
     pub fn prefetch(&self, address: u64, length: u32) -> Result<()> {
         match &*self.registration.lock() {
             Some(registration)
-                if self.rights & access::ON_DEMAND != 0
+                if self.access & access::ON_DEMAND != 0
                     && length > 0
-                    && self.holds(address, length.into()) =>
+                    && self.contains(address, length.into()) =>
             {
-                registration.prefetch(address, length, self.rights & access::LOCAL_WRITE != 0)
+                registration.prefetch(address, length, self.access & access::LOCAL_WRITE != 0)
             }
             _ => Ok(()),
         }
     }
 }
 
-fn check(domain: &Domain, length: i64, rights: u32) -> Result<usize> {
+fn check(domain: &Domain, length: i64, access: u32) -> Result<usize> {
     for (right, name) in
         [(access::REMOTE_WRITE, "REMOTE_WRITE"), (access::REMOTE_ATOMIC, "REMOTE_ATOMIC")]
     {
-        if rights & right != 0 && rights & access::LOCAL_WRITE == 0 {
+        if access & right != 0 && access & access::LOCAL_WRITE == 0 {
             return Err(fail!(
                 ARGUMENT,
                 "Cannot {ATTEMPT}: {name} needs LOCAL_WRITE as well. Pass both."
@@ -273,18 +279,18 @@ fn check(domain: &Domain, length: i64, rights: u32) -> Result<usize> {
     for (right, needed) in
         [(access::REMOTE_ATOMIC, capability::ATOMICS), (access::ON_DEMAND, capability::ON_DEMAND)]
     {
-        if rights & right != 0 {
+        if access & right != 0 {
             domain.device.require(needed, ATTEMPT)?;
         }
     }
-    let (most, device) = (domain.device.0.info().max_region_size, domain.device.0.name());
-    if length > most as i64 {
+    let (max, device) = (domain.device.info().max_region_size, domain.device.name());
+    if length > max as i64 {
         return Err(fail!(
             LIMIT,
             "Cannot {ATTEMPT} of {}: {device} allows {}. Ask for less.",
             Bytes(length as u64),
-            Bytes(most)
+            Bytes(max)
         ));
     }
-    Ok(within(length, most, ATTEMPT, "a length", device)? as usize)
+    Ok(check_range(length, max, ATTEMPT, "a length", device)? as usize)
 }

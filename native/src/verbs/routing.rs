@@ -1,4 +1,4 @@
-//! Choosing between LID and GID, and among a port's GIDs.
+//! Builds the route to a peer: chooses between LID and GID addressing, and picks the source GID.
 
 use std::net::Ipv6Addr;
 
@@ -9,7 +9,7 @@ use crate::abi::records::{GidInfo, Route};
 use crate::error::{Result, fail};
 use crate::provider::gid;
 
-/// A GID to reach, and its type, which is 0 if that is not known.
+/// A peer's GID and its type, which is 0 if that is not known.
 pub type PeerGid = (Ipv6Addr, u64);
 
 /// The GID to send from: the one at `index` if that is not negative, or else the best.
@@ -21,16 +21,16 @@ pub fn source_gid(
     attempt: &str,
 ) -> Result<GidInfo> {
     choose(&device.0.gids(device.port_number(port)?)?, index, peer).map_err(|why| {
-        fail!(NO_ROUTE, "Cannot {attempt} on port {port} of {}: {why}.", device.0.name())
+        fail!(NO_ROUTE, "Cannot {attempt} on port {port} of {}: {why}.", device.name())
     })
 }
 
 /// Checks a route against its port, and picks its source GID if that is left open.
-pub fn complete_route(device: &Device, route: Route, attempt: &str) -> Result<Route> {
+pub fn checked_route(device: &Device, route: Route, attempt: &str) -> Result<Route> {
     let port = device.usable_port(route.port, attempt)?;
     let by_lid = port.link_layer == u64::from(link_layer::INFINIBAND);
     let has_gid = route.global != 0 && !route.gid().is_unspecified();
-    let lack = match by_lid {
+    let missing = match by_lid {
         true if route.lid == 0 => {
             "a LID, and the peer's is 0. Check that a subnet manager runs there, and that the peer is on InfiniBand"
         }
@@ -47,10 +47,10 @@ pub fn complete_route(device: &Device, route: Route, attempt: &str) -> Result<Ro
             return Ok(Route { source_gid_index: source.index, ..route });
         }
     };
-    Err(fail!(NO_ROUTE, "Cannot {attempt}: {} reaches a peer by {lack}.", device.0.name()))
+    Err(fail!(NO_ROUTE, "Cannot {attempt}: {} reaches a peer by {missing}.", device.name()))
 }
 
-/// The way back to the sender of a datagram.
+/// The route back to the sender of a datagram.
 pub fn reply_route(
     device: &Device,
     port: u64,
@@ -66,11 +66,11 @@ pub fn reply_route(
     let table = device.0.gids(device.port_number(port)?)?;
     let same_type =
         |entry: &&GidInfo| (entry.kind == u64::from(gid_type::ROCE_V2)) == (origin.over_udp != 0);
-    // A datagram to a group names none of our GIDs.
-    let ours =
+    // A multicast datagram is addressed to none of our GIDs, so its source GID is left open.
+    let addressed_gid =
         table.iter().filter(same_type).find(|entry| entry.gid().octets() == origin.destination);
     Ok(Route {
-        source_gid_index: ours.map_or(u64::MAX, |entry| entry.index),
+        source_gid_index: addressed_gid.map_or(u64::MAX, |entry| entry.index),
         traffic_class: origin.traffic_class.into(),
         flow_label: origin.flow_label.into(),
         ..route.to(source)
@@ -90,18 +90,19 @@ fn describe(gid: Ipv6Addr, kind: u64) -> String {
     }
 }
 
-/// On failure, the cause and the remedy.
+/// Picks the source GID. The best one is RoCE v2, and has the longest prefix in common with the
+/// peer's. The error gives the cause and the remedy.
 fn choose(
     table: &[GidInfo],
     index: i64,
     peer: Option<PeerGid>,
 ) -> std::result::Result<GidInfo, String> {
-    let reaches = |entry: &&GidInfo| {
+    let is_compatible = |entry: &&GidInfo| {
         peer.is_none_or(|(gid, kind)| {
             is_version_4(gid) == is_version_4(entry.gid()) && [0, entry.kind].contains(&kind)
         })
     };
-    let best = table.iter().rev().filter(reaches).max_by_key(|entry| {
+    let best = table.iter().rev().filter(is_compatible).max_by_key(|entry| {
         let own = entry.gid();
         let unicast = peer.map(|(gid, _)| gid).filter(|gid| !gid::is_group(*gid));
         let shared_bits = unicast.map(|gid| (gid.to_bits() ^ own.to_bits()).leading_zeros());
@@ -113,19 +114,19 @@ fn choose(
             .map(|entry| format!("{} is {}", entry.index, describe(entry.gid(), entry.kind)));
         entries.collect::<Vec<_>>().join(", ")
     };
-    let asked = table.iter().find(|entry| entry.index as i64 == index);
-    match (asked, best, peer) {
-        (Some(asked), ..) if reaches(&asked) => Ok(*asked),
+    let requested = table.iter().find(|entry| entry.index as i64 == index);
+    match (requested, best, peer) {
+        (Some(requested), ..) if is_compatible(&requested) => Ok(*requested),
         (_, Some(best), _) if index < 0 => Ok(*best),
         (None, Some(best), _) => Err(format!(
             "GID index {index} is empty. Use index {}, or leave the choice to Verbena; index {}",
             best.index,
             list()
         )),
-        (Some(asked), Some(best), Some((gid, kind))) => Err(format!(
+        (Some(requested), Some(best), Some((gid, kind))) => Err(format!(
             "GID index {index} is {}, and the peer's GID is {}. Both ends need the same IP family and \
              RoCE version: use index {} here, or another on the peer",
-            describe(asked.gid(), asked.kind),
+            describe(requested.gid(), requested.kind),
             describe(gid, kind),
             best.index
         )),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::post_target::{self, PostTarget};
-use super::{Domain, within};
+use super::{Domain, check_range};
 use crate::abi::codes::{capability, transport};
 use crate::abi::records::{QueueInitAttributes, QueuePairInfo};
 use crate::error::{Result, fail};
@@ -23,7 +23,7 @@ impl SharedReceiveQueue {
         const ATTEMPT: &str = "create a shared receive queue";
         domain.device.require(capability::SHARED_QUEUES, ATTEMPT)?;
         let (info, name, kind) =
-            (domain.device.0.info(), domain.device.0.name(), options.transport as u32);
+            (domain.device.info(), domain.device.name(), options.transport as u32);
         if kind == transport::UNRELIABLE {
             return Err(fail!(
                 ARGUMENT,
@@ -31,19 +31,20 @@ impl SharedReceiveQueue {
                  share receives. Post receives to each queue pair."
             ));
         }
-        let (hidden, most) = (u64::from(kind == transport::DATAGRAM), info.max_shared_segments);
-        let asked = Sizes {
-            receive_depth: within(
+        let (grh_segments, max) =
+            (u64::from(kind == transport::DATAGRAM), info.max_shared_segments);
+        let requested = Sizes {
+            receive_depth: check_range(
                 options.receive_depth as i64,
                 info.max_shared_depth,
                 ATTEMPT,
                 "a depth",
                 name,
             )? as u32,
-            receive_segments: post_target::segments(
+            receive_segments: post_target::checked_segment_count(
                 options.receive_segments,
-                hidden,
-                most,
+                grh_segments,
+                max,
                 ATTEMPT,
                 "a segment count",
                 name,
@@ -51,11 +52,12 @@ impl SharedReceiveQueue {
             ..Sizes::default()
         };
         let token = handle::next_token();
-        let backend = domain.backend.clone().create_shared_queue(asked, token)?;
-        // On an adapter, a queue pair that is closed with completions unpolled takes their places with it.
-        let places = 2 * backend.sizes().receive_depth;
+        let backend = domain.backend.clone().create_shared_queue(requested, token)?;
+        // Twice the depth, because on hardware a queue pair that is closed with unpolled
+        // completions never frees their GRH slots.
+        let slots = 2 * backend.sizes().receive_depth;
         let target =
-            PostTarget::new(domain, backend.clone().queues(), kind, backend.sizes(), places)?;
+            PostTarget::new(domain, backend.clone().queues(), kind, backend.sizes(), slots)?;
         let info = target.info();
         Ok(QueuePairInfo {
             handle: handle::insert(Arc::new(Self { backend, target }))?,

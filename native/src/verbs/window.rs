@@ -13,7 +13,8 @@ use crate::handle::{self, Handle, Resource, named};
 use crate::provider;
 use crate::sync::gate;
 
-pub const REMEMBERED: usize = 4;
+/// How many of its last regions a window remembers.
+pub const BIND_HISTORY: usize = 4;
 
 pub struct Window {
     pub(super) object: u64,
@@ -21,7 +22,7 @@ pub struct Window {
     pub(super) is_type_2: bool,
     pub(super) domain: u64,
     /// The tokens of the regions that the last binds named, the latest first.
-    regions: [AtomicU64; REMEMBERED],
+    regions: [AtomicU64; BIND_HISTORY],
     backend: Mutex<Option<Box<dyn provider::Window>>>,
 }
 
@@ -63,7 +64,7 @@ impl Window {
         Ok(WindowInfo { handle, key: first_key.into() })
     }
 
-    pub(super) fn note_bind(&self, region: u64) {
+    pub(super) fn record_bind(&self, region: u64) {
         if self.regions[0].load(Relaxed) != region {
             self.regions.iter().fold(region, |newer, slot| slot.swap(newer, Relaxed));
         }
@@ -71,13 +72,14 @@ impl Window {
 }
 
 impl Windows {
-    /// Closes the windows that `picked` chooses by their regions, and returns once they are gone.
-    pub fn close_if(&self, picked: impl Fn([u64; REMEMBERED]) -> bool) {
+    /// Closes each window whose bind history `is_selected` accepts, and returns once their keys are
+    /// revoked.
+    pub fn close_if(&self, is_selected: impl Fn([u64; BIND_HISTORY]) -> bool) {
         let all = self.0.lock().clone();
         for (handle, window) in
             all.iter().filter_map(|(handle, window)| Some((*handle, window.upgrade()?)))
         {
-            if picked(window.regions.each_ref().map(|region| region.load(Relaxed))) {
+            if is_selected(window.regions.each_ref().map(|region| region.load(Relaxed))) {
                 handle::close(handle);
                 // Another thread may have begun to close it, and not finished.
                 gate::synchronize();

@@ -1,8 +1,8 @@
-//! Sleeping until an object has news.
+//! Sleeping until an object may be ready.
 //!
 //! Every wait is a loop in Java: read the object's [`Signal::stamp`], try the operation, then sleep
-//! unless the stamp has moved. A platform thread sleeps here; a virtual thread parks in Java and
-//! is found through the [`poller`].
+//! unless the stamp has changed. Reading the stamp first means that no wake-up is lost. A platform
+//! thread sleeps here. A virtual thread parks in Java, and the [`poller`] says when to unpark it.
 
 pub mod poller;
 
@@ -45,10 +45,11 @@ impl AsFd for Waker {
     }
 }
 
-/// A descriptor that is readable while an object has news.
+/// A file descriptor that is readable while an object may be ready.
 pub type Readable = Arc<dyn AsFd + Send + Sync>;
 
-/// An object's sleepers, and a stamp that moves whenever they should look again.
+/// The threads that wait for an object, and a counter (the stamp) that changes whenever they should
+/// try again.
 #[derive(Default)]
 pub struct Signal {
     stamp: AtomicU64,
@@ -64,7 +65,7 @@ struct Sleepers {
 }
 
 impl Signal {
-    /// A signal whose sleepers also wake when `readable` is.
+    /// A signal whose sleepers also wake when `readable` can be read.
     pub fn beside(readable: Readable) -> Self {
         Self { readable: Some(readable), ..Self::default() }
     }
@@ -73,17 +74,19 @@ impl Signal {
         self.stamp.load(SeqCst)
     }
 
+    /// Changes the stamp and wakes every waiting thread.
     pub fn raise(&self) {
         let mut sleepers = self.sleepers.lock();
         self.stamp.fetch_add(1, SeqCst);
         sleepers.threads.iter().for_each(|waker| waker.wake());
         if let Some(token) = sleepers.parked.take() {
-            poller::announce(token);
+            poller::mark_ready(token);
         }
     }
 
-    /// Sleeps until there may be news since `stamp`, `waker` is woken, or the time is up.
-    pub fn sleep(&self, stamp: u64, waker: &Arc<Waker>, limit: Duration) -> Result<()> {
+    /// Sleeps until the stamp differs from `stamp`, the file descriptor is readable, `waker` is
+    /// woken, or the timeout passes.
+    pub fn sleep(&self, stamp: u64, waker: &Arc<Waker>, timeout: Duration) -> Result<()> {
         let mut sleepers = self.sleepers.lock();
         if self.stamp() != stamp {
             return Ok(());
@@ -91,10 +94,10 @@ impl Signal {
         sleepers.threads.push(Arc::clone(waker));
         drop(sleepers);
 
-        let news = self.readable.as_ref().map_or(waker.as_fd(), |readable| readable.as_fd());
+        let object_fd = self.readable.as_ref().map_or(waker.as_fd(), |readable| readable.as_fd());
         let mut watched =
-            [waker.as_fd(), news].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        let outcome = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
+            [waker.as_fd(), object_fd].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let outcome = rustix::event::poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
         self.sleepers.lock().threads.retain(|other| !Arc::ptr_eq(other, waker));
         if !watched[0].revents().is_empty() {
             waker.reset();
@@ -105,8 +108,8 @@ impl Signal {
         }
     }
 
-    /// Has the poller report `token` once there may be news since `stamp`. Returns false if there
-    /// may be some already.
+    /// The form of [`Self::sleep`] for a virtual thread: has the poller report `token` when the
+    /// thread should wake. Returns false if the stamp has changed already.
     pub fn watch(&self, stamp: u64, token: Token) -> Result<bool> {
         let mut sleepers = self.sleepers.lock();
         if self.stamp() != stamp {

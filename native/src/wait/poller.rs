@@ -1,4 +1,5 @@
-//! Tells one Java thread which objects have news, so that it can unpark their virtual threads.
+//! Tells one Java thread which objects may be ready, so that it can unpark the virtual threads that
+//! wait for them.
 
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -19,12 +20,12 @@ pub type Token = u64;
 
 const ATTEMPT: &str = "wait on a virtual thread";
 /// Stands for the poller's own waker; no token is 0.
-const ANNOUNCEMENTS: u64 = 0;
+const WAKER_TOKEN: u64 = 0;
 
 struct Poller {
     epoll: OwnedFd,
     waker: Arc<Waker>,
-    announced: Mutex<Vec<Token>>,
+    ready: Mutex<Vec<Token>>,
 }
 
 static POLLER: OnceCell<Poller> = OnceCell::new();
@@ -33,13 +34,13 @@ fn poller() -> Result<&'static Poller> {
     POLLER.get_or_try_init(|| {
         let epoll = epoll::create(CreateFlags::CLOEXEC).attempting(ATTEMPT)?;
         let waker = Waker::new()?;
-        epoll::add(&epoll, &waker, EventData::new_u64(ANNOUNCEMENTS), EventFlags::IN)
+        epoll::add(&epoll, &waker, EventData::new_u64(WAKER_TOKEN), EventFlags::IN)
             .attempting(ATTEMPT)?;
-        Ok(Poller { epoll, waker, announced: Mutex::default() })
+        Ok(Poller { epoll, waker, ready: Mutex::default() })
     })
 }
 
-/// Readies the poller, and has it report `token` once when `readable` is.
+/// Starts the poller if need be, and has it report `token` once, when `readable` can be read.
 pub(super) fn watch(token: Token, readable: Option<&Readable>) -> Result<()> {
     let epoll = &poller()?.epoll;
     let Some(readable) = readable else { return Ok(()) };
@@ -51,28 +52,28 @@ pub(super) fn watch(token: Token, readable: Option<&Readable>) -> Result<()> {
     .attempting(ATTEMPT)
 }
 
-pub(super) fn announce(token: Token) {
+pub(super) fn mark_ready(token: Token) {
     if let Some(poller) = POLLER.get() {
-        poller.announced.lock().push(token);
+        poller.ready.lock().push(token);
         poller.waker.wake();
     }
 }
 
-/// Waits for news, and returns the tokens that have some.
-pub fn next(limit: Duration) -> Result<Vec<Token>> {
+/// Waits until some objects may be ready, and returns their tokens.
+pub fn next(timeout: Duration) -> Result<Vec<Token>> {
     let poller = poller()?;
-    let mut room = [MaybeUninit::uninit(); 64];
+    let mut buffer = [MaybeUninit::uninit(); 64];
     let events =
-        match epoll::wait(&poller.epoll, &mut room, Timespec::try_from(limit).ok().as_ref()) {
+        match epoll::wait(&poller.epoll, &mut buffer, Timespec::try_from(timeout).ok().as_ref()) {
             Err(Errno::INTR) => return Ok(Vec::new()),
             outcome => outcome.attempting(ATTEMPT)?.0,
         };
     let mut tokens = Vec::new();
     for event in events {
         match event.data.u64() {
-            ANNOUNCEMENTS => {
+            WAKER_TOKEN => {
                 poller.waker.reset();
-                tokens.append(&mut poller.announced.lock());
+                tokens.append(&mut poller.ready.lock());
             }
             token => tokens.push(token),
         }

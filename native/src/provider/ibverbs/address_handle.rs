@@ -1,4 +1,4 @@
-//! Routes as rdma-core has them, and address handles.
+//! Address handles, and the conversion between a [`Route`] and `struct ibv_ah_attr`.
 
 use std::io;
 use std::sync::Arc;
@@ -7,45 +7,46 @@ use rdma_sys::{ibv_ah, ibv_ah_attr};
 
 use super::device::Device;
 use super::domain::Domain;
-use super::library::{Zeroed, destroyed, object};
+use super::library::{Zeroed, check_pointer, warn_if_failed};
 use crate::abi::records::Route;
 use crate::error::{Error, Result, fail};
 use crate::provider::{self, gid};
 
-pub fn to_attributes(route: &Route) -> ibv_ah_attr {
-    let mut way = ibv_ah_attr::zeroed();
-    (way.port_num, way.dlid, way.sl) =
+pub fn to_ah_attr(route: &Route) -> ibv_ah_attr {
+    let mut attributes = ibv_ah_attr::zeroed();
+    (attributes.port_num, attributes.dlid, attributes.sl) =
         (route.port as u8, route.lid as u16, route.service_level as u8);
     if route.global != 0 {
-        (way.is_global, way.grh.dgid.raw, way.grh.sgid_index) =
+        (attributes.is_global, attributes.grh.dgid.raw, attributes.grh.sgid_index) =
             (1, route.gid().octets(), route.source_gid_index as u8);
-        (way.grh.hop_limit, way.grh.traffic_class) =
+        (attributes.grh.hop_limit, attributes.grh.traffic_class) =
             (route.hop_limit as u8, route.traffic_class as u8);
-        way.grh.flow_label = route.flow_label as u32;
+        attributes.grh.flow_label = route.flow_label as u32;
     }
-    way
+    attributes
 }
 
-pub fn from_attributes(way: &ibv_ah_attr) -> Route {
+pub fn from_ah_attr(attributes: &ibv_ah_attr) -> Route {
     // SAFETY: every member of a GID is plain bytes.
-    let (gid_high, gid_low) = gid::halves(unsafe { way.grh.dgid.raw }.into());
+    let (gid_high, gid_low) = gid::halves(unsafe { attributes.grh.dgid.raw }.into());
     Route {
-        port: way.port_num.into(),
-        lid: way.dlid.into(),
-        service_level: way.sl.into(),
-        global: way.is_global.into(),
+        port: attributes.port_num.into(),
+        lid: attributes.dlid.into(),
+        service_level: attributes.sl.into(),
+        global: attributes.is_global.into(),
         gid_high,
         gid_low,
-        source_gid_index: way.grh.sgid_index.into(),
-        hop_limit: way.grh.hop_limit.into(),
-        traffic_class: way.grh.traffic_class.into(),
-        flow_label: way.grh.flow_label.into(),
+        source_gid_index: attributes.grh.sgid_index.into(),
+        hop_limit: attributes.grh.hop_limit.into(),
+        traffic_class: attributes.grh.traffic_class.into(),
+        flow_label: attributes.grh.flow_label.into(),
     }
 }
 
-/// On RoCE, the calls that take a route look for the neighbour that it leads to.
-pub fn unreachable(device: &Device, route: &Route, cause: &io::Error) -> Option<Error> {
-    let lost = [
+/// On RoCE, a call that takes a route also resolves the peer's MAC address. This explains `cause`
+/// if that is what failed.
+pub fn unreachable_error(device: &Device, route: &Route, cause: &io::Error) -> Option<Error> {
+    let no_route = [
         libc::ETIMEDOUT,
         libc::ENETUNREACH,
         libc::EHOSTUNREACH,
@@ -53,7 +54,7 @@ pub fn unreachable(device: &Device, route: &Route, cause: &io::Error) -> Option<
         libc::ENXIO,
         libc::EADDRNOTAVAIL,
     ];
-    (route.global != 0 && lost.contains(&cause.raw_os_error()?)).then(|| {
+    (route.global != 0 && no_route.contains(&cause.raw_os_error()?)).then(|| {
         fail!(
             NO_ROUTE,
             "Cannot reach {} from GID index {} of {}: {cause}. Check that the peer's host is up and \
@@ -79,13 +80,14 @@ impl AddressHandle {
     pub fn new(domain: Arc<Domain>, route: &Route) -> Result<Self> {
         let device = &domain.device;
         // SAFETY: the domain is alive.
-        let raw =
-            object(unsafe { (device.calls.ibv_create_ah)(domain.raw, &mut to_attributes(route)) })
-                .map_err(|cause| {
-                    unreachable(device, route, &cause).unwrap_or_else(|| {
-                        device.refusal("create an address handle", "ibv_create_ah", cause)
-                    })
-                })?;
+        let raw = check_pointer(unsafe {
+            (device.calls.ibv_create_ah)(domain.raw, &mut to_ah_attr(route))
+        })
+        .map_err(|cause| {
+            unreachable_error(device, route, &cause).unwrap_or_else(|| {
+                device.call_failed("create an address handle", "ibv_create_ah", cause)
+            })
+        })?;
         Ok(Self { domain, raw })
     }
 }
@@ -99,6 +101,8 @@ impl provider::AddressHandle for AddressHandle {
 impl Drop for AddressHandle {
     fn drop(&mut self) {
         // SAFETY: `raw` is alive and is not used again.
-        destroyed("ibv_destroy_ah", unsafe { (self.domain.device.calls.ibv_destroy_ah)(self.raw) });
+        warn_if_failed("ibv_destroy_ah", unsafe {
+            (self.domain.device.calls.ibv_destroy_ah)(self.raw)
+        });
     }
 }

@@ -1,8 +1,9 @@
 //! Asynchronous events, which the progress thread reads and acknowledges.
 //!
-//! Every copy of this library in the process (one for each class loader) shares librdmacm's
-//! contexts, and an event goes to only one reader. So the reader passes it to all the copies, and
-//! each looks the subject's address up among its own objects, without following it.
+//! Each class loader has its own copy of this library. The copies share librdmacm's device
+//! contexts, and the kernel gives an event to only one reader. So the reader passes the event to
+//! every copy, and each looks up the affected object's address among its own objects, without
+//! dereferencing it.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_int, c_void};
@@ -13,7 +14,7 @@ use parking_lot::{Mutex, Once};
 use rdma_sys::ibv_context;
 
 use super::device::Device;
-use super::library::{Calls, RawEvent, status};
+use super::library::{Calls, RawAsyncEvent, check_status};
 use crate::abi::codes::device_event::*;
 use crate::error::{Attempt, Result};
 use crate::provider::events::Subscribers;
@@ -25,8 +26,8 @@ const WORK_QUEUE_FATAL: u32 = 19;
 pub struct AsyncEvents {
     calls: Calls,
     context: *mut ibv_context,
-    pub hub: Subscribers,
-    /// By the address of the driver's object.
+    pub subscribers: Subscribers,
+    /// Each object's token, by the address of the driver's object.
     tokens: Mutex<HashMap<usize, u64>>,
     watch: Mutex<Option<Watch>>,
     removal: Once,
@@ -46,7 +47,7 @@ impl AsyncEvents {
         let events = Arc::new(Self {
             calls,
             context,
-            hub: Subscribers::default(),
+            subscribers: Subscribers::default(),
             tokens: Mutex::default(),
             watch: Mutex::default(),
             removal: Once::new(),
@@ -58,17 +59,17 @@ impl AsyncEvents {
         Ok(events)
     }
 
-    pub fn enrol<T>(&self, object: *mut T, token: u64) {
+    pub fn register<T>(&self, object: *mut T, token: u64) {
         self.tokens.lock().insert(object.addr(), token);
     }
 
-    /// Call it before the object is destroyed, after which another may get its address.
-    pub fn forget<T>(&self, object: *mut T) {
+    /// Call this before destroying the object, since a new one may get the same address.
+    pub fn unregister<T>(&self, object: *mut T) {
         self.tokens.lock().remove(&object.addr());
     }
 
-    pub fn note_removal(&self) {
-        self.removal.call_once(|| self.hub.publish(DEVICE_REMOVED, 0));
+    pub fn report_removal(&self) {
+        self.removal.call_once(|| self.subscribers.publish(DEVICE_REMOVED, 0));
     }
 
     fn deliver(&self, kind: u32, element: usize) {
@@ -80,7 +81,7 @@ impl AsyncEvents {
             WORK_QUEUE_FATAL.. => None,
             _ => self.tokens.lock().get(&element).copied(),
         };
-        subject.inspect(|subject| self.hub.publish(kind, *subject));
+        subject.inspect(|subject| self.subscribers.publish(kind, *subject));
     }
 }
 
@@ -93,22 +94,24 @@ impl AsFd for AsyncEvents {
 
 impl Task for AsyncEvents {
     fn run(self: Arc<Self>) {
-        let mut event = RawEvent::default();
+        let mut event = RawAsyncEvent::default();
         // SAFETY: the context is open and `event` is writable.
-        match status(unsafe { (self.calls.ibv_get_async_event)(self.context, &mut event) }) {
+        match check_status(unsafe { (self.calls.ibv_get_async_event)(self.context, &mut event) }) {
             Ok(()) => {
-                // Before acknowledging, since until then the subject cannot be destroyed.
-                all_copies()
+                // Deliver before acknowledging. Until then the object cannot be destroyed, so its
+                // address cannot be reused.
+                library_copies()
                     .into_iter()
                     .for_each(|deliver| deliver(self.context, event.kind, event.element));
                 // SAFETY: the event was just fetched.
                 unsafe { (self.calls.ibv_ack_async_event)(&mut event) };
             }
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
-            // The kernel has let go of the device, and the descriptor stays readable for ever.
+            // The device was removed. Its file descriptor stays readable from now on, so stop
+            // watching it.
             Err(_) => {
                 self.watch.lock().take();
-                self.note_removal();
+                self.report_removal();
             }
         }
     }
@@ -119,11 +122,12 @@ type Deliver = extern "C" fn(*mut ibv_context, u32, usize);
 /// For other copies of this library only. Any version may call it, so it must never change.
 #[unsafe(no_mangle)]
 extern "C" fn verbena_internal_deliver_event(context: *mut ibv_context, kind: u32, element: usize) {
-    Device::known(context).inspect(|device| device.events.deliver(kind, element));
+    Device::find_open(context).inspect(|device| device.events.deliver(kind, element));
 }
 
-fn all_copies() -> Vec<Deliver> {
-    unsafe extern "C" fn note(
+/// The delivery function of every copy of this library in the process, this one included.
+fn library_copies() -> Vec<Deliver> {
+    unsafe extern "C" fn collect_name(
         object: *mut libc::dl_phdr_info,
         _: usize,
         names: *mut c_void,
@@ -133,8 +137,8 @@ fn all_copies() -> Vec<Deliver> {
         0
     }
     let mut names = Vec::<CString>::new();
-    // SAFETY: `note` expects this vector.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
+    // SAFETY: `collect_name` expects this vector.
+    unsafe { libc::dl_iterate_phdr(Some(collect_name), (&raw mut names).cast()) };
     let mut copies: Vec<Deliver> = vec![verbena_internal_deliver_event];
     for name in names {
         // SAFETY: this loads nothing. A function of that name is one of ours, which is never unloaded.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rdma_sys::{ibv_comp_channel, ibv_cq, ibv_req_notify_cq};
 
 use super::device::Device;
-use super::library::{destroyed, object, status};
+use super::library::{check_pointer, check_status, warn_if_failed};
 use crate::abi::layout::WorkCompletion;
 use crate::error::{Attempt, Error, Result};
 use crate::provider;
@@ -29,7 +29,7 @@ impl Channel {
     pub fn new(device: Arc<Device>) -> Result<Self> {
         const ATTEMPT: &str = "create a completion channel";
         // SAFETY: the context is open.
-        let raw = object(unsafe { (device.calls.ibv_create_comp_channel)(device.context) });
+        let raw = check_pointer(unsafe { (device.calls.ibv_create_comp_channel)(device.context) });
         let channel = Self { raw: raw.attempting(ATTEMPT)?, device };
         rustix::io::ioctl_fionbio(&channel, true).attempting(ATTEMPT)?;
         Ok(channel)
@@ -54,22 +54,22 @@ impl provider::Channel for Channel {
         let raw = unsafe {
             (device.calls.ibv_create_cq)(device.context, capacity as i32, context, self.raw, 0)
         };
-        let raw = object(raw).map_err(|cause| {
-            device.refusal(
+        let raw = check_pointer(raw).map_err(|cause| {
+            device.call_failed(
                 format_args!("create a completion queue of {capacity}"),
                 "ibv_create_cq",
                 cause,
             )
         })?;
-        device.events.enrol(raw, token);
-        let poll = DriverPoll { function: device.data_path.poll_cq, queue: raw.cast() };
+        device.events.register(raw, token);
+        let poll = DriverPoll { function: device.driver.poll_cq, queue: raw.cast() };
         Ok(Arc::new(CompletionQueue { raw, poll, channel: self }))
     }
 
     fn next_event(&self) -> Result<Option<u64>> {
         let (calls, mut queue, mut token) = (self.device.calls, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is alive, and both outputs are writable.
-        match status(unsafe { (calls.ibv_get_cq_event)(self.raw, &mut queue, &mut token) }) {
+        match check_status(unsafe { (calls.ibv_get_cq_event)(self.raw, &mut queue, &mut token) }) {
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(None),
             Err(cause) => Err(Error::os("read a completion channel", cause)),
             Ok(()) => {
@@ -85,7 +85,7 @@ impl Drop for Channel {
     fn drop(&mut self) {
         // SAFETY: every queue holds an `Arc` of its channel, so none is left.
         let returned = unsafe { (self.device.calls.ibv_destroy_comp_channel)(self.raw) };
-        destroyed("ibv_destroy_comp_channel", returned);
+        warn_if_failed("ibv_destroy_comp_channel", returned);
     }
 }
 
@@ -117,16 +117,16 @@ impl provider::CompletionQueue for CompletionQueue {
 
     fn arm(&self, solicited_only: bool, _guard: &Guard) -> Result<()> {
         // SAFETY: `raw` is alive until `Drop`.
-        status(unsafe { ibv_req_notify_cq(self.raw, solicited_only.into()) })
+        check_status(unsafe { ibv_req_notify_cq(self.raw, solicited_only.into()) })
             .attempting("arm a completion queue")
     }
 }
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        self.channel.device.events.forget(self.raw);
+        self.channel.device.events.unregister(self.raw);
         // SAFETY: every queue pair holds an `Arc` of its queues, so none is left.
-        destroyed("ibv_destroy_cq", unsafe {
+        warn_if_failed("ibv_destroy_cq", unsafe {
             (self.channel.device.calls.ibv_destroy_cq)(self.raw)
         });
     }

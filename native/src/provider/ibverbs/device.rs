@@ -15,7 +15,7 @@ use super::capabilities;
 use super::completion::Channel;
 use super::diagnosis::no_devices;
 use super::domain::Domain;
-use super::library::{self, Calls, Zeroed, object, status};
+use super::library::{self, Calls, Zeroed, check_pointer, check_status};
 use super::port::Port;
 use crate::abi::codes::{limit, provider as provider_code};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
@@ -26,7 +26,7 @@ use crate::provider::{self, events::Subscribers};
 pub struct Device {
     pub calls: Calls,
     pub context: *mut ibv_context,
-    pub data_path: DataPath,
+    pub driver: DriverFunctions,
     pub name: String,
     pub attributes: ibv_device_attr,
     /// Whether posting enters the kernel, which may then copy for a long time.
@@ -44,13 +44,13 @@ pub type Post<R> = unsafe extern "C" fn(*mut c_void, *mut R, *mut *mut R) -> c_i
 type Poll = unsafe extern "C" fn(*mut c_void, c_int, *mut WorkCompletion) -> c_int;
 
 /// The driver's functions behind the header's inline post and poll.
-pub struct DataPath {
+pub struct DriverFunctions {
     pub post_send: Post<SendWorkRequest>,
     pub post_recv: Post<ReceiveWorkRequest>,
     pub poll_cq: Poll,
 }
 
-impl DataPath {
+impl DriverFunctions {
     #[allow(clippy::missing_transmute_annotations, reason = "the fields above give the types")]
     fn of(table: &ibv_context_ops) -> Option<Self> {
         // SAFETY: the signatures differ only in what their pointers point to, and `same_layout`
@@ -65,20 +65,21 @@ impl DataPath {
     }
 }
 
-static KNOWN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
+static OPEN_DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
 
 /// The machine's devices, at least one; or why there are none.
 pub fn devices() -> Result<Vec<Arc<dyn provider::Device>>> {
     let calls = library::get()?;
-    let (mut count, known_before) = (0, KNOWN.lock().len());
+    let (mut count, open_before) = (0, OPEN_DEVICES.lock().len());
     // SAFETY: `count` is writable.
-    let list = object(unsafe { (calls.rdma_get_devices)(&mut count) }).map_err(|_| no_devices())?;
+    let list =
+        check_pointer(unsafe { (calls.rdma_get_devices)(&mut count) }).map_err(|_| no_devices())?;
     // SAFETY: the list holds `count` contexts that librdmacm keeps open.
     let found = (0..count as usize).map(|at| unsafe { Device::of(calls, *list.add(at)) });
     let found: Result<Vec<_>> =
         found.map(|device| Ok(device? as Arc<dyn provider::Device>)).collect();
-    // A list with a new device is kept for good, since freeing it lets librdmacm close the context.
-    if KNOWN.lock().len() == known_before {
+    // Never free a list that holds a new device, since librdmacm could then close its context.
+    if OPEN_DEVICES.lock().len() == open_before {
         // SAFETY: the list came from `rdma_get_devices` and is not used again.
         unsafe { (calls.rdma_free_devices)(list) };
     }
@@ -89,8 +90,8 @@ impl Device {
     /// # Safety
     /// `context` must be one of librdmacm's, and stay open.
     unsafe fn of(calls: Calls, context: *mut ibv_context) -> Result<Arc<Self>> {
-        let mut known = KNOWN.lock();
-        if let Some(device) = known.iter().find(|device| device.context == context) {
+        let mut open = OPEN_DEVICES.lock();
+        if let Some(device) = open.iter().find(|device| device.context == context) {
             return Ok(device.clone());
         }
         // SAFETY: an open context has a device, whose name is a C string.
@@ -98,13 +99,13 @@ impl Device {
         let name = name.to_string_lossy().into_owned();
         let mut attributes = ibv_device_attr::zeroed();
         // SAFETY: the context is open and `attributes` is writable.
-        status(unsafe { (calls.ibv_query_device)(context, &mut attributes) })
+        check_status(unsafe { (calls.ibv_query_device)(context, &mut attributes) })
             .attempting(format_args!("query {name}"))?;
         if attributes.vendor_id == MELLANOX {
-            forbid_unchecked_copies();
+            disable_scatter_to_cqe();
         }
         // SAFETY: the context is open.
-        let data_path = DataPath::of(unsafe { &(*context).ops }).ok_or_else(no_devices)?;
+        let driver = DriverFunctions::of(unsafe { &(*context).ops }).ok_or_else(no_devices)?;
         let is_software = SOFTWARE_VENDORS.contains(&attributes.vendor_id);
         // SAFETY: the context is open.
         let capabilities = unsafe { capabilities::of(calls, context, &attributes) };
@@ -113,29 +114,29 @@ impl Device {
         let device = Arc::new(Self {
             calls,
             context,
-            data_path,
+            driver,
             name,
             attributes,
             is_software,
             events,
             capabilities,
         });
-        known.push(device.clone());
+        open.push(device.clone());
         Ok(device)
     }
 
-    pub fn known(context: *mut ibv_context) -> Option<Arc<Self>> {
-        KNOWN.lock().iter().find(|device| device.context == context).cloned()
+    pub fn find_open(context: *mut ibv_context) -> Option<Arc<Self>> {
+        OPEN_DEVICES.lock().iter().find(|device| device.context == context).cloned()
     }
 
     /// The device behind a connection's context.
     pub fn with_context(context: *mut ibv_context) -> Result<Arc<Self>> {
-        let find = || Self::known(context);
+        let find = || Self::find_open(context);
         find().or_else(|| devices().ok().and_then(|_| find())).ok_or_else(no_devices)
     }
 
-    /// A failure to create something that needs locked memory.
-    pub fn refusal(&self, attempt: impl fmt::Display, call: &str, cause: io::Error) -> Error {
+    /// Explains a failed libibverbs call. Running out of lockable memory is the usual cause.
+    pub fn call_failed(&self, attempt: impl fmt::Display, call: &str, cause: io::Error) -> Error {
         let lockable = getrlimit(Resource::Memlock).current;
         match (cause.raw_os_error(), lockable) {
             (Some(libc::ENOMEM | libc::EPERM), Some(lockable)) => fail!(
@@ -159,10 +160,10 @@ const MELLANOX: u32 = 0x02c9;
 /// Soft-RoCE (0 on older kernels), Soft-iWARP, and Omni-Path, whose verbs run in the kernel.
 const SOFTWARE_VENDORS: [u32; 4] = [0xff_ffff, 0, 0x62_6d74, 0x1175];
 
-/// The mlx5 driver copies small messages to their buffers inside `ibv_poll_cq`, by address alone.
-/// If the region was closed and unmapped since the post, that is a segfault. A user who never does
-/// this can set the variable to 1.
-fn forbid_unchecked_copies() {
+/// With scatter-to-CQE, the mlx5 driver copies small messages to their buffers inside
+/// `ibv_poll_cq`, without checking the key. That is a segfault if the region was closed and
+/// unmapped after the post. A user who never closes a region so early can set the variable to 1.
+fn disable_scatter_to_cqe() {
     const VARIABLE: &str = "MLX5_SCATTER_TO_CQE";
     if std::env::var_os(VARIABLE).is_none() {
         // SAFETY: this runs once, before any queue pair exists. The JVM reads a copy of the
@@ -220,7 +221,7 @@ impl provider::Device for Device {
     }
 
     fn events(&self) -> &Subscribers {
-        &self.events.hub
+        &self.events.subscribers
     }
 
     fn create_domain(self: Arc<Self>) -> Result<Arc<dyn provider::Domain>> {

@@ -20,15 +20,15 @@ fn names_in(folder: impl AsRef<Path>) -> impl Iterator<Item = String> {
         .map(|entry| entry.file_name().to_string_lossy().into_owned())
 }
 
-/// A search for devices or addresses that has no descriptors finds none, and does not say why. So
-/// call this before one whose outcome decides anything.
-pub fn check_room_to_search(attempt: impl std::fmt::Display) -> Result<()> {
+/// Fails if the process is nearly out of file descriptors. A search for devices or addresses would
+/// then find nothing without saying why, so call this before acting on such a search.
+pub fn check_spare_descriptors(attempt: impl std::fmt::Display) -> Result<()> {
     let spare = [(); 3].map(|()| eventfd(0, EventfdFlags::CLOEXEC));
     spare.into_iter().try_for_each(|file| file.map(drop)).attempting(attempt)
 }
 
 pub fn no_devices() -> Error {
-    names_in(DEVICES).min().map(|name| obstacle(&name)).unwrap_or_else(|| {
+    names_in(DEVICES).min().map(|name| diagnose(&name)).unwrap_or_else(|| {
         fail!(
             UNAVAILABLE,
             "This machine has no RDMA device. Use the embedded device, or set up Soft-RoCE (modprobe \
@@ -41,10 +41,10 @@ pub fn no_devices() -> Error {
 pub fn why_unusable(name: &str) -> Option<Error> {
     let is_open =
         || super::devices().is_ok_and(|all| all.iter().any(|device| device.name() == name));
-    (names_in(DEVICES).any(|known| known == name) && !is_open()).then(|| obstacle(name))
+    (names_in(DEVICES).any(|other| other == name) && !is_open()).then(|| diagnose(name))
 }
 
-fn obstacle(name: &str) -> Error {
+fn diagnose(name: &str) -> Error {
     const NODES: &str = "/sys/class/infiniband_verbs";
     if let Err(missing) = library::get() {
         return missing;

@@ -7,7 +7,7 @@ use rdma_sys::ibv_pd;
 
 use super::address_handle::AddressHandle;
 use super::device::Device;
-use super::library::{destroyed, object};
+use super::library::{check_pointer, warn_if_failed};
 use super::queue_pair::QueuePair;
 use super::region::Registration;
 use super::shared_queue::SharedReceiveQueue;
@@ -30,8 +30,9 @@ unsafe impl Sync for Domain {}
 impl Domain {
     pub fn new(device: Arc<Device>) -> Result<Self> {
         // SAFETY: the context is open.
-        let raw = object(unsafe { (device.calls.ibv_alloc_pd)(device.context) })
-            .map_err(|cause| device.refusal("create a protection domain", "ibv_alloc_pd", cause))?;
+        let raw = check_pointer(unsafe { (device.calls.ibv_alloc_pd)(device.context) }).map_err(
+            |cause| device.call_failed("create a protection domain", "ibv_alloc_pd", cause),
+        )?;
         Ok(Self { device, raw })
     }
 }
@@ -83,15 +84,15 @@ impl provider::Domain for Domain {
 
     fn create_queue_pair(
         self: Arc<Self>,
-        plan: QueuePairInit,
+        init: QueuePairInit,
     ) -> Result<Arc<dyn provider::QueuePair>> {
-        Ok(Arc::new(QueuePair::new(self, plan)?))
+        Ok(Arc::new(QueuePair::new(self, init)?))
     }
 }
 
 impl Drop for Domain {
     fn drop(&mut self) {
         // SAFETY: every child holds an `Arc` of the domain, so none is left.
-        destroyed("ibv_dealloc_pd", unsafe { (self.device.calls.ibv_dealloc_pd)(self.raw) });
+        warn_if_failed("ibv_dealloc_pd", unsafe { (self.device.calls.ibv_dealloc_pd)(self.raw) });
     }
 }

@@ -50,8 +50,8 @@ functions! {
         fn ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr) -> c_int;
         fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
         fn ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
-        fn ibv_get_async_event(*mut ibv_context, *mut RawEvent) -> c_int;
-        fn ibv_ack_async_event(*mut RawEvent);
+        fn ibv_get_async_event(*mut ibv_context, *mut RawAsyncEvent) -> c_int;
+        fn ibv_ack_async_event(*mut RawAsyncEvent);
         fn ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
         fn ibv_modify_srq(*mut ibv_srq, *mut ibv_srq_attr, c_int) -> c_int;
         fn ibv_query_srq(*mut ibv_srq, *mut ibv_srq_attr) -> c_int;
@@ -90,7 +90,7 @@ functions! {
 /// `struct ibv_async_event`, with its type as a number, since a newer kernel may add some.
 #[repr(C)]
 #[derive(Default)]
-pub struct RawEvent {
+pub struct RawAsyncEvent {
     pub element: usize,
     pub kind: u32,
 }
@@ -120,12 +120,12 @@ pub fn get() -> Result<Calls> {
 }
 
 /// For the calls that return an object, or null with the reason in `errno`.
-pub fn object<T>(made: *mut T) -> std::io::Result<*mut T> {
-    if made.is_null() { Err(std::io::Error::last_os_error()) } else { Ok(made) }
+pub fn check_pointer<T>(returned: *mut T) -> std::io::Result<*mut T> {
+    if returned.is_null() { Err(std::io::Error::last_os_error()) } else { Ok(returned) }
 }
 
 /// For the calls that return 0, an error number, or -1 with the reason in `errno`.
-pub fn status(returned: c_int) -> std::io::Result<()> {
+pub fn check_status(returned: c_int) -> std::io::Result<()> {
     match returned {
         0 => Ok(()),
         -1 => Err(std::io::Error::last_os_error()),
@@ -133,10 +133,11 @@ pub fn status(returned: c_int) -> std::io::Result<()> {
     }
 }
 
-/// Children keep their parents alive, so only a dying device makes a destroy call fail. There is no
-/// caller left to tell, and silence would hide the leak.
-pub fn destroyed(call: &str, returned: c_int) {
-    if let Err(cause) = status(returned) {
+/// Reports the failure of a call that destroys an object. Children keep their parents alive, so
+/// only a failing device causes one. There is no caller to return an error to, and silence would
+/// hide the leak.
+pub fn warn_if_failed(call: &str, returned: c_int) {
+    if let Err(cause) = check_status(returned) {
         let error = Error::os(format_args!("release a device resource with {call}"), cause);
         eprintln!("verbena: {}", error.message());
     }

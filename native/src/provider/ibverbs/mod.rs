@@ -18,4 +18,4 @@ mod window;
 
 pub use self::cm::{device_at, id_between, listen};
 pub use self::device::devices;
-pub use self::diagnosis::{check_room_to_search, why_unusable};
+pub use self::diagnosis::{check_spare_descriptors, why_unusable};

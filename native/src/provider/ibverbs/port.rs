@@ -1,4 +1,4 @@
-//! What a port says of itself, and what the kernel says of its network interfaces.
+//! A port's attributes, its GID and partition key tables, and its network interfaces.
 
 use std::fs;
 use std::net::Ipv6Addr;
@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 use rdma_sys::ibv_port_attr;
 
 use super::device::Device;
-use super::library::{GidEntry, Zeroed, status};
+use super::library::{GidEntry, Zeroed, check_status};
 use crate::abi::codes::link_layer;
 use crate::abi::records::{GidInfo, PortInfo};
 use crate::error::{Attempt, Result, fail};
@@ -37,7 +37,7 @@ impl<'a> Port<'a> {
         let Self { device, number } = *self;
         let mut port = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and `port` is at least as large as the struct this fills.
-        status(unsafe { (device.calls.ibv_query_port)(device.context, number, &mut port) })
+        check_status(unsafe { (device.calls.ibv_query_port)(device.context, number, &mut port) })
             .attempting(format_args!("query port {number} of {}", device.name))?;
         Ok(port)
     }
@@ -99,7 +99,7 @@ impl<'a> Port<'a> {
         let read = |index: u16| {
             let mut key = 0;
             // SAFETY: the context is open and `key` is writable.
-            status(unsafe {
+            check_status(unsafe {
                 (device.calls.ibv_query_pkey)(device.context, number, index.into(), &mut key)
             })
             .map(|()| u16::from_be(key))
@@ -108,7 +108,8 @@ impl<'a> Port<'a> {
         keys.attempting(format_args!("read the partition keys of {}", device.name))
     }
 
-    /// RoCE names them in its GIDs. Those of InfiniBand and iWARP share the port's PCI function.
+    /// On RoCE the GID table names the interfaces. On InfiniBand and iWARP they are those of the
+    /// port's PCI function.
     pub fn interfaces(&self) -> Result<Vec<String>> {
         let Self { device, number } = *self;
         let named = self.gids()?.into_iter().filter(|entry| entry.interface != 0);

@@ -1,5 +1,5 @@
-//! Queue pairs. We step them through their states ourselves, not through `rdma_create_qp`, so that
-//! they can outlive their connection and have our timers before the first packet.
+//! Queue pairs. We make their state transitions ourselves and do not use `rdma_create_qp`, so that
+//! a queue pair can outlive its connection, and has our retry timers before the first packet.
 
 use std::ffi::c_int;
 use std::io;
@@ -17,7 +17,7 @@ use rdma_sys::{
 use super::address_handle;
 use super::completion::CompletionQueue;
 use super::domain::Domain;
-use super::library::{Zeroed, destroyed, object, status};
+use super::library::{Zeroed, check_pointer, check_status, warn_if_failed};
 use super::port::mtu_bytes;
 use super::shared_queue::SharedReceiveQueue;
 use crate::abi::codes::{attribute, limit, opcode, queue_pair_state};
@@ -44,7 +44,7 @@ pub struct QueuePair {
     in_error: AtomicBool,
     number: u32,
     sizes: Sizes,
-    /// Held around every use of `raw` off the data path.
+    /// False once destroyed. Locked around every use of `raw` off the data path.
     alive: Mutex<bool>,
     domain: Arc<Domain>,
     _queues: [Arc<CompletionQueue>; 2],
@@ -57,30 +57,30 @@ unsafe impl Send for QueuePair {}
 unsafe impl Sync for QueuePair {}
 
 impl QueuePair {
-    pub fn new(domain: Arc<Domain>, plan: QueuePairInit) -> Result<Self> {
-        let (device, asked) = (&domain.device, plan.sizes);
+    pub fn new(domain: Arc<Domain>, init: QueuePairInit) -> Result<Self> {
+        let (device, requested) = (&domain.device, init.sizes);
         let (send_queue, receive_queue) =
-            (own::<CompletionQueue>(plan.send_queue)?, own::<CompletionQueue>(plan.receive_queue)?);
-        let shared_queue = plan.shared_queue.map(own::<SharedReceiveQueue>).transpose()?;
+            (own::<CompletionQueue>(init.send_queue)?, own::<CompletionQueue>(init.receive_queue)?);
+        let shared_queue = init.shared_queue.map(own::<SharedReceiveQueue>).transpose()?;
         let create = |inline_size| {
             let mut options = ibv_qp_init_attr::zeroed();
             (options.send_cq, options.recv_cq) = (send_queue.raw, receive_queue.raw);
             (options.qp_type, options.srq) = (
-                plan.transport,
+                init.transport,
                 shared_queue.as_ref().map_or(std::ptr::null_mut(), |shared| shared.raw),
             );
             (options.cap.max_send_wr, options.cap.max_recv_wr) =
-                (asked.send_depth, asked.receive_depth);
+                (requested.send_depth, requested.receive_depth);
             (options.cap.max_send_sge, options.cap.max_recv_sge) =
-                (asked.send_segments, asked.receive_segments);
+                (requested.send_segments, requested.receive_segments);
             options.cap.max_inline_data = inline_size;
             // SAFETY: the domain and the queues are alive, and we keep them so.
-            object(unsafe { (device.calls.ibv_create_qp)(domain.raw, &mut options) })
+            check_pointer(unsafe { (device.calls.ibv_create_qp)(domain.raw, &mut options) })
                 .map(|raw| (raw, options.cap))
         };
         let [first, others @ ..] = INLINE_SIZES_TO_TRY;
-        let mut created = create(asked.inline_size.unwrap_or(first));
-        for smaller in others.into_iter().filter(|_| asked.inline_size.is_none()) {
+        let mut created = create(requested.inline_size.unwrap_or(first));
+        for smaller in others.into_iter().filter(|_| requested.inline_size.is_none()) {
             created = created.or_else(|_| create(smaller));
         }
         let (raw, granted) = created.map_err(|cause| match cause.raw_os_error() {
@@ -89,20 +89,20 @@ impl QueuePair {
                 "Cannot create a queue pair on {}: it refuses depths of {} and {} with {} and {} \
                  segments and an inline size of {}. Ask for less; the inline size is the usual cause.",
                 device.name,
-                asked.send_depth,
-                asked.receive_depth,
-                asked.send_segments,
-                asked.receive_segments,
-                asked.inline_size.unwrap_or(0)
+                requested.send_depth,
+                requested.receive_depth,
+                requested.send_segments,
+                requested.receive_segments,
+                requested.inline_size.unwrap_or(0)
             ),
-            _ => device.refusal("create a queue pair", "ibv_create_qp", cause),
+            _ => device.call_failed("create a queue pair", "ibv_create_qp", cause),
         })?;
-        device.events.enrol(raw, plan.token);
+        device.events.register(raw, init.token);
         let own_receives = u32::from(shared_queue.is_none());
         Ok(Self {
             raw,
-            send: DriverPost { function: device.data_path.post_send, queue_pair: raw.cast() },
-            receive: DriverPost { function: device.data_path.post_recv, queue_pair: raw.cast() },
+            send: DriverPost { function: device.driver.post_send, queue_pair: raw.cast() },
+            receive: DriverPost { function: device.driver.post_recv, queue_pair: raw.cast() },
             can_send: false.into(),
             is_software: device.is_software,
             in_error: false.into(),
@@ -124,15 +124,15 @@ impl QueuePair {
 
     fn while_alive(&self, attempt: &str, call: impl FnOnce() -> c_int) -> Result<io::Result<()>> {
         let alive = self.alive.lock();
-        if *alive { Ok(status(call())) } else { Err(handle::closed(attempt, "queue pair")) }
+        if *alive { Ok(check_status(call())) } else { Err(handle::closed(attempt, "queue pair")) }
     }
 
     pub fn apply(&self, attributes: &mut ibv_qp_attr, mask: c_int) -> Result<()> {
         const ATTEMPT: &str = "change a queue pair's state";
-        let (device, state, way) = (
+        let (device, state, route) = (
             &self.domain.device,
             attributes.qp_state,
-            address_handle::from_attributes(&attributes.ah_attr),
+            address_handle::from_ah_attr(&attributes.ah_attr),
         );
         let modify = || {
             // SAFETY: `while_alive` keeps `raw` alive.
@@ -145,12 +145,12 @@ impl QueuePair {
             returned
         };
         let Err(cause) = self.while_alive(ATTEMPT, modify)? else { return Ok(()) };
-        Err(match address_handle::unreachable(device, &way, &cause) {
+        Err(match address_handle::unreachable_error(device, &route, &cause) {
             Some(error) => error,
             None if cause.raw_os_error() != Some(libc::EINVAL) => {
-                device.refusal(ATTEMPT, "ibv_modify_qp", cause)
+                device.call_failed(ATTEMPT, "ibv_modify_qp", cause)
             }
-            // A fault can come between the check of a step and the step.
+            // The queue pair can fail after the caller has checked the transition.
             None if state != queue_pair_state::RESET && self.is_in(queue_pair_state::ERROR) => {
                 fail!(
                     STATE,
@@ -168,10 +168,10 @@ impl QueuePair {
     }
 
     fn is_in(&self, state: u32) -> bool {
-        provider::QueuePair::query(self).is_ok_and(|(now, _)| now.state == u64::from(state))
+        provider::QueuePair::query(self).is_ok_and(|(current, _)| current.state == u64::from(state))
     }
 
-    /// Takes a step that has no attributes.
+    /// Makes a transition that takes no attributes.
     fn enter(&self, state: u32) -> Result<()> {
         self.apply(&mut ibv_qp_attr { qp_state: state, ..Zeroed::zeroed() }, 0)
     }
@@ -181,41 +181,43 @@ impl QueuePair {
         use queue_pair_state::{ERROR, RESET};
         // Soft-RoCE lets a queue pair that is still draining go only to the error state.
         self.enter(RESET).or_else(|_| self.enter(ERROR).and_then(|()| self.enter(RESET)))?;
-        // It also sets the state before it waits for its workers, so one that is handling a fault
-        // can undo the reset. They have ended by now, and a second reset holds.
+        // Soft-RoCE also sets the state before it waits for its workers, so a worker that is
+        // handling a fault can undo the reset. The workers have ended by now, so a second reset
+        // lasts.
         if self.is_in(RESET) { Ok(()) } else { self.enter(RESET) }
     }
 
-    /// Drivers find a window by its present key, which the user of a type 2 window must keep up to date.
+    /// Posts the requests one at a time. Drivers identify a window by `ibv_mw.rkey`, which the
+    /// caller must update after each bind of a type 2 window.
     #[cold]
     fn post_with_binds(&self, chain: Chain<'_, SendWorkRequest>) -> Result<usize> {
         for (index, request) in chain.requests().enumerate() {
             // SAFETY: a chain with a bind is a private copy, which the chain keeps alive.
-            let mut alone =
+            let mut single =
                 SendWorkRequest { next: std::ptr::null_mut(), ..unsafe { request.read() } };
-            // SAFETY: no post runs beside `destroy`, and what the copy names outlives the chain.
-            match unsafe { self.send.post(Chain::new(&raw mut alone, 1)) } {
+            // SAFETY: `destroy` never runs during a post, and what the copy names outlives the chain.
+            match unsafe { self.send.post(Chain::new(&raw mut single, 1)) } {
                 Ok(1) => {}
                 Err(error) if index == 0 => return Err(error),
                 _ => return Ok(index),
             }
-            if alone.opcode == opcode::BIND_WINDOW {
+            if single.opcode == opcode::BIND_WINDOW {
                 // SAFETY: the window outlives the chain, and racing binds only store another key.
                 unsafe {
-                    (&raw mut (*(alone.binding.window as *mut ibv_mw)).rkey)
-                        .write_volatile(alone.binding.key)
+                    (&raw mut (*(single.binding.window as *mut ibv_mw)).rkey)
+                        .write_volatile(single.binding.key)
                 };
             }
         }
         Ok(chain.length)
     }
 
-    pub fn start_sending(&self) {
+    pub fn allow_sends(&self) {
         self.can_send.store(true, Release);
     }
 
     /// Enters the error state, which flushes every request.
-    pub fn disconnect(&self) {
+    pub fn flush(&self) {
         // This fails only in the reset state or once destroyed, when there is nothing to flush.
         let _ = self.enter(queue_pair_state::ERROR);
     }
@@ -233,7 +235,7 @@ impl WorkQueues for QueuePair {
         if chain.requests().any(|request| unsafe { (&raw const (*request).opcode).read_volatile() } == opcode::BIND_WINDOW) {
             return self.post_with_binds(chain);
         }
-        // SAFETY: no post runs beside `destroy`.
+        // SAFETY: `destroy` never runs during a post.
         unsafe { self.send.post(chain) }
     }
 
@@ -241,11 +243,12 @@ impl WorkQueues for QueuePair {
         if guard.is_critical() && self.is_software {
             return Err(Error::RETRY);
         }
-        // SAFETY: no post runs beside `destroy`.
+        // SAFETY: `destroy` never runs during a post.
         let accepted = unsafe { self.receive.post(chain) };
-        // Hardware flushes a receive posted in the error state; Soft-RoCE needs to be told again.
+        // Hardware flushes a receive that is posted in the error state. Soft-RoCE does so only when
+        // it enters that state again.
         if self.is_software && self.in_error.load(SeqCst) {
-            self.disconnect();
+            self.flush();
         }
         accepted
     }
@@ -275,34 +278,39 @@ impl provider::QueuePair for QueuePair {
     fn query(&self) -> Result<(Attributes, Route)> {
         const ATTEMPT: &str = "query a queue pair";
         const EVERYTHING: c_int = (1 << 21) - 1;
-        let (mut now, mut initial) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr::zeroed());
+        let (mut current, mut initial) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr::zeroed());
         // SAFETY: `while_alive` keeps `raw` alive, and both outputs are writable.
         let query = || unsafe {
-            (self.domain.device.calls.ibv_query_qp)(self.raw, &mut now, EVERYTHING, &mut initial)
+            (self.domain.device.calls.ibv_query_qp)(
+                self.raw,
+                &mut current,
+                EVERYTHING,
+                &mut initial,
+            )
         };
         self.while_alive(ATTEMPT, query)?.attempting(ATTEMPT)?;
         let attributes = Attributes {
             given: 0,
-            state: now.qp_state.into(),
-            port: now.port_num.into(),
-            partition_key_index: now.pkey_index.into(),
-            queue_key: now.qkey.into(),
-            access: now.qp_access_flags.into(),
-            path_mtu: if now.path_mtu == 0 { 0 } else { mtu_bytes(now.path_mtu) },
-            peer_number: now.dest_qp_num.into(),
-            receive_sequence: now.rq_psn.into(),
-            send_sequence: now.sq_psn.into(),
-            served_reads: now.max_dest_rd_atomic.into(),
-            issued_reads: now.max_rd_atomic.into(),
-            receiver_retry_timer: now.min_rnr_timer.into(),
-            ack_timeout: now.timeout.into(),
-            retries: now.retry_cnt.into(),
-            receiver_retries: now.rnr_retry.into(),
+            state: current.qp_state.into(),
+            port: current.port_num.into(),
+            partition_key_index: current.pkey_index.into(),
+            queue_key: current.qkey.into(),
+            access: current.qp_access_flags.into(),
+            path_mtu: if current.path_mtu == 0 { 0 } else { mtu_bytes(current.path_mtu) },
+            peer_number: current.dest_qp_num.into(),
+            receive_sequence: current.rq_psn.into(),
+            send_sequence: current.sq_psn.into(),
+            served_reads: current.max_dest_rd_atomic.into(),
+            issued_reads: current.max_rd_atomic.into(),
+            receiver_retry_timer: current.min_rnr_timer.into(),
+            ack_timeout: current.timeout.into(),
+            retries: current.retry_cnt.into(),
+            receiver_retries: current.rnr_retry.into(),
         };
-        Ok((attributes, address_handle::from_attributes(&now.ah_attr)))
+        Ok((attributes, address_handle::from_ah_attr(&current.ah_attr)))
     }
 
-    fn modify(&self, change: &Attributes, way: &Route) -> Result<()> {
+    fn modify(&self, change: &Attributes, route: &Route) -> Result<()> {
         if change.state == u64::from(queue_pair_state::RESET) {
             return self.reset();
         }
@@ -324,7 +332,7 @@ impl provider::QueuePair for QueuePair {
             retry_cnt: change.retries as u8,
             rnr_retry: change.receiver_retries as u8,
             en_sqd_async_notify: 1,
-            ah_attr: if has_route { address_handle::to_attributes(way) } else { Zeroed::zeroed() },
+            ah_attr: if has_route { address_handle::to_ah_attr(route) } else { Zeroed::zeroed() },
             ..Zeroed::zeroed()
         };
         self.apply(&mut attributes, change.given as c_int)
@@ -343,9 +351,9 @@ impl provider::QueuePair for QueuePair {
             length: binding.length,
             mw_access_flags: binding.access,
         };
-        let mut order = ibv_mw_bind { wr_id: request.id, send_flags: request.flags, bind_info };
-        // SAFETY: no post runs beside `destroy`, and the window and the region outlive the chain.
-        match status(unsafe { function(self.raw, window, &mut order) }) {
+        let mut mw_bind = ibv_mw_bind { wr_id: request.id, send_flags: request.flags, bind_info };
+        // SAFETY: `destroy` never runs during a post, and the window and the region outlive the chain.
+        match check_status(unsafe { function(self.raw, window, &mut mw_bind) }) {
             Err(cause) if cause.raw_os_error() == Some(libc::ENOMEM) => Ok(None),
             outcome => {
                 outcome.attempting("bind a memory window")?;
@@ -374,9 +382,9 @@ impl provider::QueuePair for QueuePair {
     unsafe fn destroy(&self) {
         let mut alive = self.alive.lock();
         if std::mem::take(&mut *alive) {
-            self.domain.device.events.forget(self.raw);
+            self.domain.device.events.unregister(self.raw);
             // SAFETY: no post is running, and the lock excludes every other use.
-            destroyed("ibv_destroy_qp", unsafe {
+            warn_if_failed("ibv_destroy_qp", unsafe {
                 (self.domain.device.calls.ibv_destroy_qp)(self.raw)
             });
         }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use rdma_sys::{ibv_mr, ibv_sge, verbs_context};
 
-use super::capabilities::extension;
+use super::capabilities::extended_context;
 use super::domain::Domain;
-use super::library::{destroyed, object, status};
+use super::library::{check_pointer, check_status, warn_if_failed};
 use crate::abi::codes::access;
 use crate::error::{Attempt, Bytes, Result, fail};
 use crate::provider::{self, Keys};
@@ -33,14 +33,14 @@ impl Registration {
         domain: Arc<Domain>,
         start: *mut u8,
         length: usize,
-        rights: u32,
+        access: u32,
     ) -> Result<Self> {
         let (device, size) = (&domain.device, Bytes(length as u64));
         // SAFETY: the domain is alive, and the kernel checks the range.
-        let raw = object(unsafe {
-            (device.calls.ibv_reg_mr)(domain.raw, start.cast(), length, rights as i32)
+        let raw = check_pointer(unsafe {
+            (device.calls.ibv_reg_mr)(domain.raw, start.cast(), length, access as i32)
         });
-        let writes = rights & (access::LOCAL_WRITE | access::BIND_WINDOWS) != 0;
+        let writes = access & (access::LOCAL_WRITE | access::BIND_WINDOWS) != 0;
         let raw = raw.map_err(|cause| match cause.raw_os_error() {
             Some(libc::EFAULT) => fail!(
                 DEVICE,
@@ -53,10 +53,10 @@ impl Registration {
                     ""
                 }
             ),
-            _ => device.refusal(format_args!("register {size}"), "ibv_reg_mr", cause),
+            _ => device.call_failed(format_args!("register {size}"), "ibv_reg_mr", cause),
         })?;
         // SAFETY: `raw` was just registered.
-        Ok(unsafe { Self::over(domain, raw, start as u64) })
+        Ok(unsafe { Self::from_raw(domain, raw, start as u64) })
     }
 
     pub fn of_dma_buf(
@@ -64,15 +64,16 @@ impl Registration {
         file: &OwnedFd,
         offset: u64,
         length: usize,
-        rights: u32,
+        access: u32,
     ) -> Result<Self> {
         let (device, size) = (&domain.device, Bytes(length as u64));
         let raw = device.calls.ibv_reg_dmabuf_mr.map_or(
             Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP)),
             |register| {
-                // SAFETY: the domain is alive. The address may be any with the offset's place in a page.
-                object(unsafe {
-                    register(domain.raw, offset, length, offset, file.as_raw_fd(), rights as i32)
+                // SAFETY: the domain is alive. The region's address is ours to choose, as long as
+                // it has the same position in a page as `offset`.
+                check_pointer(unsafe {
+                    register(domain.raw, offset, length, offset, file.as_raw_fd(), access as i32)
                 })
             },
         );
@@ -83,19 +84,19 @@ impl Registration {
                  exporter refuses this device. Pass the one that the GPU's driver gave.",
                 device.name
             ),
-            _ => device.refusal(
+            _ => device.call_failed(
                 format_args!("register {size} of a dma-buf"),
                 "ibv_reg_dmabuf_mr",
                 cause,
             ),
         })?;
         // SAFETY: `raw` was just registered.
-        Ok(unsafe { Self::over(domain, raw, offset) })
+        Ok(unsafe { Self::from_raw(domain, raw, offset) })
     }
 
     /// # Safety
     /// `raw` must be a live region of this domain that nobody else destroys.
-    unsafe fn over(domain: Arc<Domain>, raw: *mut ibv_mr, address: u64) -> Self {
+    unsafe fn from_raw(domain: Arc<Domain>, raw: *mut ibv_mr, address: u64) -> Self {
         // SAFETY: as our caller promises.
         let (local, remote) = unsafe { ((*raw).lkey, (*raw).rkey) };
         Self { domain, raw, keys: Keys { address, local, remote, object: raw as u64 } }
@@ -120,30 +121,30 @@ impl provider::Registration for Registration {
     }
 
     fn release(&mut self) -> bool {
-        !status(self.deregister())
+        !check_status(self.deregister())
             .is_err_and(|cause| matches!(cause.raw_os_error(), Some(libc::EINVAL | libc::EBUSY)))
     }
 
     fn prefetch(&self, address: u64, length: u32, for_writing: bool) -> Result<()> {
         const WAIT_UNTIL_DONE: u32 = 1;
         let mut range = ibv_sge { addr: address, length, lkey: self.keys.local };
-        // SAFETY: `extension` has checked that the table has this field, and the domain is alive.
+        // SAFETY: `extended_context` has checked that the table has this field, and the domain is alive.
         let returned = unsafe {
             let advise =
-                extension(self.domain.device.context, offset_of!(verbs_context, advise_mr))
+                extended_context(self.domain.device.context, offset_of!(verbs_context, advise_mr))
                     .and_then(|table| (*table).advise_mr);
             advise.map_or(0, |advise| {
                 advise(self.domain.raw, for_writing.into(), WAIT_UNTIL_DONE, &mut range, 1)
             })
         };
         // It is only advice, so a device that takes none has not failed.
-        status(if returned == libc::EOPNOTSUPP { 0 } else { returned })
+        check_status(if returned == libc::EOPNOTSUPP { 0 } else { returned })
             .attempting("prefetch a region's pages")
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        destroyed("ibv_dereg_mr", self.deregister());
+        warn_if_failed("ibv_dereg_mr", self.deregister());
     }
 }

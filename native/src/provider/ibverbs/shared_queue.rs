@@ -7,7 +7,7 @@ use rdma_sys::{ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
 
 use super::device::Post;
 use super::domain::Domain;
-use super::library::{Zeroed, destroyed, object, status};
+use super::library::{Zeroed, check_pointer, check_status, warn_if_failed};
 use crate::abi::codes::limit;
 use crate::abi::layout::ReceiveWorkRequest;
 use crate::error::{Attempt, Error, Result};
@@ -30,32 +30,33 @@ unsafe impl Send for SharedReceiveQueue {}
 unsafe impl Sync for SharedReceiveQueue {}
 
 impl SharedReceiveQueue {
-    pub fn new(domain: Arc<Domain>, asked: Sizes, token: u64) -> Result<Self> {
+    pub fn new(domain: Arc<Domain>, requested: Sizes, token: u64) -> Result<Self> {
         let device = &domain.device;
-        let refusal = |cause| {
-            device.refusal(
-                format_args!("create a shared receive queue of {}", asked.receive_depth),
+        let to_error = |cause| {
+            device.call_failed(
+                format_args!("create a shared receive queue of {}", requested.receive_depth),
                 "ibv_create_srq",
                 cause,
             )
         };
         // SAFETY: the context is open.
         let function = unsafe { (*device.context).ops.post_srq_recv }
-            .ok_or_else(|| refusal(std::io::Error::from_raw_os_error(libc::EOPNOTSUPP)))?;
+            .ok_or_else(|| to_error(std::io::Error::from_raw_os_error(libc::EOPNOTSUPP)))?;
         // SAFETY: the signatures differ only in what their pointers point to, which `same_layout` checks.
         let function = unsafe {
             transmute::<unsafe extern "C" fn(_, _, _) -> _, Post<ReceiveWorkRequest>>(function)
         };
         let mut options = ibv_srq_init_attr::zeroed();
-        (options.attr.max_wr, options.attr.max_sge) = (asked.receive_depth, asked.receive_segments);
+        (options.attr.max_wr, options.attr.max_sge) =
+            (requested.receive_depth, requested.receive_segments);
         // SAFETY: the domain is alive, and we keep it so.
-        let raw = object(unsafe { (device.calls.ibv_create_srq)(domain.raw, &mut options) })
-            .map_err(refusal)?;
-        device.events.enrol(raw, token);
+        let raw = check_pointer(unsafe { (device.calls.ibv_create_srq)(domain.raw, &mut options) })
+            .map_err(to_error)?;
+        device.events.register(raw, token);
         let sizes = Sizes {
             receive_depth: options.attr.max_wr,
             receive_segments: options.attr.max_sge.min(limit::SEGMENTS),
-            ..asked
+            ..requested
         };
         Ok(Self { raw, receive: DriverPost { function, queue_pair: raw.cast() }, sizes, domain })
     }
@@ -85,17 +86,17 @@ impl provider::SharedReceiveQueue for SharedReceiveQueue {
     }
 
     fn limit(&self) -> Result<u32> {
-        let mut now = ibv_srq_attr::zeroed();
-        // SAFETY: `raw` is alive until `Drop`, and `now` is writable.
-        status(unsafe { (self.domain.device.calls.ibv_query_srq)(self.raw, &mut now) })
+        let mut current = ibv_srq_attr::zeroed();
+        // SAFETY: `raw` is alive until `Drop`, and `current` is writable.
+        check_status(unsafe { (self.domain.device.calls.ibv_query_srq)(self.raw, &mut current) })
             .attempting("query a shared receive queue")?;
-        Ok(now.srq_limit)
+        Ok(current.srq_limit)
     }
 
     fn set_limit(&self, limit: u32) -> Result<()> {
         let mut change = ibv_srq_attr { srq_limit: limit, ..Zeroed::zeroed() };
         // SAFETY: `raw` is alive until `Drop`.
-        status(unsafe {
+        check_status(unsafe {
             (self.domain.device.calls.ibv_modify_srq)(self.raw, &mut change, LIMIT_ATTRIBUTE)
         })
         .attempting("set a shared receive queue's limit")
@@ -104,9 +105,9 @@ impl provider::SharedReceiveQueue for SharedReceiveQueue {
 
 impl Drop for SharedReceiveQueue {
     fn drop(&mut self) {
-        self.domain.device.events.forget(self.raw);
+        self.domain.device.events.unregister(self.raw);
         // SAFETY: every queue pair holds an `Arc` of its shared queue, so none is left.
-        destroyed("ibv_destroy_srq", unsafe {
+        warn_if_failed("ibv_destroy_srq", unsafe {
             (self.domain.device.calls.ibv_destroy_srq)(self.raw)
         });
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rdma_sys::ibv_mw;
 
 use super::domain::Domain;
-use super::library::{destroyed, object};
+use super::library::{check_pointer, warn_if_failed};
 use crate::error::Result;
 use crate::provider;
 
@@ -29,8 +29,8 @@ impl Window {
                 .alloc_mw
                 .map(|create| create(domain.raw, 1 + u32::from(is_type_2)))
         };
-        let raw = object(raw.unwrap_or(std::ptr::null_mut())).map_err(|cause| {
-            domain.device.refusal("create a memory window", "ibv_alloc_mw", cause)
+        let raw = check_pointer(raw.unwrap_or(std::ptr::null_mut())).map_err(|cause| {
+            domain.device.call_failed("create a memory window", "ibv_alloc_mw", cause)
         })?;
         // SAFETY: `raw` was just created.
         Ok(Self { domain, raw, first_key: unsafe { (*raw).rkey } })
@@ -50,7 +50,7 @@ impl provider::Window for Window {
 impl Drop for Window {
     fn drop(&mut self) {
         // SAFETY: the context is open; `raw` is alive and is not used again.
-        destroyed("ibv_dealloc_mw", unsafe {
+        warn_if_failed("ibv_dealloc_mw", unsafe {
             (*self.domain.device.context).ops.dealloc_mw.map_or(0, |destroy| destroy(self.raw))
         });
     }

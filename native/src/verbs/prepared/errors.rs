@@ -1,4 +1,5 @@
-//! Why a list of requests is refused.
+//! The errors with which a list of requests is refused. They are built here to keep the code that
+//! posts small.
 
 use super::request::Request;
 use crate::abi::layout::Segment;
@@ -7,12 +8,12 @@ use crate::error::{Error, Result, fail};
 use crate::verbs::Region;
 use crate::verbs::post_target::PostTarget;
 
-/// Checks what can never change about a list. Returns how many requests and segments it has.
+/// Checks the counts of requests and segments, which never change, and returns them.
 pub fn check_shape<R: Request>(
     requests: impl Iterator<Item = RequestFields>,
     target: &PostTarget,
 ) -> Result<(usize, usize)> {
-    let ((depth, most_segments), attempt) = (R::limits(&target.sizes), R::ATTEMPT);
+    let ((depth, max_segments), attempt) = (R::limits(&target.sizes), R::ATTEMPT);
     if depth == 0 {
         return Err(fail!(
             STATE,
@@ -21,11 +22,11 @@ pub fn check_shape<R: Request>(
     }
     let (mut length, mut segments) = (0, 0);
     for (index, RequestFields { segments: count, address_handle, .. }) in requests.enumerate() {
-        if count > most_segments.into() {
+        if count > max_segments.into() {
             return Err(fail!(
                 ARGUMENT,
                 "Cannot {attempt}: request {index} has {count} segments, and this queue pair takes \
-                 {most_segments}. Use fewer, or create the queue pair with more."
+                 {max_segments}. Use fewer, or create the queue pair with more."
             ));
         }
         if address_handle != 0 && !target.is_datagram() {
@@ -67,7 +68,7 @@ pub fn outside_list(first: usize, count: usize, length: usize) -> Error {
 #[inline(never)]
 pub fn cannot_inline(
     index: usize,
-    carries: bool,
+    can_be_inline: bool,
     fault_free: bool,
     bytes: u64,
     target: &PostTarget,
@@ -79,7 +80,7 @@ pub fn cannot_inline(
              the device may copy. Clear its inline flag."
         );
     }
-    if !carries {
+    if !can_be_inline {
         return fail!(
             ARGUMENT,
             "Cannot post a send: only sends and writes can be inline, and request {index} is neither. Clear its inline flag."

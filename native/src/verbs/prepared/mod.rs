@@ -15,7 +15,8 @@ pub use self::poll::PollCall;
 pub use self::post::{PostCall, ReceiveCall, SendCall, bind_once, post_once};
 pub use self::request::Request;
 
-/// Where a call goes. It is valid only while the handle of the call's queue is open.
+/// Whether a call goes straight to the driver's function, or through the provider's trait. It is
+/// valid only while the handle of the call's queue is open.
 enum Dispatch<Driver, Backend: ?Sized> {
     Driver(Driver),
     Provider(*const Backend),

@@ -14,7 +14,7 @@ use crate::provider::driver_calls::DriverPoll;
 use crate::sync::gate::Guard;
 use crate::verbs::{CompletionQueue, grh};
 
-const MOST_COMPLETIONS_PER_POLL: i32 = 1 << 16;
+const MAX_COMPLETIONS_PER_POLL: i32 = 1 << 16;
 
 pub struct PollCall {
     queue: Handle,
@@ -42,8 +42,10 @@ impl PollCall {
             .driver_poll()
             .map_or(Dispatch::Provider(Arc::as_ptr(backend)), Dispatch::Driver);
         let limit = Self::check_limit(limit)?;
-        let (descriptor, [entries, origins]) =
-            Descriptor::of([limit * size_of::<WorkCompletion>(), limit * size_of::<Origin>()])?;
+        let (descriptor, [entries, origins]) = Descriptor::allocate([
+            limit * size_of::<WorkCompletion>(),
+            limit * size_of::<Origin>(),
+        ])?;
         let descriptor = Arc::new(descriptor);
         let call = Self {
             queue,
@@ -65,10 +67,10 @@ impl PollCall {
     }
 
     pub fn check_limit(limit: i32) -> Result<usize> {
-        if !(1..=MOST_COMPLETIONS_PER_POLL).contains(&limit) {
+        if !(1..=MAX_COMPLETIONS_PER_POLL).contains(&limit) {
             return Err(fail!(
                 ARGUMENT,
-                "Cannot poll for {limit} completions at a time. Ask for 1 to {MOST_COMPLETIONS_PER_POLL}."
+                "Cannot poll for {limit} completions at a time. Ask for 1 to {MAX_COMPLETIONS_PER_POLL}."
             ));
         }
         Ok(limit as usize)
@@ -99,9 +101,11 @@ impl PollCall {
     /// # Safety
     /// As for [`Self::fill`], which must have returned `count`.
     #[inline(never)]
-    unsafe fn redeem(&self, count: usize, guard: &Guard) -> Result<usize> {
+    unsafe fn restore_completions(&self, count: usize, guard: &Guard) -> Result<usize> {
         // SAFETY: both arrays have `limit` entries, and our caller promises the rest.
-        unsafe { grh::redeem(self.entries, self.origins, count, guard, || self.fill(guard)) }
+        unsafe {
+            grh::restore_completions(self.entries, self.origins, count, guard, || self.fill(guard))
+        }
     }
 
     #[cold]
@@ -122,7 +126,7 @@ impl ReadyPoll<'_> {
         match unsafe { call.fill(guard) } {
             // SAFETY: as above.
             Ok(count @ 1..) if call.has_datagrams.load(Relaxed) => unsafe {
-                call.redeem(count, guard)
+                call.restore_completions(count, guard)
             },
             outcome => outcome,
         }

@@ -33,6 +33,8 @@ impl<R: Request> PostCall<R>
 where
     Self: Named,
 {
+    /// `queue_pair` may also be a shared receive queue. `encoded` is what Java's `WorkRequest`
+    /// writes.
     pub fn prepare(queue_pair: Handle, encoded: &[i64]) -> Result<CallInfo> {
         let guard = gate::enter();
         let target = PostTarget::borrow(queue_pair, R::ATTEMPT, &guard)?;
@@ -47,12 +49,13 @@ where
         Ok(CallInfo { handle, memory, ..info })
     }
 
-    /// Returns how many requests went in.
+    /// Returns how many requests were accepted.
     #[inline(always)]
     pub fn post(&self, first: u32, count: u32, guard: &Guard) -> Result<usize> {
         let (first, count) = (first as usize, count as usize);
         match (self.list.plain_chain(first, count), &self.dispatch) {
-            // SAFETY: a plain chain says that the queue is open, and it stays so while we are inside the gate.
+            // SAFETY: `plain_chain` succeeds only if the queue is open, and it is not destroyed
+            // while we are inside the gate.
             (Some(chain), Dispatch::Driver(driver)) => unsafe { driver.post(chain) },
             // SAFETY: as above, and an open queue holds its backend.
             (Some(chain), Dispatch::Provider(backend)) => {
@@ -64,16 +67,16 @@ where
 
     #[inline(never)]
     fn post_copies(&self, first: usize, count: usize, guard: &Guard) -> Result<usize> {
-        let closings = CLOSE_EPOCH.load(Acquire);
+        let close_epoch = CLOSE_EPOCH.load(Acquire);
         let target = PostTarget::borrow(self.queue_pair, R::ATTEMPT, guard)?;
         match count {
-            1 => self.list.post_one_copy(first, closings, target, guard),
-            _ => self.list.post_copies(first, count, closings, target, guard),
+            1 => self.list.post_one_copy(first, close_epoch, target, guard),
+            _ => self.list.post_copies(first, count, close_epoch, target, guard),
         }
     }
 }
 
-/// The one-shot form: serializes the requests, posts them and forgets them.
+/// Builds a list from `encoded`, posts it and drops it. Returns how many requests were accepted.
 pub fn post_once<R: Request>(queue_pair: Handle, encoded: &[i64]) -> Result<usize> {
     let guard = gate::enter();
     let target = PostTarget::borrow(queue_pair, R::ATTEMPT, &guard)?;

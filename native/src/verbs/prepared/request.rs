@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::send_checks::{self, Use};
+use super::send_checks::{self, Phase};
 use crate::abi::codes::{opcode, send_flag};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WindowBinding};
 use crate::abi::records::RequestFields;
@@ -13,7 +13,7 @@ use crate::sync::gate::Guard;
 use crate::verbs::post_target::PostTarget;
 
 pub trait Request: Copy + 'static {
-    /// Continues "Cannot ".
+    /// Completes "Cannot ..." in error messages.
     const ATTEMPT: &'static str;
 
     /// The queue's depth, and how many segments a request may have.
@@ -22,8 +22,8 @@ pub trait Request: Copy + 'static {
     /// An unlinked request with no segments, and whether it is to be sent inline.
     fn from_fields(fields: &RequestFields) -> (Self, bool);
 
-    /// Copies what a connected send or write uses of a request that Java may be changing, reading
-    /// each field once.
+    /// Copies a request that Java may be changing, reading each field once. It takes only the
+    /// fields that a send or a write on a connected queue pair uses.
     ///
     /// # Safety
     /// `shared` must be alive.
@@ -35,32 +35,32 @@ pub trait Request: Copy + 'static {
     fn make_inline(&mut self);
 
     /// Whether the device writes to the request's memory.
-    fn fills_memory(&self) -> bool;
+    fn writes_memory(&self) -> bool;
 
     /// Whether it is a send or a write, with or without immediate data.
-    fn is_simple(&self) -> bool;
+    fn is_send_or_write(&self) -> bool;
 
-    /// Whether its memory is read during the post, if it is inline.
+    /// Whether its opcode allows inline data.
     fn can_be_inline(&self) -> bool;
 
-    /// As [`send_checks::complete`].
-    fn complete(
+    /// As [`send_checks::check_and_resolve`].
+    fn check_and_resolve(
         &mut self,
         index: usize,
         bytes: u64,
-        purpose: Use,
+        phase: Phase,
         target: &PostTarget,
         guard: &Guard,
     ) -> Result<bool>;
 
-    /// Posts private copies.
+    /// Posts requests that Java cannot change, adding a GRH slot to datagram receives.
     fn post_copies(target: &PostTarget, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
 
-    fn post(to: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
-    fn driver_post(to: &dyn WorkQueues) -> Option<DriverPost<Self>>;
+    fn post(queues: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize>;
+    fn driver_post(queues: &dyn WorkQueues) -> Option<DriverPost<Self>>;
 }
 
-macro_rules! common {
+macro_rules! shared_methods {
     ($($field:ident),*; $($rest:tt)*) => {
         #[inline(always)]
         unsafe fn snapshot(shared: *const Self) -> Self {
@@ -92,7 +92,7 @@ macro_rules! common {
 impl Request for SendWorkRequest {
     const ATTEMPT: &'static str = "post a send";
 
-    common!(id, segments, segment_count, opcode, flags, immediate, remote_address, remote_key; queue_key: 0, swap: 0, atomic_key: 0, reserved: [0; 3], binding: WindowBinding::default());
+    shared_methods!(id, segments, segment_count, opcode, flags, immediate, remote_address, remote_key; queue_key: 0, swap: 0, atomic_key: 0, reserved: [0; 3], binding: WindowBinding::default());
 
     fn limits(sizes: &Sizes) -> (u32, u32) {
         (sizes.send_depth, sizes.send_segments)
@@ -143,30 +143,30 @@ impl Request for SendWorkRequest {
     }
 
     #[inline(always)]
-    fn fills_memory(&self) -> bool {
+    fn writes_memory(&self) -> bool {
         self.opcode == opcode::READ || is_atomic(self.opcode)
     }
 
     #[inline(always)]
-    fn is_simple(&self) -> bool {
+    fn is_send_or_write(&self) -> bool {
         self.opcode < opcode::READ
     }
 
     #[inline(always)]
     fn can_be_inline(&self) -> bool {
-        self.is_simple() || self.opcode == opcode::SEND_WITH_INVALIDATE
+        self.is_send_or_write() || self.opcode == opcode::SEND_WITH_INVALIDATE
     }
 
     #[inline(always)]
-    fn complete(
+    fn check_and_resolve(
         &mut self,
         index: usize,
         bytes: u64,
-        purpose: Use,
+        phase: Phase,
         target: &PostTarget,
         guard: &Guard,
     ) -> Result<bool> {
-        send_checks::complete(self, index, bytes, purpose, target, guard)
+        send_checks::check_and_resolve(self, index, bytes, phase, target, guard)
     }
 
     #[inline(always)]
@@ -175,19 +175,19 @@ impl Request for SendWorkRequest {
     }
 
     #[inline(always)]
-    fn post(to: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
-        to.post_send(chain, guard)
+    fn post(queues: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+        queues.post_send(chain, guard)
     }
 
-    fn driver_post(to: &dyn WorkQueues) -> Option<DriverPost<Self>> {
-        to.driver_post_send()
+    fn driver_post(queues: &dyn WorkQueues) -> Option<DriverPost<Self>> {
+        queues.driver_post_send()
     }
 }
 
 impl Request for ReceiveWorkRequest {
     const ATTEMPT: &'static str = "post a receive";
 
-    common!(id, segments, segment_count;);
+    shared_methods!(id, segments, segment_count;);
 
     fn limits(sizes: &Sizes) -> (u32, u32) {
         (sizes.receive_depth, sizes.receive_segments)
@@ -201,12 +201,12 @@ impl Request for ReceiveWorkRequest {
     fn make_inline(&mut self) {}
 
     #[inline(always)]
-    fn fills_memory(&self) -> bool {
+    fn writes_memory(&self) -> bool {
         true
     }
 
     #[inline(always)]
-    fn is_simple(&self) -> bool {
+    fn is_send_or_write(&self) -> bool {
         false
     }
 
@@ -216,11 +216,11 @@ impl Request for ReceiveWorkRequest {
     }
 
     #[inline(always)]
-    fn complete(
+    fn check_and_resolve(
         &mut self,
         _: usize,
         _: u64,
-        _: Use,
+        _: Phase,
         target: &PostTarget,
         _: &Guard,
     ) -> Result<bool> {
@@ -229,18 +229,18 @@ impl Request for ReceiveWorkRequest {
 
     #[inline(always)]
     fn post_copies(target: &PostTarget, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
-        match &target.headers {
-            Some(headers) => headers.post(chain, target.queues()?, guard),
+        match &target.grh_pool {
+            Some(grh_pool) => grh_pool.post(chain, target.queues()?, guard),
             None => target.queues()?.post_receive(chain, guard),
         }
     }
 
     #[inline(always)]
-    fn post(to: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
-        to.post_receive(chain, guard)
+    fn post(queues: &dyn WorkQueues, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
+        queues.post_receive(chain, guard)
     }
 
-    fn driver_post(to: &dyn WorkQueues) -> Option<DriverPost<Self>> {
-        to.driver_post_receive()
+    fn driver_post(queues: &dyn WorkQueues) -> Option<DriverPost<Self>> {
+        queues.driver_post_receive()
     }
 }

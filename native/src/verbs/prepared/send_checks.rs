@@ -1,5 +1,5 @@
-//! What a request needs beyond its segments: an opcode that its transport has, and live objects in
-//! the place of the handles that Java stored.
+//! The checks of a send besides those of its segments: that its transport has the opcode, and that
+//! the handles which Java stored name open objects.
 
 use crate::abi::codes::{access, capability, opcode, transport};
 use crate::abi::layout::{SendWorkRequest, WindowBinding};
@@ -12,34 +12,34 @@ use crate::verbs::{AddressHandle, Region, Window};
 
 const ATTEMPT: &str = "post a send";
 
-/// What is being done with a list.
+/// Why a list is being checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Use {
-    /// A datagram may still lack its destination.
+pub enum Phase {
+    /// For preparing a call, when a datagram may still lack its destination.
     Prepare,
     Post,
-    /// `QueuePair.bind`, which is the only way to bind a type 1 window.
+    /// For `QueuePair.bind`, which is the only way to bind a type 1 window.
     Bind,
 }
 
-/// Checks a private copy that moves `bytes`, and makes it fit for the device. Returns whether the
-/// original would be fit as it is.
+/// Checks the private copy of a request of `bytes` bytes, and replaces its handles with the
+/// provider's objects. Returns whether the original could be posted unchanged.
 #[inline(always)]
-pub fn complete(
+pub fn check_and_resolve(
     request: &mut SendWorkRequest,
     index: usize,
     bytes: u64,
-    purpose: Use,
+    phase: Phase,
     target: &PostTarget,
     guard: &Guard,
 ) -> Result<bool> {
     if target.is_datagram() {
-        return address(request, index, bytes, purpose, target, guard).map(|()| false);
+        return resolve_datagram(request, index, bytes, phase, target, guard).map(|()| false);
     }
     if request.opcode < opcode::READ {
         Ok(true)
     } else {
-        complete_rare(request, index, bytes, purpose, target, guard)
+        check_rare_opcode(request, index, bytes, phase, target, guard)
     }
 }
 
@@ -53,11 +53,11 @@ macro_rules! refuse {
 }
 
 #[inline(never)]
-fn address(
+fn resolve_datagram(
     request: &mut SendWorkRequest,
     index: usize,
     bytes: u64,
-    purpose: Use,
+    phase: Phase,
     target: &PostTarget,
     guard: &Guard,
 ) -> Result<()> {
@@ -67,38 +67,38 @@ fn address(
             "is not a plain send, and a datagram queue pair does nothing else. Use a connected one"
         );
     }
-    match (request.remote_address, purpose) {
-        (0, Use::Prepare) => return Ok(()),
+    match (request.remote_address, phase) {
+        (0, Phase::Prepare) => return Ok(()),
         (0, _) => refuse!(
             index,
             "is a datagram with no destination. Give it an address handle, with to()"
         ),
         _ => {}
     }
-    let way: &AddressHandle = handle::borrow(request.remote_address, ATTEMPT, guard)?;
-    if way.domain != target.domain {
+    let address_handle: &AddressHandle = handle::borrow(request.remote_address, ATTEMPT, guard)?;
+    if address_handle.domain != target.domain {
         refuse!(
             index,
             "uses an address handle of another protection domain. Create it from this queue pair"
         );
     }
-    if bytes > way.mtu {
+    if bytes > address_handle.mtu {
         refuse!(
             index,
             "is a datagram of {bytes} bytes, and the port's MTU is {}. Split it, or use a connected queue pair",
-            way.mtu
+            address_handle.mtu
         );
     }
-    request.remote_address = way.object;
+    request.remote_address = address_handle.object;
     Ok(())
 }
 
 #[inline(never)]
-fn complete_rare(
+fn check_rare_opcode(
     request: &mut SendWorkRequest,
     index: usize,
     bytes: u64,
-    purpose: Use,
+    phase: Phase,
     target: &PostTarget,
     guard: &Guard,
 ) -> Result<bool> {
@@ -131,23 +131,23 @@ fn complete_rare(
             )
         }
         opcode::BIND_WINDOW => {
-            return bind(&mut request.binding, index, purpose, target, guard).map(|()| false);
+            return resolve_bind(&mut request.binding, index, phase, target, guard).map(|()| false);
         }
         _ => target.device.require(capability::WINDOWS_TYPE_2, ATTEMPT)?,
     }
     Ok(true)
 }
 
-fn bind(
+fn resolve_bind(
     binding: &mut WindowBinding,
     index: usize,
-    purpose: Use,
+    phase: Phase,
     target: &PostTarget,
     guard: &Guard,
 ) -> Result<()> {
     let window: &Window = handle::borrow(binding.window, ATTEMPT, guard)?;
     let region: &Region = handle::borrow(binding.region, ATTEMPT, guard)?;
-    if window.is_type_2 == (purpose == Use::Bind) {
+    if window.is_type_2 == (phase == Phase::Bind) {
         refuse!(
             index,
             "binds a window in the other type's way. Use QueuePair.bind for type 1, and SendRequest.bind for type 2"
@@ -159,7 +159,7 @@ fn bind(
             "binds across protection domains. Create the window and the region in the queue pair's"
         );
     }
-    if region.rights & access::BIND_WINDOWS == 0 {
+    if region.access & access::BIND_WINDOWS == 0 {
         refuse!(
             index,
             "binds to a region without BIND_WINDOWS. Create the region with that access"
@@ -171,13 +171,15 @@ fn bind(
             "gives a window a local right. Pass only REMOTE_READ, REMOTE_WRITE and REMOTE_ATOMIC"
         );
     }
-    if binding.access & !access::REMOTE_READ != 0 && region.rights & access::LOCAL_WRITE == 0 {
+    if binding.access & !access::REMOTE_READ != 0 && region.access & access::LOCAL_WRITE == 0 {
         refuse!(
             index,
             "lets peers write to a region without LOCAL_WRITE. Create the region with that access"
         );
     }
-    if !region.holds(binding.address, binding.length) || (window.is_type_2 && binding.length == 0) {
+    if !region.contains(binding.address, binding.length)
+        || (window.is_type_2 && binding.length == 0)
+    {
         refuse!(
             index,
             "binds {} bytes, outside its region or none. Name a range inside the region",
@@ -190,8 +192,8 @@ fn bind(
             "binds with a key that is not the window's. Take one from MemoryWindow.nextKey"
         );
     }
-    if purpose != Use::Prepare && binding.length > 0 {
-        window.note_bind(region.token);
+    if phase != Phase::Prepare && binding.length > 0 {
+        window.record_bind(region.token);
     }
     (binding.window, binding.region) = (window.object, region.object);
     Ok(())

@@ -1,9 +1,12 @@
-//! A list of requests in a descriptor that Java changes in place.
+//! A list of work requests in off-heap memory that Java changes in place.
 //!
-//! A plain list goes to the device as it is: whatever Java has stored, the device checks its keys.
-//! Inline data is copied with no such check, so the shared requests never carry that flag. A list
-//! that is marked inline, names address handles or windows, or may have changed in kind, is read
-//! once into a private copy, which is checked against live objects and posted in its place.
+//! A list is *plain* if it has no inline request, empty segment, datagram or bind. Once a plain
+//! list has been validated, it goes to the device as it is. That is safe whatever Java stores in
+//! it, because the device checks every key.
+//!
+//! A driver copies inline data without checking a key, so the shared requests never have the inline
+//! flag. Any list that is not plain, or has changed since its validation, is read once into a
+//! private copy. That copy is checked against the open objects and is posted instead.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -14,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::descriptor::Descriptor;
 use super::errors::{bad_segment, cannot_inline, check_shape, outside_list};
 use super::request::Request;
-use super::send_checks::Use;
+use super::send_checks::Phase;
 use crate::abi::codes::{access, limit};
 use crate::abi::layout::Segment;
 use crate::abi::records::{CallInfo, RequestFields};
@@ -36,8 +39,8 @@ pub struct WorkList<R> {
     regions: *mut Handle,
     /// Non-zero for each request that is to be sent inline.
     inline_marks: *mut u32,
-    /// The value of [`CLOSE_EPOCH`] at which the list was found plain. Java clears it when it changes
-    /// a region, an opcode or an inline mark, or empties a segment.
+    /// The value of [`CLOSE_EPOCH`] when the list was last validated and found plain. Java sets it
+    /// to 0 when it changes a region, an opcode or an inline mark, or empties a segment.
     validated_epoch: *const AtomicU64,
     pub descriptor: Arc<Descriptor>,
 }
@@ -71,7 +74,7 @@ impl<R: Request> WorkList<R> {
             check_shape::<R>(decode(encoded).map(|(fields, _)| fields), target)?;
 
         let (descriptor, [validated_epoch, requests, segments, regions, inline_marks]) =
-            Descriptor::of([
+            Descriptor::allocate([
                 size_of::<AtomicU64>(),
                 length * size_of::<R>(),
                 segment_count * size_of::<Segment>(),
@@ -93,9 +96,9 @@ impl<R: Request> WorkList<R> {
 
     fn fill(&self, encoded: &[i64], guard: &Guard) -> Result<()> {
         let mut position = 0;
-        for (index, (fields, pieces)) in decode(encoded).enumerate() {
+        for (index, (fields, encoded_segments)) in decode(encoded).enumerate() {
             let (mut request, inline) = R::from_fields(&fields);
-            request.set_segments(self.segments.wrapping_add(position), pieces.len() / 3);
+            request.set_segments(self.segments.wrapping_add(position), encoded_segments.len() / 3);
             if index + 1 < self.length {
                 request.set_next(self.requests.wrapping_add(index + 1));
             }
@@ -104,15 +107,19 @@ impl<R: Request> WorkList<R> {
                 self.requests.add(index).write(request);
                 self.inline_marks.add(index).write(inline.into());
             }
-            for piece in pieces.chunks_exact(3) {
-                let region: &Region = handle::borrow(piece[0] as Handle, R::ATTEMPT, guard)?;
-                let address = region.address.wrapping_add(piece[1] as u64);
-                let segment =
-                    Segment { address, length: piece[2] as u32, local_key: region.local_key };
+            for encoded_segment in encoded_segments.chunks_exact(3) {
+                let region: &Region =
+                    handle::borrow(encoded_segment[0] as Handle, R::ATTEMPT, guard)?;
+                let address = region.address.wrapping_add(encoded_segment[1] as u64);
+                let segment = Segment {
+                    address,
+                    length: encoded_segment[2] as u32,
+                    local_key: region.local_key,
+                };
                 // SAFETY: `new` made room for every segment of `encoded`, and nobody shares it yet.
                 unsafe {
                     self.segments.add(position).write(segment);
-                    self.regions.add(position).write(piece[0] as Handle);
+                    self.regions.add(position).write(encoded_segment[0] as Handle);
                 }
                 position += 1;
             }
@@ -138,8 +145,8 @@ impl<R: Request> WorkList<R> {
         unsafe { &*self.validated_epoch }
     }
 
-    /// The `count` requests from `first` on, if they can go to the device as they are. Their queue is
-    /// then open too.
+    /// The `count` requests from `first` on, if they can go to the device without a copy. That also
+    /// shows that their queue is open.
     #[inline(always)]
     pub fn plain_chain(&self, first: usize, count: usize) -> Option<Chain<'_, R>> {
         let runs_to_the_end = first < self.length && first + count == self.length;
@@ -155,14 +162,14 @@ impl<R: Request> WorkList<R> {
     pub fn post_one_copy(
         &self,
         index: usize,
-        closings: u64,
+        close_epoch: u64,
         target: &PostTarget,
         guard: &Guard,
     ) -> Result<usize> {
         if index < self.length && self.is_inline(index) && !target.is_datagram() {
             // SAFETY: `index` is inside the list.
             let mut request = unsafe { R::snapshot(self.requests.add(index)) };
-            if let ((shared, 1), true) = (request.segments(), request.is_simple()) {
+            if let ((shared, 1), true) = (request.segments(), request.is_send_or_write()) {
                 let (mut segment, fault_free) =
                     self.read_segment(shared, index, false, target, guard)?;
                 if fault_free
@@ -180,7 +187,7 @@ impl<R: Request> WorkList<R> {
                 }
             }
         }
-        self.post_copies(index, 1, closings, target, guard)
+        self.post_copies(index, 1, close_epoch, target, guard)
     }
 
     #[inline(always)]
@@ -190,14 +197,14 @@ impl<R: Request> WorkList<R> {
         unsafe { self.inline_marks.add(index).read_volatile() != 0 }
     }
 
-    /// Posts checked copies of `count` requests from `first` on, to the list's own queue.
-    /// `closings` must have been read before that was looked up.
+    /// Posts checked copies of `count` requests from `first` on. `close_epoch` must have been read
+    /// before `target` was looked up, so that a close in between invalidates the list.
     #[inline(never)]
     pub fn post_copies(
         &self,
         first: usize,
         count: usize,
-        closings: u64,
+        close_epoch: u64,
         target: &PostTarget,
         guard: &Guard,
     ) -> Result<usize> {
@@ -208,15 +215,16 @@ impl<R: Request> WorkList<R> {
             return Ok(0);
         }
         let (end, mut batch) = (first + count, Batch::new());
-        let (copied, mut plain) = self.copy(first..end, &mut batch, Use::Post, target, guard)?;
+        let (copied, mut plain) = self.copy(first..end, &mut batch, Phase::Post, target, guard)?;
         if copied < count {
             // Check the rest first, so that a bad list posts nothing.
-            plain &= self.check_range(first + copied..end, Use::Post, target, guard)?;
+            plain &= self.check_requests(first + copied..end, Phase::Post, target, guard)?;
         }
         let accepted = R::post_copies(target, batch.chain(copied), guard)?;
-        // Only now, so that a verdict also says that the queue pair is connected.
+        // Store this only after a successful post, so that a validated list also implies a
+        // connected queue pair.
         if plain && count == self.length {
-            self.validated_epoch().store(closings, Relaxed);
+            self.validated_epoch().store(close_epoch, Relaxed);
         }
         if accepted < copied || copied == count {
             return Ok(accepted);
@@ -224,13 +232,14 @@ impl<R: Request> WorkList<R> {
         Ok(accepted + self.post_rest(first + copied..end, target, guard))
     }
 
-    /// Some requests are in already, so a failure here only stops early; the caller meets it again
-    /// with those that are left.
+    /// Posts the batches after the first. Some requests have been accepted already, so a failure
+    /// only shortens the count. The caller gets the error when it posts the rest.
     #[cold]
     fn post_rest(&self, range: Range<usize>, target: &PostTarget, guard: &Guard) -> usize {
         let (mut batch, mut next) = (Batch::new(), range.start);
         while next < range.end {
-            let Ok((copied, _)) = self.copy(next..range.end, &mut batch, Use::Post, target, guard)
+            let Ok((copied, _)) =
+                self.copy(next..range.end, &mut batch, Phase::Post, target, guard)
             else {
                 break;
             };
@@ -245,7 +254,7 @@ impl<R: Request> WorkList<R> {
 
     /// Fails as posting the whole list would.
     pub fn check(&self, target: &PostTarget, guard: &Guard) -> Result<()> {
-        self.check_range(0..self.length, Use::Prepare, target, guard).map(drop)
+        self.check_requests(0..self.length, Phase::Prepare, target, guard).map(drop)
     }
 
     /// Passes `post` a checked copy of the first request, which binds a type 1 window.
@@ -256,16 +265,16 @@ impl<R: Request> WorkList<R> {
         post: impl FnOnce(Chain<'_, R>) -> Result<T>,
     ) -> Result<T> {
         let mut batch = Batch::new();
-        let (copied, _) = self.copy(0..1, &mut batch, Use::Bind, target, guard)?;
+        let (copied, _) = self.copy(0..1, &mut batch, Phase::Bind, target, guard)?;
         post(batch.chain(copied))
     }
 
     /// Returns whether the requests are plain.
     #[cold]
-    fn check_range(
+    fn check_requests(
         &self,
         mut range: Range<usize>,
-        purpose: Use,
+        phase: Phase,
         target: &PostTarget,
         guard: &Guard,
     ) -> Result<bool> {
@@ -274,7 +283,7 @@ impl<R: Request> WorkList<R> {
         }
         let (mut batch, mut all_plain) = (Batch::new(), true);
         while !range.is_empty() {
-            let (copied, plain) = self.copy(range.clone(), &mut batch, purpose, target, guard)?;
+            let (copied, plain) = self.copy(range.clone(), &mut batch, phase, target, guard)?;
             range.start += copied;
             all_plain &= plain;
         }
@@ -288,11 +297,11 @@ impl<R: Request> WorkList<R> {
         &self,
         range: Range<usize>,
         batch: &mut Batch<R>,
-        purpose: Use,
+        phase: Phase,
         target: &PostTarget,
         guard: &Guard,
     ) -> Result<(usize, bool)> {
-        let (copies, pieces) = (
+        let (copies, segment_copies) = (
             batch.requests.as_mut_ptr().cast::<R>(),
             batch.segments.as_mut_ptr().cast::<Segment>(),
         );
@@ -306,15 +315,15 @@ impl<R: Request> WorkList<R> {
             if used + count > BATCH_SEGMENTS {
                 break;
             }
-            let (first_piece, mut bytes, mut all_fault_free) = (used, 0, true);
+            let (first_segment, mut bytes, mut all_fault_free) = (used, 0, true);
             for shared in (0..count).map(|position| segments.wrapping_add(position)) {
                 let (segment, fault_free) =
-                    self.read_segment(shared, index, request.fills_memory(), target, guard)?;
+                    self.read_segment(shared, index, request.writes_memory(), target, guard)?;
                 all_fault_free &= fault_free;
-                // Some adapters take a length of 0 for 2 GiB.
+                // Leave out empty segments, since some adapters take a length of 0 to mean 2 GiB.
                 if segment.length != 0 {
                     // SAFETY: `used` is below `BATCH_SEGMENTS`, as checked above.
-                    unsafe { pieces.add(used).write(segment) };
+                    unsafe { segment_copies.add(used).write(segment) };
                     used += 1;
                     bytes += u64::from(segment.length);
                 }
@@ -333,9 +342,9 @@ impl<R: Request> WorkList<R> {
                 }
                 request.make_inline();
             }
-            plain &= !inline && used - first_piece == count;
-            request.set_segments(pieces.wrapping_add(first_piece), used - first_piece);
-            plain &= request.complete(index, bytes, purpose, target, guard)?;
+            plain &= !inline && used - first_segment == count;
+            request.set_segments(segment_copies.wrapping_add(first_segment), used - first_segment);
+            plain &= request.check_and_resolve(index, bytes, phase, target, guard)?;
             // SAFETY: `copied` is below `BATCH_REQUESTS`, and the request before it was written.
             unsafe {
                 copies.add(copied).write(request);
@@ -355,7 +364,7 @@ impl<R: Request> WorkList<R> {
         &self,
         shared: *const Segment,
         index: usize,
-        filled: bool,
+        is_written: bool,
         target: &PostTarget,
         guard: &Guard,
     ) -> Result<(Segment, bool)> {
@@ -367,10 +376,10 @@ impl<R: Request> WorkList<R> {
             )
         };
         let region: &Region = handle::borrow(region, R::ATTEMPT, guard)?;
-        let inside = region.holds(segment.address, segment.length.into());
+        let inside = region.contains(segment.address, segment.length.into());
         if !inside
             || region.domain != target.domain
-            || (filled && region.rights & access::LOCAL_WRITE == 0)
+            || (is_written && region.access & access::LOCAL_WRITE == 0)
         {
             return Err(bad_segment(R::ATTEMPT, index, segment, inside, region, target));
         }

@@ -4,7 +4,7 @@ use crate::abi::codes::{capability, transport};
 use crate::abi::records::QueueInitAttributes;
 use crate::error::{Result, fail};
 use crate::provider::{Sizes, same_device};
-use crate::verbs::{CompletionQueue, Domain, SharedReceiveQueue, post_target, within};
+use crate::verbs::{CompletionQueue, Domain, SharedReceiveQueue, check_range, post_target};
 
 const ATTEMPT: &str = "create a queue pair";
 
@@ -19,7 +19,7 @@ pub fn check_queues(
         return Err(fail!(
             ARGUMENT,
             "Cannot {ATTEMPT} on {}: its completion queue belongs to {}. Create both on one device.",
-            device.0.name(),
+            device.name(),
             foreign.device.name()
         ));
     }
@@ -44,10 +44,19 @@ pub fn checked_sizes(
     options: &QueueInitAttributes,
     shares_receives: bool,
 ) -> Result<Sizes> {
-    let (info, name) = (domain.device.0.info(), domain.device.0.name());
-    let depth = |asked: u64, what| within(asked as i64, info.max_queue_depth, ATTEMPT, what, name);
-    let segments = |asked, hidden, what| {
-        post_target::segments(asked, hidden, info.max_segments, ATTEMPT, what, name)
+    let (info, name) = (domain.device.info(), domain.device.name());
+    let depth = |requested: u64, what| {
+        check_range(requested as i64, info.max_queue_depth, ATTEMPT, what, name)
+    };
+    let segments = |requested, grh_segments, what| {
+        post_target::checked_segment_count(
+            requested,
+            grh_segments,
+            info.max_segments,
+            ATTEMPT,
+            what,
+            name,
+        )
     };
     let mut sizes = Sizes {
         send_depth: depth(options.send_depth, "a send depth")? as u32,
@@ -56,10 +65,10 @@ pub fn checked_sizes(
         ..Sizes::default()
     };
     if !shares_receives {
-        let hidden = u64::from(options.transport as u32 == transport::DATAGRAM);
+        let grh_segments = u64::from(options.transport as u32 == transport::DATAGRAM);
         sizes.receive_depth = depth(options.receive_depth, "a receive depth")? as u32;
         sizes.receive_segments =
-            segments(options.receive_segments, hidden, "a receive segment count")?;
+            segments(options.receive_segments, grh_segments, "a receive segment count")?;
     }
     Ok(sizes)
 }

@@ -54,7 +54,7 @@ impl Resource for QueuePair {
         // called only after the handle is gone and those posts have left the gate.
         unsafe { self.backend.destroy() };
         drop(groups);
-        self.release_headers();
+        self.release_grh_slots();
         self.claim.close();
     }
 }
@@ -111,7 +111,8 @@ impl QueuePair {
         open().inspect_err(|_| unsafe { backend.destroy() })
     }
 
-    /// A reliable queue pair that takes a small message and its header inline, if the device allows.
+    /// Creates a reliable queue pair for a protocol. It sends a small message and its header
+    /// inline, if the device allows that much.
     pub fn create_roomy(
         domain: &Domain,
         queue: &CompletionQueue,
@@ -151,7 +152,7 @@ impl QueuePair {
         (INITIALIZED..=last).try_for_each(|state| {
             self.advance_to(state, &settings.attributes, &Route::default())
         })?;
-        self.target.takes_requests.store(true, Release);
+        self.target.accepts_posts.store(true, Release);
         Ok(())
     }
 
@@ -173,7 +174,7 @@ impl QueuePair {
             self.check_free_to_connect(ATTEMPT)?;
         }
         if given & ROUTE != 0 {
-            route = routing::complete_route(device, route, ATTEMPT)?;
+            route = routing::checked_route(device, route, ATTEMPT)?;
         }
         if given & PORT != 0 {
             device.port_number(change.port)?;
@@ -186,9 +187,9 @@ impl QueuePair {
         }
         self.backend.modify(&change, &route)?;
         if to == RESET {
-            self.release_headers();
+            self.release_grh_slots();
         }
-        self.target.takes_requests.store(to != RESET, Release);
+        self.target.accepts_posts.store(to != RESET, Release);
         settings.update(&change);
         Ok(())
     }
@@ -196,17 +197,17 @@ impl QueuePair {
     /// Returns once no post is running, and no later one can reach the device.
     fn stop_posts(&self) {
         self.claim.revoke();
-        self.target.takes_requests.store(false, SeqCst);
+        self.target.accepts_posts.store(false, SeqCst);
         CLOSE_EPOCH.fetch_add(1, SeqCst);
         gate::synchronize();
     }
 
     /// Frees the routing-header slots of posted receives. The device must have discarded this queue
     /// pair's receives and completions already.
-    fn release_headers(&self) {
+    fn release_grh_slots(&self) {
         let guard = gate::enter();
-        self.target.headers.as_ref().inspect(|own| own.renew(&guard));
-        let shared = self.shared_queue.as_ref().and_then(|shared| shared.target.headers.as_ref());
+        self.target.grh_pool.as_ref().inspect(|own| own.reset(&guard));
+        let shared = self.shared_queue.as_ref().and_then(|shared| shared.target.grh_pool.as_ref());
         shared.inspect(|shared| shared.release(self.backend.take_dropped_ids(), &guard));
     }
 
@@ -256,7 +257,7 @@ impl QueuePair {
                 "Cannot {ATTEMPT}: the queue pair is {state}. Call reset first, or create a new one."
             ));
         }
-        let route = routing::complete_route(device, route, ATTEMPT)?;
+        let route = routing::checked_route(device, route, ATTEMPT)?;
         let attributes = settings.attributes_towards(device, peer, &route, retries)?;
         self.advance_to(READY_TO_RECEIVE, &attributes, &route)?;
         self.advance_to(READY_TO_SEND, &attributes, &route)?;

@@ -23,13 +23,13 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(device: &Device, options: &QueueInitAttributes) -> Result<Self> {
-        let info = device.0.info();
+        let info = device.info();
         let port = match options.port {
             0 if info.ports > 1 => device.active_port().unwrap_or(1),
-            asked => device.port_number(asked.max(1))?.into(),
+            requested => device.port_number(requested.max(1))?.into(),
         };
         let has_atomics = info.capabilities & u64::from(capability::ATOMICS) != 0;
-        let rights = match options.transport as u32 {
+        let access = match options.transport as u32 {
             transport::RELIABLE if has_atomics => access::ANY_REMOTE,
             transport::RELIABLE => access::REMOTE_WRITE | access::REMOTE_READ,
             _ => access::REMOTE_WRITE,
@@ -38,7 +38,7 @@ impl Settings {
             port,
             partition_key_index: options.partition_key_index,
             queue_key: options.queue_key,
-            access: rights.into(),
+            access: access.into(),
             send_sequence: RandomState::new().hash_one(0) & u64::from(limit::NUMBER),
             served_reads: info.max_served_reads.min(defaults::READS.into()),
             receiver_retry_timer: defaults::RECEIVER_RETRY_TIMER.into(),
@@ -95,7 +95,7 @@ impl Settings {
         })
     }
 
-    /// By LID within an InfiniBand subnet, and otherwise by GID.
+    /// Routes by LID within an InfiniBand subnet, and otherwise by GID.
     pub fn route_to(&self, target: &PostTarget, peer: &QueuePairAddress) -> Result<Route> {
         const ATTEMPT: &str = "reach a peer";
         let device = &target.device;
@@ -116,7 +116,7 @@ impl Settings {
                 route = Route { source_gid_index: source.index, ..route.to(gid) };
             }
         }
-        routing::complete_route(device, route, ATTEMPT)
+        routing::checked_route(device, route, ATTEMPT)
     }
 
     /// The attributes that connect this end to `peer`, within the limits of both.
@@ -131,7 +131,7 @@ impl Settings {
             path_mtu: device.port(route.port)?.active_mtu.min(peer.mtu),
             peer_number: peer.number,
             receive_sequence: peer.sequence,
-            issued_reads: device.0.info().max_issued_reads.min(peer.served_reads),
+            issued_reads: device.info().max_issued_reads.min(peer.served_reads),
             ack_timeout: if (retries.ack_timeout as i64) < 0 {
                 defaults::ACK_TIMEOUT.into()
             } else {

@@ -1,4 +1,4 @@
-//! Which steps a queue pair's state machine has, and which attributes each takes.
+//! The transitions of a queue pair's state machine, and the attributes that each one takes.
 
 use crate::abi::codes::attribute::*;
 use crate::abi::codes::queue_pair_state::*;
@@ -15,7 +15,7 @@ const STATE_NAMES: [&str; 7] = [
     "ERROR",
 ];
 
-/// As `QueuePairAttributes` has them.
+/// The names that Java's `QueuePairAttributes` uses.
 const ATTRIBUTE_NAMES: [(u32, &str); 15] = [
     (PORT, "port"),
     (PARTITION_KEY_INDEX, "partitionKeyIndex"),
@@ -38,7 +38,7 @@ pub fn state_name(state: u32) -> &'static str {
     STATE_NAMES[state.min(ERROR) as usize]
 }
 
-/// The attributes that a step needs, and those that it also allows; or `None` if there is no such step.
+/// The masks of the required and the optional attributes, or `None` if there is no such transition.
 pub fn attribute_masks(kind: u32, from: u32, to: u32) -> Option<(u32, u32)> {
     let by_transport = |datagram, unreliable, reliable_extra| match kind {
         transport::DATAGRAM => datagram,

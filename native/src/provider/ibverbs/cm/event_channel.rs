@@ -14,7 +14,7 @@ use rdma_sys::{rdma_cm_event, rdma_event_channel};
 use super::raw_id::RawId;
 use crate::error::{Attempt, Error, Result, fail};
 use crate::provider::connection::Destination;
-use crate::provider::ibverbs::library::{self, Calls, destroyed, object};
+use crate::provider::ibverbs::library::{self, Calls, check_pointer, warn_if_failed};
 use crate::provider::ibverbs::{address_handle, diagnosis};
 use crate::reactor::{self, Task, Watch};
 
@@ -23,29 +23,30 @@ pub struct Event {
     pub kind: u32,
     pub status: i32,
     pub private_data: Vec<u8>,
-    /// How many reads at a time the peer lets us serve and issue.
-    pub reads: Reads,
+    /// How many RDMA reads at a time the peer lets us serve and issue.
+    pub read_depths: ReadDepths,
     /// What a lookup or a join found; on other events it means nothing.
     pub destination: Destination,
     /// The new id of a connection request.
     pub request: Option<RawId>,
 }
 
+/// rdma_cm's `responder_resources` (served) and `initiator_depth` (issued).
 #[derive(Clone, Copy)]
-pub struct Reads {
+pub struct ReadDepths {
     pub served: u8,
     pub issued: u8,
 }
 
-pub trait Recipient: Send + Sync {
-    fn receive(&self, event: Event);
+pub trait EventHandler: Send + Sync {
+    fn handle(&self, event: Event);
 }
 
 pub struct EventChannel {
     pub calls: Calls,
     pub raw: *mut rdma_event_channel,
-    /// By the address of their id.
-    pub recipients: Mutex<HashMap<usize, Weak<dyn Recipient>>>,
+    /// Each id's handler, by the address of the `rdma_cm_id`.
+    pub handlers: Mutex<HashMap<usize, Weak<dyn EventHandler>>>,
 }
 
 // SAFETY: librdmacm is thread-safe, and the channel is never destroyed.
@@ -60,7 +61,7 @@ pub fn get() -> Result<&'static Arc<EventChannel>> {
     let opened = CHANNEL.get_or_try_init(|| {
         let (calls, reactor) = (library::get()?, reactor::get()?);
         // SAFETY: this call has no preconditions.
-        let raw = object(unsafe { (calls.rdma_create_event_channel)() }).map_err(|cause| match cause.raw_os_error() {
+        let raw = check_pointer(unsafe { (calls.rdma_create_event_channel)() }).map_err(|cause| match cause.raw_os_error() {
             _ if rustix::fs::access(FILE, rustix::fs::Access::WRITE_OK) == Err(rustix::io::Errno::ACCESS) => diagnosis::no_permission(FILE),
             Some(libc::ENODEV | libc::ENOENT) => fail!(
                 UNAVAILABLE,
@@ -68,7 +69,7 @@ pub fn get() -> Result<&'static Arc<EventChannel>> {
             ),
             _ => Error::os(ATTEMPT, cause),
         })?;
-        let channel = Arc::new(EventChannel { calls, raw, recipients: Mutex::default() });
+        let channel = Arc::new(EventChannel { calls, raw, handlers: Mutex::default() });
         rustix::io::ioctl_fionbio(&channel, true).attempting(ATTEMPT)?;
         let task = Arc::downgrade(&channel);
         reactor.watch(channel.clone(), task).map(|watch| (channel, watch))
@@ -90,11 +91,11 @@ impl Task for EventChannel {
         if unsafe { (self.calls.rdma_get_cm_event)(self.raw, &mut raw) } != 0 {
             return;
         }
-        // SAFETY: the event, and so the id that it counts against, is ours until we acknowledge it.
+        // SAFETY: the event and its id stay alive until we acknowledge the event.
         let fetched = unsafe { &*raw };
         let is_request = fetched.event == RDMA_CM_EVENT_CONNECT_REQUEST;
         let subject = if is_request { fetched.listen_id } else { fetched.id };
-        let recipient = self.recipients.lock().get(&subject.addr()).cloned();
+        let handler = self.handlers.lock().get(&subject.addr()).cloned();
         // SAFETY: both members are plain numbers, and both start with the private data.
         let (details, datagram) = unsafe { (&fetched.param.conn, &fetched.param.ud) };
         let (data, length) = (details.private_data.cast::<u8>(), details.private_data_len.into());
@@ -108,9 +109,12 @@ impl Task for EventChannel {
             kind: fetched.event,
             status: fetched.status,
             private_data,
-            reads: Reads { served: details.responder_resources, issued: details.initiator_depth },
+            read_depths: ReadDepths {
+                served: details.responder_resources,
+                issued: details.initiator_depth,
+            },
             destination: Destination {
-                route: address_handle::from_attributes(&datagram.ah_attr),
+                route: address_handle::from_ah_attr(&datagram.ah_attr),
                 number: datagram.qp_num,
                 queue_key: datagram.qkey,
             },
@@ -118,9 +122,9 @@ impl Task for EventChannel {
             request: is_request.then(|| unsafe { RawId::adopt(self.clone(), fetched.id) }),
         };
         // SAFETY: the event is not used again. Destroying its id would block until this is done.
-        destroyed("rdma_ack_cm_event", unsafe { (self.calls.rdma_ack_cm_event)(raw) });
-        if let Some(recipient) = recipient.and_then(|recipient| recipient.upgrade()) {
-            recipient.receive(event);
+        warn_if_failed("rdma_ack_cm_event", unsafe { (self.calls.rdma_ack_cm_event)(raw) });
+        if let Some(handler) = handler.and_then(|handler| handler.upgrade()) {
+            handler.handle(event);
         }
     }
 }

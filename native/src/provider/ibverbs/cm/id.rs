@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use rdma_sys::rdma_cm_event_type as kind;
 
-use super::event_channel::{Event, Reads, Recipient};
+use super::event_channel::{Event, EventHandler, ReadDepths};
 use super::raw_id::RawId;
 use crate::abi::codes::queue_pair_state::{INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND};
 use crate::abi::codes::{defaults, purpose};
@@ -19,7 +19,7 @@ use crate::provider::{self, own};
 
 /// InfiniBand's reject reason for a port with no listener.
 const NO_SUCH_SERVICE: i32 = 8;
-/// Its answers to the lookup of a datagram service.
+/// InfiniBand's statuses in the answer to a datagram service lookup (SIDR).
 const LOOKUP_UNSUPPORTED: i32 = 1;
 const LOOKUP_REJECTED: i32 = 2;
 /// The kernel's own ENOTSUPP, which has no name or message in user space.
@@ -32,14 +32,14 @@ pub struct CmId {
     port: u8,
     options: IdOptions,
     destination: OnceLock<Destination>,
-    /// What the peer asked for, if it is the one that connects.
-    requested: Option<Reads>,
+    /// What the peer asked for in its connection request. `None` if this side connects.
+    peer_read_depths: Option<ReadDepths>,
     observer: OnceLock<Weak<dyn Observer>>,
-    /// `None` once the path has ended.
-    open: Mutex<Option<Open>>,
+    /// `None` once the id has ended.
+    active: Mutex<Option<Active>>,
 }
 
-struct Open {
+struct Active {
     id: RawId,
     queue_pair: Weak<QueuePair>,
     parameters: Parameters,
@@ -63,7 +63,7 @@ pub fn id_between(
         }
         outcome => outcome.attempting(format_args!("get a port to reach {remote}"))?,
     }
-    Ok(CmId::over(id, remote, options, None)?.map(|path| path as _))
+    Ok(CmId::new(id, remote, options, None)?.map(|id| id as _))
 }
 
 /// The name of the device that has this address.
@@ -73,15 +73,16 @@ pub fn device_at(local: SocketAddr) -> Result<Option<String>> {
 }
 
 impl CmId {
-    pub fn over(
+    pub fn new(
         id: RawId,
         remote: SocketAddr,
         options: IdOptions,
-        requested: Option<Reads>,
+        peer_read_depths: Option<ReadDepths>,
     ) -> Result<Option<Arc<Self>>> {
         let Some(device) = id.device()? else { return Ok(None) };
         let (local, port) = (id.local_address(), id.port());
-        let open = Some(Open { id, queue_pair: Weak::new(), parameters: Parameters::default() });
+        let active =
+            Some(Active { id, queue_pair: Weak::new(), parameters: Parameters::default() });
         let (observer, destination) = (OnceLock::new(), OnceLock::new());
         Ok(Some(Arc::new(Self {
             device,
@@ -90,36 +91,41 @@ impl CmId {
             port,
             options,
             destination,
-            requested,
+            peer_read_depths,
             observer,
-            open: open.into(),
+            active: active.into(),
         })))
     }
 
-    fn tell(&self, notice: CmEvent) {
-        self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.on_event(notice));
+    fn is_incoming(&self) -> bool {
+        self.peer_read_depths.is_some()
     }
 
-    fn reads(&self) -> Reads {
-        let most = |limit: i32| limit.clamp(0, defaults::READS as i32) as u8;
-        let peer = self.requested.unwrap_or(Reads { served: u8::MAX, issued: u8::MAX });
-        Reads {
-            served: most(self.device.attributes.max_qp_rd_atom).min(peer.served),
-            issued: most(self.device.attributes.max_qp_init_rd_atom).min(peer.issued),
+    fn notify(&self, event: CmEvent) {
+        self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.on_event(event));
+    }
+
+    fn read_depths(&self) -> ReadDepths {
+        let max = |limit: i32| limit.clamp(0, defaults::READS as i32) as u8;
+        let peer = self.peer_read_depths.unwrap_or(ReadDepths { served: u8::MAX, issued: u8::MAX });
+        ReadDepths {
+            served: max(self.device.attributes.max_qp_rd_atom).min(peer.served),
+            issued: max(self.device.attributes.max_qp_init_rd_atom).min(peer.issued),
         }
     }
 
-    fn step<T>(&self, outcome: io::Result<T>) -> Result<T> {
-        // No event says that the peer has withdrawn its request; the calls on it just fail.
+    fn check<T>(&self, outcome: io::Result<T>) -> Result<T> {
+        // No event reports that the peer has withdrawn its request. Calls on the id just fail with
+        // EINVAL.
         let invalid =
             outcome.as_ref().is_err_and(|cause| cause.raw_os_error() == Some(libc::EINVAL));
-        if invalid && self.requested.is_some() {
+        if invalid && self.is_incoming() {
             return Err(connection::withdrawn(self.remote));
         }
         outcome.attempting(format_args!("connect with {} on {}", self.remote, self.device.name))
     }
 
-    fn join_refused(&self, cause: io::Error) -> Error {
+    fn join_error(&self, cause: io::Error) -> Error {
         let attempt = format!("join the group {} on {}", self.remote.ip(), self.device.name);
         match cause.raw_os_error() {
             Some(libc::EOPNOTSUPP | KERNEL_UNSUPPORTED) => fail!(
@@ -132,33 +138,33 @@ impl CmId {
     }
 
     /// Takes the queue pair to ready-to-send, with our timers in place of rdma_cm's.
-    fn activate(&self, open: &Open, queue_pair: &QueuePair) -> Result<()> {
+    fn make_ready_to_send(&self, active: &Active, queue_pair: &QueuePair) -> Result<()> {
         for state in [INITIALIZED, READY_TO_RECEIVE, READY_TO_SEND] {
-            let (mut attributes, mask) = self.step(open.id.attributes_for(state))?;
+            let (mut attributes, mask) = self.check(active.id.attributes_for(state))?;
             attributes.min_rnr_timer = defaults::RECEIVER_RETRY_TIMER as u8;
-            let retries = &open.parameters.retries;
+            let retries = &active.parameters.retries;
             (attributes.retry_cnt, attributes.rnr_retry) =
                 (retries.unanswered as u8, retries.receiver as u8);
             attributes.timeout = u8::try_from(retries.ack_timeout).unwrap_or(attributes.timeout);
-            if self.requested.is_some() {
-                let reads = self.reads();
+            if self.is_incoming() {
+                let read_depths = self.read_depths();
                 (attributes.max_dest_rd_atomic, attributes.max_rd_atomic) =
-                    (reads.served, reads.issued);
+                    (read_depths.served, read_depths.issued);
             }
             queue_pair.apply(&mut attributes, mask)?;
         }
         Ok(())
     }
 
-    fn react(&self, event: Event, open: &Open) -> Result<Option<CmEvent>> {
-        let (outgoing, is_lookup) =
-            (self.requested.is_none(), self.options.purpose == purpose::LOOKUP);
+    /// Takes the step that an rdma_cm event calls for, and returns what to tell the observer.
+    fn translate(&self, event: Event, active: &Active) -> Result<Option<CmEvent>> {
+        let (outgoing, is_lookup) = (!self.is_incoming(), self.options.purpose == purpose::LOOKUP);
         let cause = || io::Error::from_raw_os_error(event.status.wrapping_abs());
         let (remote, device) = (self.remote, &self.device.name);
         Ok(Some(match event.kind {
             kind::RDMA_CM_EVENT_ADDR_RESOLVED if self.options.joins_group() => {
-                let joined = open.id.join(remote, self.options.purpose == purpose::JOIN_TO_SEND);
-                return joined.map(|()| None).map_err(|cause| self.join_refused(cause));
+                let joined = active.id.join(remote, self.options.purpose == purpose::JOIN_TO_SEND);
+                return joined.map(|()| None).map_err(|cause| self.join_error(cause));
             }
             kind::RDMA_CM_EVENT_MULTICAST_JOIN => {
                 self.destination.get_or_init(|| event.destination);
@@ -182,20 +188,21 @@ impl CmId {
                 CmEvent::Rejected(event.private_data)
             }
             kind::RDMA_CM_EVENT_ADDR_RESOLVED => {
-                return self.step(open.id.resolve_route()).map(|()| None);
+                return self.check(active.id.resolve_route()).map(|()| None);
             }
             kind::RDMA_CM_EVENT_ROUTE_RESOLVED => CmEvent::Resolved,
             kind::RDMA_CM_EVENT_CONNECT_RESPONSE => {
-                let Some(queue_pair) = open.queue_pair.upgrade() else {
+                let Some(queue_pair) = active.queue_pair.upgrade() else {
                     return Ok(Some(CmEvent::Ended));
                 };
-                self.activate(open, &queue_pair)?;
-                self.step(open.id.establish())?;
+                self.make_ready_to_send(active, &queue_pair)?;
+                self.check(active.id.establish())?;
                 CmEvent::Established(Some(event.private_data))
             }
-            // On iWARP the side that connects gets this too, and the kernel has readied its queue pair.
+            // On iWARP the connecting side gets this event too, and the kernel has made its queue
+            // pair ready to send.
             kind::RDMA_CM_EVENT_ESTABLISHED => {
-                open.queue_pair.upgrade().inspect(|queue_pair| queue_pair.start_sending());
+                active.queue_pair.upgrade().inspect(|queue_pair| queue_pair.allow_sends());
                 CmEvent::Established(outgoing.then_some(event.private_data))
             }
             kind::RDMA_CM_EVENT_REJECTED if outgoing => match event.status {
@@ -231,34 +238,37 @@ impl CmId {
         }))
     }
 
-    fn adopt(
+    /// Records the queue pair and runs `action`, unless the id has ended.
+    fn with_queue_pair(
         &self,
         queue_pair: Arc<dyn provider::QueuePair>,
-        with: &Parameters,
-        then: impl FnOnce(&Open, &QueuePair) -> Result<()>,
+        parameters: &Parameters,
+        action: impl FnOnce(&Active, &QueuePair) -> Result<()>,
     ) -> Result<()> {
         let queue_pair: Arc<QueuePair> = own(queue_pair)?;
-        let is_ours = self.options.purpose == purpose::CONNECTION;
-        let Some(open) = &mut *self.open.lock() else {
-            is_ours.then(|| queue_pair.disconnect());
+        let is_connection = self.options.purpose == purpose::CONNECTION;
+        let Some(active) = &mut *self.active.lock() else {
+            is_connection.then(|| queue_pair.flush());
             return Ok(());
         };
-        if is_ours {
-            (open.queue_pair, open.parameters) = (Arc::downgrade(&queue_pair), with.clone());
+        if is_connection {
+            (active.queue_pair, active.parameters) =
+                (Arc::downgrade(&queue_pair), parameters.clone());
         }
-        then(open, &queue_pair)
+        action(active, &queue_pair)
     }
 }
 
-impl Recipient for CmId {
-    fn receive(&self, event: Event) {
+impl EventHandler for CmId {
+    fn handle(&self, event: Event) {
         if event.kind == kind::RDMA_CM_EVENT_DEVICE_REMOVAL {
-            self.device.events.note_removal();
+            self.device.events.report_removal();
         }
-        let outcome = self.open.lock().as_ref().map_or(Ok(None), |open| self.react(event, open));
-        let notice = outcome.unwrap_or_else(|error| Some(CmEvent::Failed(error)));
-        if let Some(notice) = notice {
-            self.tell(notice);
+        let outcome =
+            self.active.lock().as_ref().map_or(Ok(None), |active| self.translate(event, active));
+        let translated = outcome.unwrap_or_else(|error| Some(CmEvent::Failed(error)));
+        if let Some(translated) = translated {
+            self.notify(translated);
         }
     }
 }
@@ -290,55 +300,52 @@ impl connection::CmId for CmId {
 
     fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()> {
         self.observer.get_or_init(|| observer);
-        let Some(open) = &*self.open.lock() else { return Ok(()) };
-        open.id.report_to(Arc::<Self>::downgrade(&self));
-        if self.requested.is_some() {
-            Ok(())
-        } else {
-            self.step(open.id.resolve_address(self.remote))
-        }
+        let Some(active) = &*self.active.lock() else { return Ok(()) };
+        active.id.set_handler(Arc::<Self>::downgrade(&self));
+        if self.is_incoming() { Ok(()) } else { self.check(active.id.resolve_address(self.remote)) }
     }
 
     fn connect(
         self: Arc<Self>,
         queue_pair: Arc<dyn provider::QueuePair>,
-        with: &Parameters,
+        parameters: &Parameters,
     ) -> Result<()> {
-        self.adopt(queue_pair, with, |open, queue_pair| {
-            self.step(open.id.connect(queue_pair, with, self.reads()))
+        self.with_queue_pair(queue_pair, parameters, |active, queue_pair| {
+            self.check(active.id.connect(queue_pair, parameters, self.read_depths()))
         })
     }
 
     fn accept(
         self: Arc<Self>,
         queue_pair: Arc<dyn provider::QueuePair>,
-        with: &Parameters,
+        parameters: &Parameters,
     ) -> Result<()> {
         let is_lookup = self.options.purpose == purpose::LOOKUP;
-        self.adopt(queue_pair, with, |open, queue_pair| {
+        self.with_queue_pair(queue_pair, parameters, |active, queue_pair| {
             if !is_lookup {
-                self.activate(open, queue_pair)?;
+                self.make_ready_to_send(active, queue_pair)?;
             }
-            self.step(open.id.accept(queue_pair, with, self.reads()))
+            self.check(active.id.accept(queue_pair, parameters, self.read_depths()))
         })?;
         // Nothing follows the answer to a lookup.
-        is_lookup.then(|| self.tell(CmEvent::Established(None)));
+        is_lookup.then(|| self.notify(CmEvent::Established(None)));
         Ok(())
     }
 
     fn reject(&self, private_data: &[u8]) {
-        // This fails when the peer has given up, and ending the path rejects it in any case.
-        self.open.lock().as_ref().map(|open| open.id.reject(private_data));
+        // This fails only if the peer has given up. Ending the id rejects the request in any case.
+        self.active.lock().as_ref().map(|active| active.id.reject(private_data));
     }
 
     fn end(&self) {
-        // Under the lock, so that nothing happens to the queue pair after any caller has returned.
-        let mut slot = self.open.lock();
-        let Some(open) = slot.take() else { return };
-        open.queue_pair.upgrade().inspect(|queue_pair| queue_pair.disconnect());
+        // Flush under the lock, so that a second caller cannot return while the first is still
+        // changing the queue pair.
+        let mut slot = self.active.lock();
+        let Some(active) = slot.take() else { return };
+        active.queue_pair.upgrade().inspect(|queue_pair| queue_pair.flush());
         drop(slot);
         // This also answers a peer's disconnect. It fails on an id that never connected, and
         // destroying that one tells the peer instead.
-        let _ = open.id.disconnect();
+        let _ = active.id.disconnect();
     }
 }

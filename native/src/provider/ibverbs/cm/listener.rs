@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::event_channel::{Event, Recipient};
+use super::event_channel::{Event, EventHandler};
 use super::id::CmId;
 use super::raw_id::RawId;
 use crate::error::{Error, Result};
@@ -14,19 +14,19 @@ use crate::provider::connection::{IdOptions, ListenId, RequestHandler, address_i
 struct Listener {
     port: u16,
     _id: Mutex<RawId>,
-    _requests: Arc<Requests>,
+    _forwarder: Arc<RequestForwarder>,
 }
 
-struct Requests(Weak<dyn RequestHandler>, IdOptions);
+struct RequestForwarder(Weak<dyn RequestHandler>, IdOptions);
 
 /// `address` must be a device's. A wildcard covers every device and both address families.
 pub fn listen(
     address: SocketAddr,
     options: IdOptions,
-    reception: Weak<dyn RequestHandler>,
+    handler: Weak<dyn RequestHandler>,
 ) -> Result<Box<dyn ListenId>> {
-    let refusal = |cause: std::io::Error| match cause.raw_os_error() {
-        // The second is for a clash between a wildcard and a single address.
+    let to_error = |cause: std::io::Error| match cause.raw_os_error() {
+        // EADDRNOTAVAIL is what a clash between a wildcard and a single address gives.
         Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL) => address_in_use(address, "the RDMA devices"),
         _ => Error::os(format_args!("listen on {address}"), cause),
     };
@@ -35,9 +35,9 @@ pub fn listen(
         .type_of_service
         .map(|value| id.set_type_of_service(value))
         .transpose()
-        .map_err(refusal)?;
+        .map_err(to_error)?;
     if address.ip().is_unspecified() {
-        id.take_both_families().map_err(refusal)?;
+        id.enable_dual_stack().map_err(to_error)?;
         let everywhere = |any: IpAddr| id.bind((any, address.port()).into());
         everywhere(Ipv6Addr::UNSPECIFIED.into()).or_else(|cause| match cause.raw_os_error() {
             Some(libc::EAFNOSUPPORT) => everywhere(Ipv4Addr::UNSPECIFIED.into()),
@@ -46,21 +46,21 @@ pub fn listen(
     } else {
         id.bind(address)
     }
-    .map_err(refusal)?;
-    let requests = Arc::new(Requests(reception, options));
-    id.report_to(Arc::<Requests>::downgrade(&requests));
-    id.listen().map_err(refusal)?;
+    .map_err(to_error)?;
+    let forwarder = Arc::new(RequestForwarder(handler, options));
+    id.set_handler(Arc::<RequestForwarder>::downgrade(&forwarder));
+    id.listen().map_err(to_error)?;
     let port = id.local_address().port();
-    Ok(Box::new(Listener { port, _id: Mutex::new(id), _requests: requests }))
+    Ok(Box::new(Listener { port, _id: Mutex::new(id), _forwarder: forwarder }))
 }
 
-impl Recipient for Requests {
-    fn receive(&self, event: Event) {
+impl EventHandler for RequestForwarder {
+    fn handle(&self, event: Event) {
         // An id that is dropped here rejects its request.
-        let (Some(id), Some(reception)) = (event.request, self.0.upgrade()) else { return };
+        let (Some(id), Some(handler)) = (event.request, self.0.upgrade()) else { return };
         let remote = id.remote_address();
-        if let Ok(Some(path)) = CmId::over(id, remote, self.1, Some(event.reads)) {
-            reception.request(path, event.private_data);
+        if let Ok(Some(request)) = CmId::new(id, remote, self.1, Some(event.read_depths)) {
+            handler.request(request, event.private_data);
         }
     }
 }

@@ -9,13 +9,13 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use rdma_sys::rdma_port_space::{RDMA_PS_TCP, RDMA_PS_UDP};
 use rdma_sys::{ibv_qp_attr, rdma_cm_id, rdma_cm_join_mc_attr_ex, rdma_conn_param};
 
-use super::event_channel::{self, EventChannel, Reads, Recipient};
+use super::event_channel::{self, EventChannel, EventHandler, ReadDepths};
 use crate::abi::codes::{limit, purpose};
 use crate::error::{Attempt, Result};
 use crate::provider::QueuePair as _;
 use crate::provider::connection::Parameters;
 use crate::provider::ibverbs::device::Device;
-use crate::provider::ibverbs::library::{Zeroed, destroyed, status};
+use crate::provider::ibverbs::library::{Zeroed, check_status, warn_if_failed};
 use crate::provider::ibverbs::queue_pair::QueuePair;
 
 const OPTION_LEVEL_ID: c_int = 0;
@@ -38,16 +38,16 @@ macro_rules! call {
     ($id:ident . $function:ident ($($argument:expr),*)) => {
         // SAFETY: the id is alive, and each pointer argument is null where that is allowed or
         // borrows a value that outlives the call.
-        status(unsafe { ($id.channel.calls.$function)($id.raw, $($argument),*) })
+        check_status(unsafe { ($id.channel.calls.$function)($id.raw, $($argument),*) })
     };
 }
 
 impl RawId {
-    pub fn new(use_for: u32) -> Result<Self> {
-        let space = if use_for == purpose::CONNECTION { RDMA_PS_TCP } else { RDMA_PS_UDP };
+    pub fn new(id_purpose: u32) -> Result<Self> {
+        let space = if id_purpose == purpose::CONNECTION { RDMA_PS_TCP } else { RDMA_PS_UDP };
         let (channel, mut raw) = (event_channel::get()?.clone(), ptr::null_mut());
         // SAFETY: the channel is alive and `raw` is writable.
-        status(unsafe {
+        check_status(unsafe {
             (channel.calls.rdma_create_id)(channel.raw, &mut raw, ptr::null_mut(), space)
         })
         .attempting("create an RDMA connection identifier")?;
@@ -60,15 +60,15 @@ impl RawId {
         Self { channel, raw }
     }
 
-    pub fn report_to(&self, recipient: Weak<dyn Recipient>) {
-        self.channel.recipients.lock().insert(self.raw.addr(), recipient);
+    pub fn set_handler(&self, handler: Weak<dyn EventHandler>) {
+        self.channel.handlers.lock().insert(self.raw.addr(), handler);
     }
 
     pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
         call!(self.rdma_bind_addr(SockaddrStorage::from(address).as_ptr()))
     }
 
-    pub fn take_both_families(&self) -> io::Result<()> {
+    pub fn enable_dual_stack(&self) -> io::Result<()> {
         let mut only: c_int = 0;
         let value = (&raw mut only).cast();
         call!(self.rdma_set_option(
@@ -128,19 +128,19 @@ impl RawId {
     pub fn connect(
         &self,
         queue_pair: &QueuePair,
-        with: &Parameters,
-        reads: Reads,
+        parameters: &Parameters,
+        read_depths: ReadDepths,
     ) -> io::Result<()> {
-        call!(self.rdma_connect(&mut offer(queue_pair, with, reads)))
+        call!(self.rdma_connect(&mut connection_parameters(queue_pair, parameters, read_depths)))
     }
 
     pub fn accept(
         &self,
         queue_pair: &QueuePair,
-        with: &Parameters,
-        reads: Reads,
+        parameters: &Parameters,
+        read_depths: ReadDepths,
     ) -> io::Result<()> {
-        call!(self.rdma_accept(&mut offer(queue_pair, with, reads)))
+        call!(self.rdma_accept(&mut connection_parameters(queue_pair, parameters, read_depths)))
     }
 
     pub fn establish(&self) -> io::Result<()> {
@@ -175,24 +175,29 @@ impl RawId {
 
 impl Drop for RawId {
     fn drop(&mut self) {
-        self.channel.recipients.lock().remove(&self.raw.addr());
-        destroyed("rdma_destroy_id", {
+        self.channel.handlers.lock().remove(&self.raw.addr());
+        warn_if_failed("rdma_destroy_id", {
             // SAFETY: the id is alive and is not used again.
             unsafe { (self.channel.calls.rdma_destroy_id)(self.raw) }
         });
     }
 }
 
-/// The result points into `with`.
-fn offer(queue_pair: &QueuePair, with: &Parameters, reads: Reads) -> rdma_conn_param {
+/// The result points into `parameters`.
+fn connection_parameters(
+    queue_pair: &QueuePair,
+    parameters: &Parameters,
+    read_depths: ReadDepths,
+) -> rdma_conn_param {
     rdma_conn_param {
-        private_data: with.private_data.as_ptr().cast(),
-        private_data_len: with.private_data.len() as u8,
-        responder_resources: reads.served,
-        initiator_depth: reads.issued,
+        private_data: parameters.private_data.as_ptr().cast(),
+        private_data_len: parameters.private_data.len() as u8,
+        responder_resources: read_depths.served,
+        initiator_depth: read_depths.issued,
         flow_control: 1,
-        retry_count: with.retries.unanswered as u8,
-        // This one is for the peer's queue pair, which should never give up on our receives.
+        retry_count: parameters.retries.unanswered as u8,
+        // This count is for the peer's queue pair. 7 means that it retries for as long as we have
+        // no receive posted.
         rnr_retry_count: limit::RETRIES as u8,
         qp_num: queue_pair.number(),
         srq: queue_pair.shared_queue.is_some().into(),
