@@ -33,6 +33,9 @@ mod sync;
 mod verbs;
 mod wait;
 
+#[cfg(test)]
+mod tests;
+
 /// Makes property tests repeatable and quick.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

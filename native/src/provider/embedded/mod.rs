@@ -15,8 +15,6 @@ mod domain;
 mod doorway;
 mod express;
 pub mod faults;
-#[cfg(test)]
-mod fuzz;
 mod groups;
 mod inbox;
 mod life;
@@ -39,6 +37,8 @@ mod sender;
 mod shared_queue;
 mod shelf;
 mod switchboard;
+#[cfg(test)]
+pub mod testing;
 mod transfer;
 mod windows;
 mod wire;

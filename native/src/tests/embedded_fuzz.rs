@@ -9,12 +9,6 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::atomic::Operation;
-use super::board::OwnBoard;
-use super::inbox::{Header, Inbox, Shape};
-use super::queue_pair::QueuePair;
-use super::shelf::{self, Shelf};
-use super::wire::{Card, Note, Service, Space, Wire};
 use crate::abi::codes::connection_state::ESTABLISHED;
 use crate::abi::codes::{access, opcode, send_flag, transport};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
@@ -22,7 +16,11 @@ use crate::abi::records::{QueueInitAttributes, RegionInfo, RequestFields};
 use crate::cm::{Choice, Connection, Listener, Sink};
 use crate::handle::{self, Handle, Resource, get};
 use crate::provider::connection::Parameters;
-use crate::provider::own;
+use crate::provider::embedded;
+use crate::provider::embedded::testing::{
+    Card, Header, Inbox, Note, Operation, OwnBoard, QueuePair, Service, Shape, Shelf, ShelfHeader,
+    Space, Span, Wire, downcast,
+};
 use crate::sync::wait_until;
 use crate::verbs::{self, CompletionQueue, Device, Domain, Region, SharedReceiveQueue, post_once};
 
@@ -42,7 +40,7 @@ struct End {
 
 impl End {
     fn new(has_shelf: bool) -> Self {
-        let device = Device::open(super::NAME).unwrap();
+        let device = Device::open(embedded::NAME).unwrap();
         let [domain, other] = [(); 2].map(|()| Domain::new(&device).unwrap());
         let queue = CompletionQueue::create(&device, 64, None).unwrap().handle;
         let options = QueueInitAttributes {
@@ -63,7 +61,7 @@ impl End {
         let [open, guarded @ ..] = [(&domain, all), (&domain, 0), (&other, all)]
             .map(|(domain, rights)| Region::allocate(domain, SIZE as i64, rights, false).unwrap());
         let backend = get::<verbs::QueuePair>(queue_pair, "test").unwrap().backend.clone();
-        Self { queue, queue_pair, shared, open, guarded, device_side: own(backend).unwrap() }
+        Self { queue, queue_pair, shared, open, guarded, device_side: downcast(backend) }
     }
 
     fn join(&self, connection: &Arc<Connection>, accepts: bool) -> bool {
@@ -146,11 +144,9 @@ impl End {
         all.extend(words(&flags.0, size_of_val(&flags.0)));
         (0..DEPTH).for_each(|number| all.extend(words(inbox.message(number).0, 16)));
         if let Some(shelf) = inbox.shelf() {
-            let whole = words(
-                shelf.header(),
-                size_of::<shelf::Header>() + 8 * shelf.ring_length() as usize,
-            );
-            let (header, ring) = whole.split_at(size_of::<shelf::Header>() / 4);
+            let whole =
+                words(shelf.header(), size_of::<ShelfHeader>() + 8 * shelf.ring_length() as usize);
+            let (header, ring) = whole.split_at(size_of::<ShelfHeader>() / 4);
             all.extend(header.iter().step_by(32).chain(ring));
         }
         all
@@ -174,7 +170,7 @@ impl End {
     fn fill(&self) {
         // SAFETY: the region is open, writable, and not in use yet.
         unsafe { (self.open.address as *mut u8).write_bytes(0xff, SIZE) };
-        self.device_side.inbox.bounce().copy_from(super::payload::Span::over(&mut [0xff; 64]));
+        self.device_side.inbox.bounce().copy_from(Span::over(&mut [0xff; 64]));
     }
 }
 
