@@ -18,15 +18,15 @@ use crate::handle::{self, Handle, Resource, get};
 use crate::provider::connection::Parameters;
 use crate::provider::embedded;
 use crate::provider::embedded::testing::{
-    Card, Header, Inbox, Note, Operation, OwnBoard, QueuePair, Service, Shape, Shelf, ShelfHeader,
-    Space, Span, Wire, downcast,
+    AtomicOperation, ControlMessage, ControlSocket, OwnKeyTable, PortSpace, QueuePair,
+    QueuePairInfo, ReceiveRing, RingHeader, Service, Shape, Span, SrqHeader, SrqRing, downcast,
 };
 use crate::sync::wait_until;
 use crate::verbs::{self, CompletionQueue, Device, Domain, Region, SharedReceiveQueue, post_once};
 
 const DEPTH: u32 = 4;
 const SIZE: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct End {
     queue: Handle,
@@ -39,7 +39,7 @@ struct End {
 }
 
 impl End {
-    fn new(has_shelf: bool) -> Self {
+    fn new(has_srq: bool) -> Self {
         let device = Device::open(embedded::NAME).unwrap();
         let [domain, other] = [(); 2].map(|()| Domain::new(&device).unwrap());
         let queue = CompletionQueue::create(&device, 64, None).unwrap().handle;
@@ -51,11 +51,10 @@ impl End {
             receive_segments: 1,
             ..QueueInitAttributes::default()
         };
-        let shared =
-            has_shelf.then(|| SharedReceiveQueue::create(&domain, &options).unwrap().handle);
-        let shelf = shared.map(|shared| get(shared, "test").unwrap());
+        let shared = has_srq.then(|| SharedReceiveQueue::create(&domain, &options).unwrap().handle);
+        let srq_ring = shared.map(|shared| get(shared, "test").unwrap());
         let completions = get::<CompletionQueue>(queue, "test").unwrap();
-        let queue_pair = verbs::QueuePair::create(&domain, [&completions; 2], shelf, &options);
+        let queue_pair = verbs::QueuePair::create(&domain, [&completions; 2], srq_ring, &options);
         let queue_pair = queue_pair.unwrap().handle;
         let all = access::LOCAL_WRITE | access::ANY_REMOTE;
         let [open, guarded @ ..] = [(&domain, all), (&domain, 0), (&other, all)]
@@ -66,7 +65,7 @@ impl End {
 
     fn join(&self, connection: &Arc<Connection>, accepts: bool) -> bool {
         let queue_pair = get(self.queue_pair, "test").unwrap();
-        connection.join(accepts, &queue_pair, &Parameters::default(), PATIENCE).is_ok()
+        connection.join(accepts, &queue_pair, &Parameters::default(), TIMEOUT).is_ok()
     }
 
     fn encode(&self, fields: RequestFields, length: i64) -> Vec<i64> {
@@ -107,9 +106,9 @@ impl End {
                     length: SIZE as u32,
                     local_key: local_key as u32,
                 };
-                self.device_side.inbox.offers.write_offer(number, 0, segment, false);
+                self.device_side.ring.receives.write_segment(number, 0, segment, false);
             }
-            Step::Note(kind, region, number) => {
+            Step::Service(kind, region, number) => {
                 let RegionInfo { address, remote_key, .. } = regions[region];
                 let (key, address) = (remote_key as u32, address + u64::from(number % 16));
                 let right = [0, access::LOCAL_WRITE, access::REMOTE_WRITE, access::REMOTE_READ]
@@ -118,16 +117,16 @@ impl End {
                     Service::Map { key },
                     Service::Mapped { key, file_serial: number.into() },
                     Service::Copy { key, right, address, length: number },
-                    Service::Atomic { key, address, operation: Operation::Add(1) },
+                    Service::Atomic { key, address, operation: AtomicOperation::Add(1) },
                     Service::Copied { allowed: number % 2 == 0 },
-                    Service::Land,
-                    Service::Landed,
+                    Service::Place,
+                    Service::Placed,
                     Service::Fault { event: Some(number) },
-                    Service::Low,
-                    Service::Sweep,
+                    Service::SrqLimitReached,
+                    Service::UnmapClosed,
                 ][kind];
-                let wire = self.device_side.remote.lock().as_ref().map(|remote| remote.0.clone());
-                wire.inspect(|wire| self.device_side.serve(service, &[], wire));
+                let socket = self.device_side.remote.lock().as_ref().map(|remote| remote.0.clone());
+                socket.inspect(|socket| self.device_side.serve(service, &[], socket));
             }
         }
     }
@@ -138,15 +137,17 @@ impl End {
             // SAFETY: each caller names a range of one mapping, which holds only atomics.
             unsafe { std::slice::from_raw_parts(std::ptr::from_ref(start).cast(), bytes / 4) }
         }
-        let inbox = &self.device_side.inbox;
-        let Header { flags, offered, landed, visitor } = inbox.header();
-        let mut all = vec![&offered.0, &landed.0, &visitor.0];
+        let ring = &self.device_side.ring;
+        let RingHeader { flags, posted, consumed, active_key } = ring.header();
+        let mut all = vec![&posted.0, &consumed.0, &active_key.0];
         all.extend(words(&flags.0, size_of_val(&flags.0)));
-        (0..DEPTH).for_each(|number| all.extend(words(inbox.message(number).0, 16)));
-        if let Some(shelf) = inbox.shelf() {
-            let whole =
-                words(shelf.header(), size_of::<ShelfHeader>() + 8 * shelf.ring_length() as usize);
-            let (header, ring) = whole.split_at(size_of::<ShelfHeader>() / 4);
+        (0..DEPTH).for_each(|number| all.extend(words(ring.message(number).0, 16)));
+        if let Some(srq_ring) = ring.srq_ring() {
+            let whole = words(
+                srq_ring.header(),
+                size_of::<SrqHeader>() + 8 * srq_ring.ring_length() as usize,
+            );
+            let (header, ring) = whole.split_at(size_of::<SrqHeader>() / 4);
             all.extend(header.iter().step_by(32).chain(ring));
         }
         all
@@ -154,7 +155,7 @@ impl End {
 
     fn finish(self) {
         // Closing would wait a second for a visitor who is not there.
-        self.device_side.inbox.header().visitor.0.store(0, SeqCst);
+        self.device_side.ring.header().active_key.0.store(0, SeqCst);
         [self.queue_pair, self.shared.unwrap_or(0), self.queue].into_iter().for_each(handle::close);
         for region in self.guarded {
             // SAFETY: the region is open, and its one queue pair is closed.
@@ -170,7 +171,7 @@ impl End {
     fn fill(&self) {
         // SAFETY: the region is open, writable, and not in use yet.
         unsafe { (self.open.address as *mut u8).write_bytes(0xff, SIZE) };
-        self.device_side.inbox.bounce().copy_from(Span::over(&mut [0xff; 64]));
+        self.device_side.ring.bounce().copy_from(Span::over(&mut [0xff; 64]));
     }
 }
 
@@ -182,7 +183,7 @@ enum Step {
     Scribble(usize, u32),
     /// Turns an offer to one of the end's regions.
     Redirect(u32, usize),
-    Note(usize, usize, u32),
+    Service(usize, usize, u32),
 }
 
 fn number() -> impl Strategy<Value = u32> {
@@ -202,7 +203,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => Just(Step::Poll),
         3 => (any::<usize>(), number()).prop_map(|(pick, value)| Step::Scribble(pick, value)),
         1 => (0..DEPTH, 0..3usize).prop_map(|(number, region)| Step::Redirect(number, region)),
-        2 => (0..10usize, 0..3usize, number()).prop_map(|(kind, region, number)| Step::Note(kind, region, number)),
+        2 => (0..10usize, 0..3usize, number()).prop_map(|(kind, region, number)| Step::Service(kind, region, number)),
     ]
 }
 
@@ -224,7 +225,7 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     let (start, mut found) = (Instant::now(), None);
     wait_until(|| {
         found = attempt();
-        found.is_some() || start.elapsed() > PATIENCE
+        found.is_some() || start.elapsed() > TIMEOUT
     });
     found.expect("time ran out")
 }
@@ -238,10 +239,10 @@ proptest! {
 
     #[test]
     fn a_peer_that_spoils_the_rings_harms_only_its_connection(
-        shelves: [bool; 2], steps in prop::collection::vec((0..2usize, step()), 0..80),
+        srq_rings: [bool; 2], steps in prop::collection::vec((0..2usize, step()), 0..80),
     ) {
-        let (panics, ends, listener) = (panics_of_progress_thread(), shelves.map(End::new), listen());
-        let client = Connection::resolve(listener.address(), Choice::default(), PATIENCE, Sink::default()).unwrap();
+        let (panics, ends, listener) = (panics_of_progress_thread(), srq_rings.map(End::new), listen());
+        let client = Connection::resolve(listener.address(), Choice::default(), TIMEOUT, Sink::default()).unwrap();
         prop_assert!(ends[0].join(&client, false));
         let server = eventually(|| listener.take(Sink::default()));
         prop_assert!(ends[1].join(&server, true));
@@ -265,31 +266,31 @@ proptest! {
         steps in prop::collection::vec(step(), 0..20),
     ) {
         let (panics, end, listener) = (panics_of_progress_thread(), End::new(false), listen());
-        let (board, real) = (OwnBoard::new().unwrap(), Shape { depth: 2, segments: 2 });
-        let ((inbox, inbox_file), (_shelf, shelf_file)) = (Inbox::create(real, None).unwrap(), Shelf::create(real).unwrap());
-        inbox.header().offered.0.store(numbers[0], SeqCst);
+        let (key_table, real) = (OwnKeyTable::new().unwrap(), Shape { depth: 2, segments: 2 });
+        let ((ring, ring_file), (_srq_ring, srq_file)) = (ReceiveRing::create(real, None).unwrap(), SrqRing::create(real).unwrap());
+        ring.header().posted.0.store(numbers[0], SeqCst);
         let channel = crate::wait::Waker::new().unwrap();
-        let card = Card {
-            process: board.process,
+        let info = QueuePairInfo {
+            process: key_table.process,
             heavy_barriers: flags[0],
             domain: 0,
             shape: Shape { depth: sizes[0], segments: sizes[1] },
-            bell: numbers[0],
+            doorbell: numbers[0],
             member: numbers[1],
             serial: 0,
             number: numbers[2],
             is_reliable: flags[1],
             sequence: 0,
-            shelf: flags[2].then_some((1, Shape { depth: sizes[2], segments: sizes[3] })),
+            srq_ring: flags[2].then_some((1, Shape { depth: sizes[2], segments: sizes[3] })),
         };
-        let files = [board.file.as_fd(), inbox_file.as_fd(), channel.as_fd(), shelf_file.as_fd()];
-        let (to, wire) = (listener.address(), Wire::dial(&Space::Connections.name_of(listener.address().port())).unwrap());
-        let request = Note::Request { card, from: to, to, type_of_service: 0, private_data: &[7; 300] };
-        prop_assert!(wire.send(request, &files[..files_kept.min(3 + usize::from(flags[2]))]));
+        let files = [key_table.file.as_fd(), ring_file.as_fd(), channel.as_fd(), srq_file.as_fd()];
+        let (to, socket) = (listener.address(), ControlSocket::connect_to(&PortSpace::Connections.name_of(listener.address().port())).unwrap());
+        let request = ControlMessage::Request { info, from: to, to, type_of_service: 0, private_data: &[7; 300] };
+        prop_assert!(socket.send(request, &files[..files_kept.min(3 + usize::from(flags[2]))]));
 
-        let taken = eventually(|| listener.take(Sink::default()).map(Some).or_else(|| wire.peer_has_left().then_some(None)));
+        let taken = eventually(|| listener.take(Sink::default()).map(Some).or_else(|| socket.peer_has_left().then_some(None)));
         if let Some(server) = taken {
-            prop_assert!(end.join(&server, true) && wire.send(Note::Ready, &[]));
+            prop_assert!(end.join(&server, true) && socket.send(ControlMessage::Ready, &[]));
             eventually(|| server.inspect(|progress| progress.state == ESTABLISHED).then_some(()));
             end.fill();
             steps.into_iter().for_each(|step| end.take(step, &end.guarded[1]));

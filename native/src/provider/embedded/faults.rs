@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 
-use super::inbox::trouble;
+use super::device::shared;
 use super::queue_pair::QueuePair;
-use super::shared;
+use super::shm::receive_ring::down;
 use crate::abi::codes::device_event::{PORT_DOWN, PORT_UP};
 use crate::error::{Result, fail};
 use crate::provider::{self, own};
@@ -25,7 +25,7 @@ pub struct Loss {
 
 impl Loss {
     #[inline(always)]
-    pub fn strikes(&mut self) -> bool {
+    pub fn drops_next(&mut self) -> bool {
         if self.count > 0 {
             self.count -= 1;
             return true;
@@ -43,16 +43,16 @@ impl Loss {
     }
 }
 
-pub fn set_port_down(down: bool) -> Result<()> {
+pub fn set_port_down(is_down: bool) -> Result<()> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let (device, _turn) = (shared()?, ONE_AT_A_TIME.lock());
-    if device.port_is_down.swap(down, SeqCst) != down {
+    if device.port_is_down.swap(is_down, SeqCst) != is_down {
         device
-            .switchboard
+            .directory
             .queue_pairs()
             .iter()
             .for_each(|queue_pair| queue_pair.show_settings(&queue_pair.life.lock()));
-        device.events.publish(if down { PORT_DOWN } else { PORT_UP }, 1);
+        device.events.publish(if is_down { PORT_DOWN } else { PORT_UP }, 1);
     }
     Ok(())
 }
@@ -65,12 +65,13 @@ pub fn cut(queue_pair: Arc<dyn provider::QueuePair>) -> Result<()> {
             "Cannot cut a datagram queue pair: it has no connection. Drop its datagrams instead."
         ));
     }
-    queue_pair.inbox.set_trouble(trouble::CUT, true);
+    queue_pair.ring.set_down(down::CUT, true);
     Ok(())
 }
 
 pub fn fail_next(queue_pair: Arc<dyn provider::QueuePair>, status: u32) -> Result<()> {
-    own::<QueuePair>(queue_pair)?.adjust(&gate::enter(), |outlet| outlet.doom = Some(status));
+    own::<QueuePair>(queue_pair)?
+        .adjust(&gate::enter(), |dispatcher| dispatcher.injected_failure = Some(status));
     Ok(())
 }
 
@@ -82,6 +83,6 @@ pub fn drop_datagrams(queue_pair: Arc<dyn provider::QueuePair>, loss: Loss) -> R
             "Cannot drop the datagrams of a connected queue pair: it sends none. Cut it instead."
         ));
     }
-    queue_pair.adjust(&gate::enter(), |outlet| outlet.audiences.loss = loss);
+    queue_pair.adjust(&gate::enter(), |dispatcher| dispatcher.datagrams.loss = loss);
     Ok(())
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-pub use super::atomic::Operation;
-pub use super::board::OwnBoard;
-pub use super::inbox::{Header, Inbox, Shape};
-pub use super::payload::Span;
+pub use super::connect::control_socket::{ControlSocket, PortSpace};
+pub use super::connect::protocol::{ControlMessage, QueuePairInfo, Service};
+pub use super::memory::atomic::AtomicOperation;
+pub use super::memory::payload::Span;
 pub use super::queue_pair::QueuePair;
-pub use super::shelf::{Header as ShelfHeader, Shelf};
-pub use super::wire::{Card, Note, Service, Space, Wire};
+pub use super::shm::key_table::OwnKeyTable;
+pub use super::shm::receive_ring::{ReceiveRing, RingHeader, Shape};
+pub use super::shm::srq_ring::{SrqHeader, SrqRing};
 use crate::provider;
 
 /// Returns the embedded device's own view of one of its queue pairs.

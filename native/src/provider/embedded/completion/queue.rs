@@ -1,0 +1,295 @@
+//! A completion queue. Its own process pushes completions into it; messages from peers wait in
+//! their inboxes until a poll collects them.
+//!
+//! A peer announces a message through the bell's ready set. The few busiest inboxes are watched
+//! instead: every poll looks at them, and their peers skip the bell and its atomic instructions.
+
+use std::collections::VecDeque;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use slab::Slab;
+
+use super::buffer::CompletionBuffer;
+use super::channel::Channel;
+use crate::abi::codes::status;
+use crate::abi::layout::WorkCompletion;
+use crate::error::{Error, Result};
+use crate::provider;
+use crate::provider::embedded::queue_pair::QueuePair;
+use crate::provider::embedded::shm::doorbell::{Doorbell, READY_BITS};
+use crate::sync::barrier;
+use crate::sync::biased_lock::BiasedLock;
+use crate::sync::gate::Guard;
+
+const MAX_WATCHED: usize = 8;
+/// How many times an inbox must ring, with no arming in between, to be watched.
+const RINGS_TO_WATCH: u32 = 16;
+/// How many polls a watched inbox may stay silent for, if others are watched too.
+const POLLS_PER_REVIEW: u32 = 1 << 16;
+
+pub struct CompletionQueue {
+    pub channel: Arc<Channel>,
+    pub doorbell_index: u32,
+    doorbell: &'static Doorbell,
+    capacity: u32,
+    state: BiasedLock<State, 1>,
+}
+
+struct State {
+    completions: CompletionBuffer,
+    /// The queue pairs that receive into this queue.
+    members: Slab<Member>,
+    watched: Vec<Watched>,
+    /// Queue pairs that send into this queue, and whose backlog a poll should try again.
+    stalled: VecDeque<NonNull<QueuePair>>,
+    polls: u32,
+    armings: u32,
+}
+
+// SAFETY: the pointers name parts of queue pairs, which are `Sync`. `forget` removes them, and the
+// queue pair then outlives every thread that is inside the gate.
+unsafe impl Send for State {}
+
+struct Member {
+    queue_pair: Arc<QueuePair>,
+    rings: u32,
+    /// The value of `armings` for which `rings` counts.
+    arming: u32,
+}
+
+struct Watched {
+    queue_pair: Arc<QueuePair>,
+    consumed_at_review: u32,
+}
+
+impl CompletionQueue {
+    pub fn new(
+        channel: Arc<Channel>,
+        doorbell_index: u32,
+        capacity: u32,
+        completions: CompletionBuffer,
+    ) -> Self {
+        let state = State {
+            completions,
+            members: Slab::new(),
+            watched: Vec::with_capacity(MAX_WATCHED),
+            stalled: VecDeque::with_capacity(MAX_WATCHED),
+            polls: 0,
+            armings: 0,
+        };
+        let doorbell = channel.device.key_table.contents.doorbell(doorbell_index);
+        Self { channel, doorbell_index, doorbell, capacity, state: BiasedLock::new(state) }
+    }
+
+    /// Returns the number by which the queue pair's peer rings the bell.
+    pub fn admit(&self, queue_pair: Arc<QueuePair>, guard: &Guard) -> u32 {
+        self.state.lock(guard).members.insert(Member { queue_pair, rings: 0, arming: 0 }) as u32
+    }
+
+    /// Drops every reference to a queue pair.
+    pub fn forget(&self, queue_pair: &QueuePair, member: Option<u32>, guard: &Guard) {
+        let state = &mut *self.state.lock(guard);
+        member.and_then(|member| state.members.try_remove(member as usize));
+        state.watched.retain(|watched| !ptr::eq(&*watched.queue_pair, queue_pair));
+        state.stalled.retain(|stalled| !ptr::eq(stalled.as_ptr(), queue_pair));
+    }
+
+    /// Drops the completions that carry a queue pair's number.
+    pub fn purge(&self, number: u32, guard: &Guard) -> Vec<u64> {
+        self.state.lock(guard).completions.purge(number)
+    }
+
+    #[inline(always)]
+    pub fn is_owned_by(&self, guard: &Guard) -> bool {
+        self.state.is_owned_by(guard)
+    }
+
+    /// Adds a send's completion.
+    #[inline(always)]
+    pub fn push(&self, completion: WorkCompletion, freed: &AtomicU32, up_to: u32, guard: &Guard) {
+        self.state.lock(guard).completions.push(completion, freed, up_to);
+        self.doorbell.fire(completion.status != status::SUCCESS, &*self.channel);
+    }
+
+    /// Collects a queue pair's messages now, which puts their payloads in place.
+    pub fn collect(&self, queue_pair: &QueuePair, guard: &Guard) {
+        queue_pair.collect(&mut self.state.lock(guard).completions, guard);
+    }
+
+    /// Completes every receive of a queue pair that has failed.
+    pub fn flush(&self, queue_pair: &QueuePair, guard: &Guard) {
+        if queue_pair.flush_receives(&mut self.state.lock(guard).completions, guard) {
+            self.doorbell.fire(true, &*self.channel);
+        }
+    }
+
+    /// Raises an event whether or not the queue is armed.
+    pub fn raise_event(&self) {
+        self.doorbell.raise_event(&*self.channel);
+    }
+
+    pub fn set_stalled(&self, queue_pair: &QueuePair, stalled: bool, guard: &Guard) {
+        let mut state = self.state.lock(guard);
+        if stalled {
+            state.stalled.push_back(queue_pair.into());
+        } else {
+            state.stalled.retain(|other| !ptr::eq(other.as_ptr(), queue_pair));
+        }
+    }
+
+    /// Waits for the lock if need be, and first gives one stalled queue pair a turn.
+    ///
+    /// # Safety
+    /// As for [`provider::CompletionQueue::poll`].
+    #[inline(never)]
+    unsafe fn poll_slowly(
+        &self,
+        out: *mut WorkCompletion,
+        limit: usize,
+        guard: &Guard,
+    ) -> Result<usize> {
+        if guard.is_critical() {
+            return Err(Error::RETRY);
+        }
+        let mut state = self.state.lock(guard);
+        if let Some(&next) = state.stalled.front() {
+            state.stalled.rotate_left(1);
+            // A queue pair's lock comes before ours.
+            drop(state);
+            // SAFETY: it was listed while we were inside the gate, and `destroy` waits for the gate.
+            unsafe { next.as_ref() }.resume_if_free(guard);
+            state = self.state.lock(guard);
+        }
+        // SAFETY: as our caller promises.
+        unsafe { state.poll(self.doorbell, out, limit, guard) }
+    }
+}
+
+impl State {
+    /// # Safety
+    /// As for [`provider::CompletionQueue::poll`].
+    #[inline(always)]
+    unsafe fn poll(
+        &mut self,
+        doorbell: &Doorbell,
+        out: *mut WorkCompletion,
+        limit: usize,
+        guard: &Guard,
+    ) -> Result<usize> {
+        // SAFETY: the caller gives room for `limit` completions until `end_poll` below.
+        unsafe { self.completions.begin_poll(out, limit) };
+        match self.watched.as_slice() {
+            [] => {}
+            [only] => only.queue_pair.collect_watched(&mut self.completions, guard),
+            _ => self.collect_watched(guard),
+        }
+        if doorbell.any_ready() {
+            self.answer(doorbell, guard);
+        }
+        self.completions.end_poll(limit)
+    }
+
+    #[inline(never)]
+    fn collect_watched(&mut self, guard: &Guard) {
+        for watched in &self.watched {
+            watched.queue_pair.collect(&mut self.completions, guard);
+        }
+        self.polls = (self.polls + 1) % POLLS_PER_REVIEW;
+        if self.polls == 0 {
+            self.review(guard);
+        }
+    }
+
+    #[inline(never)]
+    fn answer(&mut self, doorbell: &Doorbell, guard: &Guard) {
+        doorbell.take_ready(|bit| {
+            for number in (bit..self.members.capacity()).step_by(READY_BITS) {
+                let Some(member) = self.members.get_mut(number) else { continue };
+                member.queue_pair.collect(&mut self.completions, guard);
+                let earlier = if member.arming == self.armings { member.rings } else { 0 };
+                (member.rings, member.arming) = (earlier + 1, self.armings);
+                if member.rings == RINGS_TO_WATCH {
+                    member.rings = 0;
+                    // A watched inbox raises no event, so none is watched while the queue is armed.
+                    if !doorbell.is_armed() {
+                        watch(&mut self.watched, &member.queue_pair);
+                    }
+                }
+            }
+        });
+    }
+
+    /// Sends the peers of the inboxes that `picked` chooses back to the bell.
+    #[cold]
+    fn unwatch(&mut self, guard: &Guard, picked: impl Fn(&Watched) -> bool) {
+        let mut kept = self.watched.len();
+        for at in (0..kept).rev() {
+            if picked(&self.watched[at]) {
+                self.watched[at].queue_pair.ring.flags().watched.store(0, Relaxed);
+                kept -= 1;
+                self.watched.swap(at, kept);
+            }
+        }
+        if kept < self.watched.len() {
+            // After this a peer either rings, or its message is visible to the last look below.
+            barrier::across_processes();
+        }
+        for watched in self.watched.drain(kept..) {
+            watched.queue_pair.collect(&mut self.completions, guard);
+        }
+    }
+
+    #[cold]
+    fn review(&mut self, guard: &Guard) {
+        self.unwatch(guard, |watched| watched.queue_pair.consumed() == watched.consumed_at_review);
+        for watched in &mut self.watched {
+            watched.consumed_at_review = watched.queue_pair.consumed();
+        }
+    }
+}
+
+fn watch(watched: &mut Vec<Watched>, queue_pair: &Arc<QueuePair>) {
+    let known = watched.iter().any(|other| Arc::ptr_eq(&other.queue_pair, queue_pair));
+    if !known && watched.len() < MAX_WATCHED && barrier::works_across_processes() {
+        queue_pair.ring.flags().watched.store(1, Relaxed);
+        let consumed_at_review = queue_pair.consumed().wrapping_sub(1);
+        watched.push(Watched { queue_pair: Arc::clone(queue_pair), consumed_at_review });
+    }
+}
+
+impl provider::CompletionQueue for CompletionQueue {
+    fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    unsafe fn poll(&self, out: *mut WorkCompletion, limit: usize, guard: &Guard) -> Result<usize> {
+        match self.state.lock_as_owner(guard) {
+            // SAFETY: as our caller promises.
+            Some(mut state) if state.stalled.is_empty() => unsafe {
+                state.poll(self.doorbell, out, limit, guard)
+            },
+            held => {
+                drop(held);
+                // SAFETY: as our caller promises.
+                unsafe { self.poll_slowly(out, limit, guard) }
+            }
+        }
+    }
+
+    fn arm(&self, solicited_only: bool, guard: &Guard) -> Result<()> {
+        let mut state = self.state.lock(guard);
+        state.armings = state.armings.wrapping_add(1);
+        state.unwatch(guard, |_| true);
+        self.doorbell.arm(solicited_only);
+        Ok(())
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        self.channel.release(self.doorbell_index);
+    }
+}

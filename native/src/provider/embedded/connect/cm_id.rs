@@ -1,0 +1,314 @@
+//! One side of a connection on the embedded device: the handshake, then the peer's notes.
+//!
+//! The connecting side sends `Request`, gets `Accept` and answers `Ready`. Hanging up is the only
+//! way to disconnect, so a peer that dies looks the same as one that leaves.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use super::control_socket::{ControlSocket, EMPTY_BUFFER, PortSpace, Received};
+use super::lookup_id::LookupId;
+use super::protocol::ControlMessage;
+use crate::abi::codes::{limit, purpose};
+use crate::error::{Attempt, Error, Result, fail};
+use crate::provider::connection::{self, CmEvent, IdOptions, Observer, Parameters};
+use crate::provider::embedded::device::{Device, shared};
+use crate::provider::embedded::queue_pair::QueuePair;
+use crate::provider::embedded::send::link::Link;
+use crate::provider::{self, own};
+use crate::reactor::{self, Task, Watch};
+
+pub struct CmId {
+    device: &'static Arc<Device>,
+    local: SocketAddr,
+    remote: SocketAddr,
+    type_of_service: u8,
+    /// Held while the queue pair is being changed, so that nothing happens to it after `end` returns.
+    turn: Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` once the path has ended.
+    socket: Option<Arc<ControlSocket>>,
+    watch: Option<Watch>,
+    observer: Option<Weak<dyn Observer>>,
+    queue_pair: Weak<QueuePair>,
+    handshake: Handshake,
+}
+
+#[derive(Default)]
+enum Handshake {
+    #[default]
+    Idle,
+    AwaitingAccept(Parameters),
+    Requested(Link),
+    AwaitingReady(Link),
+}
+
+pub fn id_to(
+    remote: SocketAddr,
+    source: Option<SocketAddr>,
+    options: IdOptions,
+) -> Result<Arc<dyn connection::CmId>> {
+    if options.purpose != purpose::CONNECTION {
+        return LookupId::outgoing(remote, options);
+    }
+    let (socket, port) = ControlSocket::bind(PortSpace::Connections, 0)
+        .attempting(format_args!("get a port to reach {remote}"))?;
+    // The source is only a name here: the peer is told of it, and nothing is routed by it.
+    let mut local = source.filter(|source| !source.ip().is_unspecified()).unwrap_or(remote);
+    local.set_port(source.map(|source| source.port()).filter(|port| *port != 0).unwrap_or(port));
+    Ok(CmId::new(
+        Arc::new(socket),
+        local,
+        remote,
+        options.type_of_service.unwrap_or(0),
+        Handshake::Idle,
+    )?)
+}
+
+/// Hardware delivers private data padded to its limit, so programs must not rely on its length.
+pub fn padded(private_data: &[u8], limit: u32) -> Vec<u8> {
+    let mut padded = private_data.to_vec();
+    padded.resize(limit as usize, 0);
+    padded
+}
+
+pub fn version_mismatch(remote: SocketAddr) -> Error {
+    fail!(
+        DEVICE,
+        "Cannot talk to {}: it speaks another version of the embedded device's protocol. Use \
+             the same version of Verbena in both programs.",
+        remote
+    )
+}
+
+impl CmId {
+    pub fn incoming(
+        link: Link,
+        local: SocketAddr,
+        remote: SocketAddr,
+        type_of_service: u8,
+    ) -> Result<Arc<dyn connection::CmId>> {
+        Ok(Self::new(
+            link.socket.clone(),
+            local,
+            remote,
+            type_of_service,
+            Handshake::Requested(link),
+        )?)
+    }
+
+    fn new(
+        socket: Arc<ControlSocket>,
+        local: SocketAddr,
+        remote: SocketAddr,
+        type_of_service: u8,
+        handshake: Handshake,
+    ) -> Result<Arc<Self>> {
+        let state = Mutex::new(State { socket: Some(socket), handshake, ..State::default() });
+        Ok(Arc::new(Self {
+            device: shared()?,
+            local,
+            remote,
+            type_of_service,
+            turn: Mutex::default(),
+            state,
+        }))
+    }
+
+    fn watch(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        if let Some(socket) = &state.socket {
+            let task = Arc::downgrade(self);
+            state.watch = Some(reactor::get()?.watch(socket.clone(), task)?);
+        }
+        Ok(())
+    }
+
+    fn tell(&self, event: CmEvent) {
+        let observer = self.state.lock().observer.as_ref().and_then(Weak::upgrade);
+        observer.inspect(|observer| observer.on_event(event));
+    }
+
+    fn read(
+        &self,
+        message: ControlMessage<'_>,
+        files: Vec<OwnedFd>,
+        socket: &Arc<ControlSocket>,
+    ) -> Result<Option<CmEvent>> {
+        let (_turn, mut state) = (self.turn.lock(), self.state.lock());
+        let queue_pair = state.queue_pair.upgrade();
+        let handshake = std::mem::take(&mut state.handshake);
+        drop(state);
+        Ok(Some(match (message, handshake, queue_pair) {
+            (ControlMessage::Service(service), Handshake::Idle, Some(queue_pair)) => {
+                queue_pair.serve(service, &files, socket);
+                return Ok(None);
+            }
+            (
+                ControlMessage::Accept { info, private_data },
+                Handshake::AwaitingAccept(with),
+                Some(queue_pair),
+            ) => {
+                let link = Link::new(socket.clone(), info, files)?;
+                queue_pair.activate(&with.retries, self.type_of_service);
+                socket.send(ControlMessage::Ready, &[]);
+                queue_pair.attach(&mut queue_pair.life.lock(), link);
+                CmEvent::Established(Some(padded(private_data, limit::ACCEPT_DATA)))
+            }
+            (ControlMessage::Ready, Handshake::AwaitingReady(link), Some(queue_pair)) => {
+                queue_pair.attach(&mut queue_pair.life.lock(), link);
+                CmEvent::Established(None)
+            }
+            (ControlMessage::Reject { private_data }, Handshake::AwaitingAccept(_), _) => {
+                CmEvent::Rejected(padded(private_data, limit::REJECT_DATA))
+            }
+            (ControlMessage::WrongAddress, Handshake::AwaitingAccept(_), _) => {
+                CmEvent::NobodyListening
+            }
+            (_, _, None) => CmEvent::Ended,
+            _ => return Err(version_mismatch(self.remote)),
+        }))
+    }
+
+    fn close(&self) {
+        let (_turn, mut state) = (self.turn.lock(), self.state.lock());
+        let observer = state.observer.clone();
+        let ended = std::mem::replace(&mut *state, State { observer, ..State::default() });
+        drop(state);
+        // Before hanging up, which tells the peer that we have stopped touching its memory.
+        ended.queue_pair.upgrade().inspect(|queue_pair| queue_pair.disconnect());
+        ended.socket.inspect(|socket| socket.hang_up());
+    }
+}
+
+impl Task for CmId {
+    fn run(self: Arc<Self>) {
+        let Some(socket) = self.state.lock().socket.clone() else { return };
+        let mut buffer = EMPTY_BUFFER;
+        let event = match socket.receive(&mut buffer) {
+            Received::Nothing => None,
+            Received::Message(message, files) => self
+                .read(message, files, &socket)
+                .unwrap_or_else(|error| Some(CmEvent::Failed(error))),
+            Received::Malformed => Some(CmEvent::Failed(version_mismatch(self.remote))),
+            Received::HungUp => {
+                self.close();
+                Some(CmEvent::Ended)
+            }
+        };
+        if let Some(event) = event {
+            self.tell(event);
+        }
+    }
+}
+
+impl connection::CmId for CmId {
+    fn device(&self) -> Arc<dyn provider::Device> {
+        self.device.clone()
+    }
+
+    fn local_address(&self) -> SocketAddr {
+        self.local
+    }
+
+    fn remote_address(&self) -> SocketAddr {
+        self.remote
+    }
+
+    fn purpose(&self) -> u32 {
+        purpose::CONNECTION
+    }
+
+    fn port(&self) -> u8 {
+        1
+    }
+
+    fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()> {
+        let mut state = self.state.lock();
+        state.observer = Some(observer);
+        if matches!(state.handshake, Handshake::Requested(_)) {
+            return self.watch(&mut state);
+        }
+        drop(state);
+        self.tell(CmEvent::Resolved);
+        Ok(())
+    }
+
+    fn connect(
+        self: Arc<Self>,
+        queue_pair: Arc<dyn provider::QueuePair>,
+        with: &Parameters,
+    ) -> Result<()> {
+        let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let mut state = self.state.lock();
+        let Some(socket) = state.socket.clone() else {
+            queue_pair.disconnect();
+            return Ok(());
+        };
+        state.queue_pair = Arc::downgrade(&queue_pair);
+        match socket.connect(&PortSpace::Connections.name_of(self.remote.port())) {
+            Ok(()) => {}
+            Err(Errno::CONNREFUSED) => {
+                drop(state);
+                self.tell(CmEvent::NobodyListening);
+                return Ok(());
+            }
+            Err(cause) => return Err(Error::os(format_args!("connect to {}", self.remote), cause)),
+        }
+        state.handshake = Handshake::AwaitingAccept(with.clone());
+        queue_pair.introduce(&mut queue_pair.life.lock(), |info, files| {
+            let (from, to, private_data) = (self.local, self.remote, &with.private_data);
+            socket.send(
+                ControlMessage::Request {
+                    info,
+                    from,
+                    to,
+                    type_of_service: self.type_of_service,
+                    private_data,
+                },
+                files,
+            );
+        })?;
+        self.watch(&mut state)
+    }
+
+    fn accept(
+        self: Arc<Self>,
+        queue_pair: Arc<dyn provider::QueuePair>,
+        with: &Parameters,
+    ) -> Result<()> {
+        let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let mut state = self.state.lock();
+        let Handshake::Requested(link) = std::mem::take(&mut state.handshake) else {
+            queue_pair.disconnect();
+            return Ok(());
+        };
+        let socket = link.socket.clone();
+        state.queue_pair = Arc::downgrade(&queue_pair);
+        state.handshake = Handshake::AwaitingReady(link);
+        queue_pair.activate(&with.retries, self.type_of_service);
+        let life = &mut queue_pair.life.lock();
+        queue_pair.introduce(life, |info, files| {
+            socket.send(ControlMessage::Accept { info, private_data: &with.private_data }, files);
+        })
+    }
+
+    fn reject(&self, private_data: &[u8]) {
+        self.state
+            .lock()
+            .socket
+            .as_ref()
+            .map(|socket| socket.send(ControlMessage::Reject { private_data }, &[]));
+    }
+
+    fn end(&self) {
+        self.close();
+    }
+}

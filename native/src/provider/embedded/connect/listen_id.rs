@@ -1,0 +1,86 @@
+//! Listening on the embedded device.
+
+use std::net::SocketAddr;
+use std::sync::Weak;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::io::Errno;
+
+use super::cm_id::{CmId, padded};
+use super::control_socket::{ControlSocket, PortSpace, Received};
+use super::lookup_id::LookupId;
+use super::protocol::ControlMessage;
+use super::unix_acceptor::UnixAcceptor;
+use crate::abi::codes::{limit, purpose};
+use crate::error::{Error, Result};
+use crate::provider::connection::{self, IdOptions, RequestHandler, address_in_use};
+use crate::provider::embedded::device::shared;
+use crate::provider::embedded::send::link::Link;
+
+struct ListenId {
+    port: u16,
+    _acceptor: UnixAcceptor,
+}
+
+pub fn listen(
+    address: SocketAddr,
+    options: IdOptions,
+    handler: Weak<dyn RequestHandler>,
+) -> Result<Box<dyn connection::ListenId>> {
+    let space = if options.purpose == purpose::LOOKUP {
+        PortSpace::Datagrams
+    } else {
+        PortSpace::Connections
+    };
+    let (socket, port) =
+        ControlSocket::bind(space, address.port()).map_err(|cause| match cause {
+            Errno::ADDRINUSE => address_in_use(address, "the embedded device"),
+            _ => Error::os(format_args!("listen on {address}"), cause),
+        })?;
+    let device = shared()?;
+    let answers_for = move |to: SocketAddr| {
+        (address.ip().is_unspecified() || address.ip() == to.ip())
+            && !device.port_is_down.load(SeqCst)
+    };
+    let _acceptor = UnixAcceptor::open(socket, move |socket, received| {
+        let (path, private_data) = match (received, space) {
+            (
+                Received::Message(
+                    ControlMessage::Request { info, from, to, type_of_service, private_data },
+                    files,
+                ),
+                PortSpace::Connections,
+            ) if answers_for(to) => {
+                let link = Link::new(socket.clone(), info, files);
+                let type_of_service = options.type_of_service.unwrap_or(type_of_service);
+                (
+                    link.and_then(|link| CmId::incoming(link, to, from, type_of_service)),
+                    padded(private_data, limit::CONNECT_DATA),
+                )
+            }
+            (
+                Received::Message(ControlMessage::Lookup { from, to, private_data }, _),
+                PortSpace::Datagrams,
+            ) if answers_for(to) => (
+                LookupId::incoming(socket.clone(), to, from),
+                padded(private_data, limit::LOOKUP_DATA),
+            ),
+            // A caller of another version finds this garbled, and says so.
+            _ => {
+                socket.send(ControlMessage::WrongAddress, &[]);
+                return;
+            }
+        };
+        // If we cannot take the request, the socket closes, which the caller sees as a rejection.
+        if let (Ok(path), Some(handler)) = (path, handler.upgrade()) {
+            handler.request(path, private_data);
+        }
+    })?;
+    Ok(Box::new(ListenId { port, _acceptor }))
+}
+
+impl connection::ListenId for ListenId {
+    fn port(&self) -> u16 {
+        self.port
+    }
+}

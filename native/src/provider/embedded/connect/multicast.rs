@@ -1,0 +1,73 @@
+//! Multicast groups, which no process owns.
+//!
+//! Each member and each sender listens on a seat, which is a socket with a numbered name. A sender
+//! takes its seat and then calls every member; a member takes its seat and then tells every sender.
+//! So whichever comes second finds the other.
+
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+use super::control_socket::{ControlSocket, Received};
+use super::protocol::ControlMessage;
+use super::unix_acceptor::UnixAcceptor;
+use crate::error::{Error, Result, fail};
+
+const MAX_PER_ROLE: u32 = 256;
+
+/// How long a new member waits for senders that have been stopped.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Member,
+    Sender,
+}
+
+fn name_of(group: Ipv6Addr, role: Role, seat: u32) -> String {
+    format!("group/{:x}/{role:?}/{seat}", group.to_bits())
+}
+
+pub fn listen(
+    group: Ipv6Addr,
+    role: Role,
+    handler: impl Fn(&Arc<ControlSocket>, Received<'_>) + Send + Sync + 'static,
+) -> Result<UnixAcceptor> {
+    for seat in 0..MAX_PER_ROLE {
+        match ControlSocket::named(&name_of(group, role, seat)) {
+            Err(Errno::ADDRINUSE) => {}
+            Err(cause) => return Err(Error::os("join a multicast group", cause)),
+            Ok(socket) => return UnixAcceptor::open(socket, handler),
+        }
+    }
+    Err(fail!(
+        LIMIT,
+        "Cannot join the group {}: the embedded device allows {MAX_PER_ROLE} queue pairs in one. Detach some first.",
+        group.to_canonical()
+    ))
+}
+
+/// Calls whoever has one of the seats that `wanted` picks.
+pub fn call(
+    group: Ipv6Addr,
+    role: Role,
+    wanted: impl Fn(u32) -> bool,
+) -> Vec<(u32, ControlSocket)> {
+    let seats = (0..MAX_PER_ROLE).filter(|seat| wanted(*seat));
+    seats
+        .filter_map(|seat| {
+            Some((seat, ControlSocket::connect_to(&name_of(group, role, seat)).ok()?))
+        })
+        .collect()
+}
+
+/// Returns once every sender knows to look for new members.
+pub fn announce_member(group: Ipv6Addr) {
+    let (senders, start) = (call(group, Role::Sender, |_| true), Instant::now());
+    senders.iter().for_each(|(_, socket)| _ = socket.send(ControlMessage::Joined, &[]));
+    senders.iter().for_each(|(_, socket)| {
+        _ = socket.peer_leaves_within(PATIENCE.saturating_sub(start.elapsed()))
+    });
+}

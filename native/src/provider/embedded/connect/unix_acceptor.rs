@@ -1,0 +1,112 @@
+//! A listening socket. The progress thread takes its callers, and passes on each one's first note.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use slab::Slab;
+
+use super::control_socket::{ControlSocket, EMPTY_BUFFER, Received};
+use crate::error::{Attempt, Error, Result};
+use crate::reactor::{self, Reactor, Task, Watch};
+
+/// How long to leave callers waiting when we are out of descriptors, in place of spinning.
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// Listens until it is dropped.
+pub struct UnixAcceptor(Arc<Listener>);
+
+/// A wire that it does not keep is hung up.
+type Handler = Box<dyn Fn(&Arc<ControlSocket>, Received<'_>) + Send + Sync>;
+
+struct Listener {
+    reactor: &'static Reactor,
+    handler: Handler,
+    /// `None` once closed, so that the name is free at once whoever still holds the listener.
+    open: Mutex<Option<Open>>,
+}
+
+struct Open {
+    watch: Option<Watch>,
+    socket: Arc<ControlSocket>,
+    callers: Slab<(Watch, Arc<PendingSocket>)>,
+}
+
+/// A socket that has connected and whose first note has not come yet.
+struct PendingSocket {
+    socket: Arc<ControlSocket>,
+    number: usize,
+    listener: Weak<Listener>,
+}
+
+impl UnixAcceptor {
+    pub fn open(
+        socket: ControlSocket,
+        handler: impl Fn(&Arc<ControlSocket>, Received<'_>) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        socket.listen().attempting("listen on the embedded device")?;
+        let open =
+            Mutex::new(Some(Open { watch: None, socket: Arc::new(socket), callers: Slab::new() }));
+        let listener =
+            Arc::new(Listener { reactor: reactor::get()?, handler: Box::new(handler), open });
+        listener.accept_callers().map(|()| Self(listener))
+    }
+}
+
+impl Drop for UnixAcceptor {
+    fn drop(&mut self) {
+        self.0.open.lock().take();
+    }
+}
+
+impl Listener {
+    fn accept_callers(self: &Arc<Self>) -> Result<()> {
+        let Some(open) = &mut *self.open.lock() else { return Ok(()) };
+        let me = Arc::downgrade(self);
+        // Any early return leaves the socket unwatched.
+        let watch = match open.watch.take() {
+            Some(watch) => watch,
+            None => self.reactor.watch(open.socket.clone(), me.clone())?,
+        };
+        match open.socket.accept() {
+            Ok(socket) if socket.peer_is_same_user() => {
+                let (socket, vacancy) = (Arc::new(socket), open.callers.vacant_entry());
+                let caller =
+                    Arc::new(PendingSocket { socket, number: vacancy.key(), listener: me });
+                let task = Arc::downgrade(&caller);
+                vacancy.insert((self.reactor.watch(caller.socket.clone(), task)?, caller));
+            }
+            Ok(_) | Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
+            Err(cause) => return Err(Error::os("accept a connection", cause)),
+        }
+        open.watch = Some(watch);
+        Ok(())
+    }
+}
+
+impl Task for Listener {
+    fn run(self: Arc<Self>) {
+        if self.accept_callers().is_err() {
+            let me = Arc::downgrade(&self);
+            self.reactor.after(PAUSE, me);
+        }
+    }
+}
+
+impl Task for PendingSocket {
+    fn run(self: Arc<Self>) {
+        let mut buffer = EMPTY_BUFFER;
+        let received = self.socket.receive(&mut buffer);
+        let Some(listener) =
+            self.listener.upgrade().filter(|_| !matches!(received, Received::Nothing))
+        else {
+            return;
+        };
+        let is_open =
+            listener.open.lock().as_mut().map(|open| open.callers.remove(self.number)).is_some();
+        if is_open {
+            (listener.handler)(&self.socket, received);
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Protection domains, and the revoking of a region that peers may be using.
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustix::mm::{Advice, madvise};
+
+use super::windows::{Window, Windows};
+use crate::abi::codes::access;
+use crate::abi::records::Route;
+use crate::error::{Bytes, Result, fail};
+use crate::memory::{self, Mapping, Pages, kernel_copy};
+use crate::provider::embedded::connect::directory;
+use crate::provider::embedded::device::Device;
+use crate::provider::embedded::queue_pair::QueuePair;
+use crate::provider::embedded::receive::shared_queue::SharedReceiveQueue;
+use crate::provider::embedded::shm::key_table::{FAULT_FREE, Grant};
+use crate::provider::{self, Backing, Keys, QueuePairInit, Sizes, gid, own};
+use crate::sync::{barrier, gate};
+
+pub struct Domain {
+    pub device: &'static Device,
+    pub serial: u64,
+    /// Those that have, or had, a peer; by serial.
+    pub connected: Mutex<HashMap<u64, Weak<QueuePair>>>,
+    pub windows: Mutex<Windows>,
+}
+
+impl Domain {
+    pub fn new(device: &'static Device) -> Self {
+        Self {
+            device,
+            serial: device.next_serial(),
+            connected: Mutex::default(),
+            windows: Mutex::default(),
+        }
+    }
+
+    fn connected(&self) -> Vec<Arc<QueuePair>> {
+        self.connected.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Whether any peer says that it is using a key.
+    pub fn is_showing(&self, key: u32) -> bool {
+        self.connected
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .any(|queue_pair| queue_pair.active_key() == key)
+    }
+
+    /// Waits for peers to let go of a key that is off the board.
+    pub fn await_release_of(&self, key: u32) -> Vec<Arc<QueuePair>> {
+        let connected = self.connected();
+        if !connected.is_empty() {
+            // After this a peer either sees the key revoked, or we see that it is using it.
+            barrier::across_processes();
+        }
+        connected.iter().for_each(|queue_pair| queue_pair.await_release_of(key));
+        connected
+    }
+
+    /// # Safety
+    /// As for [`super::regions::Regions::add`], until the result is dropped.
+    unsafe fn publish(
+        self: Arc<Self>,
+        range: Grant,
+        file: Option<OwnedFd>,
+        mapping: Option<Mapping>,
+    ) -> Result<Box<dyn provider::Registration>> {
+        let (key, file_serial) = (
+            self.device.regions.take_key()?,
+            file.as_ref().map_or(0, |_| self.device.next_serial()),
+        );
+        let grant = Grant { domain: self.serial, region: key, file_serial, ..range };
+        // SAFETY: as our caller promises.
+        unsafe { self.device.regions.add(grant, file, mapping) };
+        self.device.key_table.contents.entry(key).publish(key, &grant);
+        Ok(Box::new(Registration { domain: self, key, address: grant.address, is_released: false }))
+    }
+}
+
+impl provider::Domain for Domain {
+    fn allocate(&self, length: usize, pages: Pages) -> Result<(Mapping, Option<OwnedFd>)> {
+        Mapping::shareable_of(pages, length).map(|(mapping, file)| (mapping, Some(file)))
+    }
+
+    unsafe fn register(
+        self: Arc<Self>,
+        start: *mut u8,
+        length: usize,
+        rights: u32,
+        backing: Backing,
+    ) -> Result<Box<dyn provider::Registration>> {
+        let is_there =
+            || [0, length - 1].iter().all(|at| kernel_copy::is_readable(start.wrapping_add(*at)));
+        let (access, file) = match backing {
+            Backing::Allocated(file) => (rights | FAULT_FREE, file),
+            Backing::Borrowed => (rights | FAULT_FREE, None),
+            Backing::MayFault if rights & access::ON_DEMAND != 0 || is_there() => (rights, None),
+            Backing::MayFault => {
+                return Err(fail!(
+                    DEVICE,
+                    "Cannot register {} at {start:p} on the embedded device: the processor cannot read \
+                     that memory. Check that it is mapped; GPU memory needs an RDMA adapter.",
+                    Bytes(length as u64)
+                ));
+            }
+        };
+        // SAFETY: as our caller promises.
+        unsafe {
+            self.publish(
+                Grant { access, address: start as u64, length: length as u64, ..Grant::default() },
+                file,
+                None,
+            )
+        }
+    }
+
+    fn register_descriptor(
+        self: Arc<Self>,
+        file: OwnedFd,
+        offset: u64,
+        length: usize,
+        rights: u32,
+    ) -> Result<Box<dyn provider::Registration>> {
+        let writable = rights & access::LOCAL_WRITE != 0;
+        let (mapping, start) = Mapping::of_file(
+            &file,
+            offset,
+            length,
+            writable,
+            "map the descriptor for the embedded device",
+        )?;
+        // Peers map a file only if it cannot shrink under them.
+        let file = memory::is_sealed(&file, offset + length as u64).then_some(file);
+        let access = if file.is_some() { rights | FAULT_FREE } else { rights };
+        let range = Grant {
+            access,
+            address: start as u64,
+            length: length as u64,
+            file_offset: offset,
+            ..Grant::default()
+        };
+        // SAFETY: the region keeps the mapping, which is fault-free only if its file is sealed.
+        unsafe { self.publish(range, file, Some(mapping)) }
+    }
+
+    fn create_window(self: Arc<Self>, is_type_2: bool) -> Result<Box<dyn provider::Window>> {
+        Ok(Box::new(Window::new(self, is_type_2)?))
+    }
+
+    fn create_address_handle(
+        self: Arc<Self>,
+        route: &Route,
+    ) -> Result<Box<dyn provider::AddressHandle>> {
+        if !gid::is_group(route.gid()) {
+            directory::connect_to(route.gid())?;
+        }
+        Ok(Box::new(*route))
+    }
+
+    fn create_shared_queue(
+        self: Arc<Self>,
+        sizes: Sizes,
+        token: u64,
+    ) -> Result<Arc<dyn provider::SharedReceiveQueue>> {
+        Ok(SharedReceiveQueue::new(self.device, sizes, token)?)
+    }
+
+    fn create_queue_pair(
+        self: Arc<Self>,
+        plan: QueuePairInit,
+    ) -> Result<Arc<dyn provider::QueuePair>> {
+        let (queues, shared) = (
+            [own(plan.send_queue)?, own(plan.receive_queue)?],
+            plan.shared_queue.map(own).transpose()?,
+        );
+        Ok(QueuePair::new(self, plan.transport, queues, shared, plan.sizes, plan.token, None)?)
+    }
+}
+
+impl provider::AddressHandle for Route {
+    fn object(&self) -> u64 {
+        std::ptr::from_ref(self) as u64
+    }
+}
+
+struct Registration {
+    domain: Arc<Domain>,
+    key: u32,
+    address: u64,
+    is_released: bool,
+}
+
+impl Registration {
+    fn withdraw(&mut self) {
+        let (device, connected) = (self.domain.device, self.domain.await_release_of(self.key));
+        connected.iter().for_each(|queue_pair| queue_pair.land_now());
+        let exported = device
+            .regions
+            .get(self.key, &gate::enter())
+            .is_some_and(|region| region.exported.load(SeqCst));
+        device.regions.remove(self.key);
+        if exported {
+            connected.iter().for_each(|queue_pair| queue_pair.ask_peer_to_sweep());
+        }
+        self.is_released = true;
+    }
+}
+
+impl provider::Registration for Registration {
+    fn keys(&self) -> Keys {
+        Keys { address: self.address, local: self.key, remote: self.key, object: self.key.into() }
+    }
+
+    fn release(&mut self) -> bool {
+        if !self.is_released {
+            // A bind takes this lock too, and then finds the key gone.
+            let windows = self.domain.windows.lock();
+            if self.domain.has_window_on(&windows, self.key) {
+                return false;
+            }
+            self.domain.device.key_table.contents.entry(self.key).revoke(self.key);
+            drop(windows);
+            self.withdraw();
+        }
+        true
+    }
+
+    fn prefetch(&self, address: u64, length: u32, for_writing: bool) -> Result<()> {
+        let lead = address as usize % rustix::param::page_size();
+        let advice =
+            if for_writing { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+        // SAFETY: this only faults pages in. Kernels before 5.14 refuse, and it is only advice.
+        let _ =
+            unsafe { madvise((address as usize - lead) as *mut _, lead + length as usize, advice) };
+        Ok(())
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if !self.is_released {
+            self.domain.device.key_table.contents.entry(self.key).revoke(self.key);
+            self.withdraw();
+        }
+    }
+}

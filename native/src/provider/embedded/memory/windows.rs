@@ -1,0 +1,188 @@
+//! Memory windows. A bound one has an entry on the board, as a region has.
+//!
+//! Their keys are revoked on the data path, where `membarrier` would cost too much. So a peer that
+//! uses one issues a real fence between showing the key and checking it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use super::domain::Domain;
+use crate::abi::codes::{access, status};
+use crate::abi::layout::{Segment, WindowBinding};
+use crate::error::Result;
+use crate::provider;
+use crate::provider::embedded::queue_pair::QueuePair;
+use crate::provider::embedded::send::request::{Step, Stop, WaitReason};
+use crate::provider::embedded::shm::key_table::{Grant, KEY_GENERATIONS, index_of};
+use crate::sync::gate::Guard;
+
+/// A bind chooses the low byte of a window's key.
+const KEYS_PER_WINDOW: u32 = 1 << 8;
+const REFUSED: Step = Err(Stop::Fail(status::WINDOW_BIND));
+
+/// A domain's windows, by their index on the board.
+#[derive(Default)]
+pub struct Windows(HashMap<usize, State>);
+
+struct State {
+    is_type_2: bool,
+    first_key: u32,
+    /// The key that the last posted bind of a type 1 window gave it.
+    last_key: u32,
+    /// It is out of date if the board says otherwise, since a peer's send can invalidate it.
+    bound: Option<(u32, Grant)>,
+    /// The key is off the board, and a peer may still be copying under it.
+    is_leaving: bool,
+}
+
+pub struct Window {
+    domain: Arc<Domain>,
+    first_key: u32,
+}
+
+impl Window {
+    pub fn new(domain: Arc<Domain>, is_type_2: bool) -> Result<Self> {
+        // Past any low byte that an earlier user of this index had.
+        let key = domain.device.regions.take_key()?;
+        let first_key = key - key % KEY_GENERATIONS
+            + (key % KEY_GENERATIONS).next_multiple_of(KEYS_PER_WINDOW) % KEY_GENERATIONS;
+        let state =
+            State { is_type_2, first_key, last_key: first_key, bound: None, is_leaving: false };
+        domain.windows.lock().0.insert(index_of(first_key), state);
+        Ok(Self { domain, first_key })
+    }
+}
+
+impl provider::Window for Window {
+    fn object(&self) -> u64 {
+        self.first_key.into()
+    }
+
+    fn first_key(&self) -> u32 {
+        self.first_key
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        let mut windows = self.domain.windows.lock();
+        let state = windows.0.remove(&index_of(self.first_key));
+        if let Some((key, _)) = state.and_then(|state| state.bound) {
+            self.domain.device.key_table.contents.entry(key).revoke(key);
+            drop(windows);
+            self.domain.await_release_of(key);
+        }
+        self.domain.device.regions.return_key(self.first_key, KEYS_PER_WINDOW);
+    }
+}
+
+impl Domain {
+    fn is_in_force(&self, key: u32) -> bool {
+        self.device.key_table.contents.entry(key).grant(key).is_some()
+    }
+
+    pub fn has_window_on(&self, windows: &Windows, region: u32) -> bool {
+        let holds = |state: &State| {
+            state.bound.is_some_and(|(key, grant)| {
+                grant.region == region && (state.is_leaving || self.is_in_force(key))
+            })
+        };
+        windows.0.values().any(holds)
+    }
+
+    /// The key for a type 1 window's next bind.
+    pub fn next_key(&self, window: u32) -> u32 {
+        let mut windows = self.windows.lock();
+        let Some(state) = windows.0.get_mut(&index_of(window)) else { return 0 };
+        state.last_key = state.first_key | (state.last_key.wrapping_add(1) % KEYS_PER_WINDOW);
+        state.last_key
+    }
+
+    /// Takes a window's key out of force, and succeeds once no peer is using it.
+    fn unbind(&self, state: &mut State) -> Step {
+        if let Some((key, _)) = state.bound {
+            self.device.key_table.contents.entry(key).revoke(key);
+            fence(SeqCst);
+            state.is_leaving = self.is_showing(key);
+            if state.is_leaving {
+                return Err(Stop::Wait(WaitReason::NoAck));
+            }
+        }
+        state.bound = None;
+        Ok(())
+    }
+}
+
+impl QueuePair {
+    #[inline(never)]
+    pub fn bind(&self, binding: &WindowBinding, guard: &Guard) -> Step {
+        let (domain, window, region) = (&self.domain, binding.window as u32, binding.region as u32);
+        let mut windows = domain.windows.lock();
+        let Some(state) =
+            windows.0.get_mut(&index_of(window)).filter(|state| state.first_key == window)
+        else {
+            return REFUSED;
+        };
+        let is_taken =
+            state.is_type_2 && state.bound.is_some_and(|(key, _)| domain.is_in_force(key));
+        if is_taken || binding.key / KEYS_PER_WINDOW != window / KEYS_PER_WINDOW {
+            return REFUSED;
+        }
+        domain.unbind(state)?;
+        if binding.length == 0 {
+            return Ok(());
+        }
+        let Some(whole) = domain
+            .device
+            .regions
+            .get(region, guard)
+            .filter(|_| domain.is_in_force(region))
+            .map(|region| region.grant)
+        else {
+            return REFUSED;
+        };
+        let rights = binding.access & access::ANY_REMOTE;
+        let needed = access::BIND_WINDOWS
+            | if rights & !access::REMOTE_READ == 0 { 0 } else { access::LOCAL_WRITE };
+        let Some(file_offset) =
+            whole.locate(domain.serial, needed, binding.address, binding.length as usize)
+        else {
+            return REFUSED;
+        };
+        let grant = Grant {
+            access: rights,
+            domain: if state.is_type_2 { self.serial } else { domain.serial },
+            address: binding.address,
+            length: binding.length,
+            file_offset: file_offset as u64,
+            ..whole
+        };
+        state.bound = Some((binding.key, grant));
+        domain.device.key_table.contents.entry(binding.key).publish(binding.key, &grant);
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub fn invalidate(&self, key: u32) -> Step {
+        let mut windows = self.domain.windows.lock();
+        let names_it = |state: &&mut State| {
+            state.is_type_2
+                && state.bound.is_some_and(|(bound, _)| bound == key)
+                && (state.is_leaving || self.domain.is_in_force(key))
+        };
+        windows
+            .0
+            .get_mut(&index_of(key))
+            .filter(names_it)
+            .map_or(REFUSED, |state| self.domain.unbind(state))
+    }
+
+    /// The key of the region behind a window, if the window lets our peer use this segment.
+    pub fn behind_window(&self, windows: &Windows, segment: Segment, right: u32) -> Option<u32> {
+        let (key, grant) = windows.0.get(&index_of(segment.local_key))?.bound?;
+        let holder = if grant.domain == self.serial { self.serial } else { self.domain.serial };
+        grant.locate(holder, right, segment.address, segment.length as usize)?;
+        (key == segment.local_key && self.domain.is_in_force(key)).then_some(grant.region)
+    }
+}

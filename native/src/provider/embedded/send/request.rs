@@ -1,0 +1,75 @@
+//! A request as the device keeps it, and the ways in which one try at it can end.
+
+use std::net::Ipv6Addr;
+
+use crate::abi::codes::status;
+use crate::abi::layout::WindowBinding;
+use crate::provider::embedded::memory::atomic::AtomicOperation;
+use crate::provider::embedded::memory::payload::Payload;
+
+/// A request, without its local memory.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub id: u64,
+    pub opcode: u32,
+    pub flags: u32,
+    pub immediate: u32,
+    pub remote_key: u32,
+    pub remote_address: u64,
+    pub extra: Extra,
+}
+
+#[derive(Clone, Copy)]
+pub enum Extra {
+    None,
+    Atomic(AtomicOperation),
+    Bind(WindowBinding),
+    /// Its queue pair's number is in `remote_key`.
+    Datagram {
+        gid: Ipv6Addr,
+        queue_key: u32,
+        traffic_class: u8,
+        flow_label: u32,
+    },
+}
+
+/// Why a request cannot finish now. It is tried again, and resumes where it stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WaitReason {
+    NoReceive,
+    /// The peer's queue pair is gone, out of reach or in its error state.
+    NoAck,
+    /// Carried payloads must land first.
+    Placement,
+    /// The peer's progress thread owes us a note.
+    Reply,
+}
+
+#[derive(Clone, Copy)]
+pub enum Stop {
+    Wait(WaitReason),
+    /// The request has failed with this status.
+    Fail(u32),
+}
+
+impl Stop {
+    /// Whether an unreliable transport would simply lose the message.
+    pub fn is_loss(self) -> bool {
+        matches!(
+            self,
+            Self::Wait(WaitReason::NoReceive | WaitReason::NoAck)
+                | Self::Fail(
+                    status::REMOTE_INVALID_REQUEST
+                        | status::REMOTE_ACCESS
+                        | status::REMOTE_OPERATION
+                )
+        )
+    }
+}
+
+#[inline(always)]
+pub fn check_local(local: &Payload<'_>) -> Step {
+    if local.has_faulted() { Err(Stop::Fail(status::LOCAL_PROTECTION)) } else { Ok(()) }
+}
+
+pub type Step<T = ()> = std::result::Result<T, Stop>;

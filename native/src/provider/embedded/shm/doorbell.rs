@@ -1,0 +1,117 @@
+//! Doorbell.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+const DISARMED: u32 = 0;
+const ARMED_FOR_SOLICITED: u32 = 1;
+const ARMED_FOR_ALL: u32 = 2;
+
+/// Members whose numbers differ by this much share a bit.
+pub const READY_BITS: usize = 64 * 64;
+
+/// A completion queue's ready set and arming state.
+#[repr(C, align(64))]
+pub struct Doorbell {
+    /// A bit for each word of `ready` that may be non-zero.
+    summary: AtomicU64,
+    armed: AtomicU32,
+    /// Events that have fired and that the channel has not handed out.
+    events: AtomicU32,
+    ready: [AtomicU64; 64],
+}
+
+impl Doorbell {
+    /// Prepares it for a new completion queue.
+    pub fn reset(&self) {
+        self.armed.store(DISARMED, Relaxed);
+        self.events.store(0, Relaxed);
+    }
+
+    pub fn mark_ready(&self, member: u32) {
+        let word = member as usize % READY_BITS / 64;
+        self.ready[word].fetch_or(1 << (member % 64), SeqCst);
+        self.summary.fetch_or(1 << word, SeqCst);
+    }
+
+    #[inline(always)]
+    pub fn any_ready(&self) -> bool {
+        self.summary.load(SeqCst) != 0
+    }
+
+    /// Clears the ready set, passing on each bit that was set.
+    pub fn take_ready(&self, mut each: impl FnMut(usize)) {
+        for word in set_bits(self.summary.swap(0, SeqCst)) {
+            set_bits(self.ready[word].swap(0, SeqCst)).for_each(|bit| each(word * 64 + bit));
+        }
+    }
+
+    pub fn arm(&self, solicited_only: bool) {
+        self.armed
+            .fetch_max(if solicited_only { ARMED_FOR_SOLICITED } else { ARMED_FOR_ALL }, SeqCst);
+    }
+
+    #[inline(always)]
+    pub fn is_armed(&self) -> bool {
+        self.armed.load(SeqCst) != DISARMED
+    }
+
+    /// Raises an event on the channel if the queue is armed for this kind of completion.
+    #[inline(always)]
+    pub fn fire(&self, solicited: bool, channel: impl AsFd) {
+        let needed = if solicited { ARMED_FOR_SOLICITED } else { ARMED_FOR_ALL };
+        if self.armed.load(SeqCst) >= needed && self.armed.swap(DISARMED, SeqCst) != DISARMED {
+            self.raise_event(channel);
+        }
+    }
+
+    #[cold]
+    pub fn raise_event(&self, channel: impl AsFd) {
+        self.events.fetch_add(1, SeqCst);
+        // This fails only when the counter is full, and then the channel is readable already.
+        let _ = rustix::io::write(channel, &1u64.to_ne_bytes());
+    }
+
+    pub fn take_event(&self) -> bool {
+        self.events.fetch_update(SeqCst, SeqCst, |events| events.checked_sub(1)).is_ok()
+    }
+}
+
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        bit
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::provider::embedded::shm::key_table::OwnKeyTable;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_ready_set_returns_what_was_marked_once(
+            members in prop::collection::vec(0..10_000u32, 0..50),
+        ) {
+            let key_table = OwnKeyTable::new().unwrap();
+            let doorbell = key_table.contents.doorbell(key_table.allocate_doorbell().unwrap());
+            members.iter().for_each(|member| doorbell.mark_ready(*member));
+
+            let mut taken = Vec::new();
+            doorbell.take_ready(|bit| taken.push(bit));
+
+            let marked: BTreeSet<_> = members.iter().map(|m| *m as usize % READY_BITS).collect();
+            prop_assert_eq!(taken, Vec::from_iter(marked));
+            prop_assert!(!doorbell.any_ready());
+        }
+    }
+}
