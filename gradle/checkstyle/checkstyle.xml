@@ -9,6 +9,11 @@
   <module name="FileLength">
     <property name="max" value="500"/>
   </module>
+  <!-- An internal method is public only so that another package can call it. -->
+  <module name="SuppressionSingleFilter">
+    <property name="checks" value="MissingJavadocMethod"/>
+    <property name="files" value="io/verbena/internal/"/>
+  </module>
   <module name="TreeWalker">
     <module name="AvoidStarImport"/>
     <module name="UnusedImports"/>

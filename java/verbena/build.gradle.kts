@@ -20,11 +20,14 @@ val committedHeader = rootDir.resolve("native/include/verbena.h")
 val generateAbi by tasks.registering(Exec::class) {
     description = "Writes Java's layout constants and the C header from the Rust types."
     val sources = generatedHeader.parentFile
-    val constants = sources.resolve("io/verbena/Abi.java")
+    val constants = sources.resolve("io/verbena/internal/jni/Abi.java")
     inputs.files(rustSources)
     outputs.dir(sources)
     workingDir = rootDir
-    doFirst { constants.parentFile.mkdirs() }
+    doFirst {
+        sources.deleteRecursively()
+        constants.parentFile.mkdirs()
+    }
     commandLine("cargo", "run", "--locked", "--package", "verbena-codegen", generatedHeader, constants)
 }
 
@@ -117,7 +120,10 @@ tasks.processResources {
 tasks.jar { manifest.attributes("Multi-Release" to true, "Implementation-Version" to version) }
 
 tasks.javadoc {
+    // The internal packages are not documented, but javadoc must still find them.
+    exclude("io/verbena/internal/**")
     (options as StandardJavadocDocletOptions).apply {
+        addPathOption("-source-path").value = sourceSets.main.get().java.srcDirs.toList() + file("src/main/java22")
         addBooleanOption("Xdoclint:all,-missing", true)
         addBooleanOption("Werror", true)
         quiet()

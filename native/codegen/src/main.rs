@@ -37,11 +37,11 @@ fn write_header(path: &Path) -> Result<(), Box<dyn Error>> {
 fn java_constants() -> Result<String, std::fmt::Error> {
     let mut text = String::from(
         "// Generated from native/src/abi by verbena-codegen. Do not edit.\n\
-         package io.verbena;\n\nfinal class Abi {\n",
+         package io.verbena.internal.jni;\n\npublic final class Abi {\n",
     );
-    writeln!(text, "    static final long FINGERPRINT = {}L;", abi::exported::fingerprint())?;
+    writeln!(text, "    public static final long FINGERPRINT = {}L;", abi::exported::fingerprint())?;
     for (name, value) in abi::exported::constants() {
-        writeln!(text, "    static final int {name} = {value};")?;
+        writeln!(text, "    public static final int {name} = {value};")?;
     }
     text.push_str("\n    private Abi() {}\n}\n");
     Ok(text)

@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
 import java.util.Set;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;

@@ -1,5 +1,10 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.util.Settings;
+
 /**
  * Where a datagram goes: a route made ready for the device ({@code ibv_ah}), with a queue pair's number and key. Pass
  * it to {@link SendRequest#to(AddressHandle)}.
@@ -19,7 +24,7 @@ public final class AddressHandle implements AutoCloseable {
         this.number = checkNumber(number);
         this.queueKey = queueKey;
         this.handle = Native.createAddressHandle(queuePair.handle, route.fields);
-        reclaimer = queuePair.tenancy.ofOperand(this, "An address handle", handle);
+        reclaimer = queuePair.lifetime.ofOperand(this, "An address handle", handle);
     }
 
     /** {@code destination} is a route, then a queue pair number and a queue key. */

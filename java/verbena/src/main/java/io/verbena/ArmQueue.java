@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+
 /**
  * The arming of one completion queue, prepared once and run as often as needed.
  *

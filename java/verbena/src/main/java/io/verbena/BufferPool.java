@@ -1,5 +1,12 @@
 package io.verbena;
 
+import io.verbena.internal.endpoint.FlightEvents;
+import io.verbena.internal.endpoint.Operation;
+import io.verbena.internal.endpoint.ProgressLoop;
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Warnings;
+import io.verbena.internal.wait.Waits;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
@@ -18,14 +25,14 @@ public final class BufferPool {
     final long group;
     final Slabs slabs;
     final boolean tracesLeaks;
-    private final Keeper keeper;
+    private final ProgressLoop loop;
     private final long budget;
     private final LongAdder leaks = new LongAdder();
     private volatile boolean isClosed;
 
-    BufferPool(Keeper keeper, Slabs slabs, long budget, boolean tracesLeaks) {
-        this.group = keeper.group;
-        this.keeper = keeper;
+    BufferPool(ProgressLoop loop, Slabs slabs, long budget, boolean tracesLeaks) {
+        this.group = loop.group;
+        this.loop = loop;
         this.slabs = slabs;
         this.budget = budget;
         this.tracesLeaks = tracesLeaks;
@@ -136,7 +143,7 @@ public final class BufferPool {
     }
 
     private long awaitLease(long length, Duration timeout) throws RdmaException, InterruptedException {
-        keeper.refuseOwnThread();
+        loop.refuseOwnThread();
         long deadline = Waits.deadline(timeout);
         Supplier<String> late =
                 () -> "Cannot lease " + length + " bytes: the pool had no room in " + Waits.describe(timeout)
@@ -145,7 +152,7 @@ public final class BufferPool {
         // Not the future's value, since news of room may complete that while the same call goes on to get a lease.
         long[] lease = {Native.NONE};
         do {
-            keeper.<Void>start(Operation.Kind.BLOCKED, group, null, operation -> {
+            loop.<Void>start(Operation.Kind.BLOCKED, group, null, operation -> {
                         lease[0] = tryLease(length, Native.NONE, operation.token);
                         if (lease[0] != Native.NONE) {
                             operation.succeedAtOnce(0);
@@ -173,7 +180,7 @@ public final class BufferPool {
         if (isClosed) {
             return;
         }
-        long length = slabs.fact(lease, Abi.LEASE_LENGTH);
+        long length = slabs.leaseField(lease, Abi.LEASE_LENGTH);
         Native.release(group, lease);
         String where = origin == null ? " EndpointOptions.traceLeaks shows where it came from." : "";
         Warnings.log("A buffer of " + length + " bytes was dropped without being closed or sent." + where, origin);

@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+
 /**
  * Something that not every device can do. {@link Device#supports} tells, and using one that a device lacks throws
  * {@link RdmaUnavailableException}. The embedded device has them all.

@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
 import java.util.Arrays;
 
 /** How a request ended ({@code enum ibv_wc_status}). */

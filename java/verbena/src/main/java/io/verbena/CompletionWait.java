@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Spin;
+import io.verbena.internal.wait.Waits;
 import java.time.Duration;
 import java.util.concurrent.locks.LockSupport;
 

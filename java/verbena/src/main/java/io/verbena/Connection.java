@@ -1,5 +1,11 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
+import io.verbena.internal.util.Addresses;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Waits;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.List;
@@ -40,7 +46,7 @@ public final class Connection implements AutoCloseable {
     }
 
     final long handle;
-    private final Membership membership;
+    private final EventRegistry registry;
     private final long token;
     private final Device device;
     private final InetSocketAddress localAddress;
@@ -53,9 +59,9 @@ public final class Connection implements AutoCloseable {
     @SuppressWarnings("unused") // A program that only waits for the end still needs its queue pair.
     private volatile @Nullable QueuePair joined;
 
-    private Connection(long handle, Membership membership, long token) throws RdmaException {
+    private Connection(long handle, EventRegistry registry, long token) throws RdmaException {
         this.handle = handle;
-        this.membership = membership;
+        this.registry = registry;
         this.token = token;
         this.localAddress = Addresses.parse(Native.connectionAddress(handle, false));
         this.remoteAddress = Addresses.parse(Native.connectionAddress(handle, true));
@@ -73,9 +79,9 @@ public final class Connection implements AutoCloseable {
         users.add(queuePair.reclaimer);
     }
 
-    static Connection adopt(long handle, Membership membership, long token) throws RdmaException {
+    static Connection adopt(long handle, EventRegistry registry, long token) throws RdmaException {
         try {
-            return new Connection(handle, membership, token);
+            return new Connection(handle, registry, token);
         } catch (RdmaException | RuntimeException e) {
             Native.close(handle);
             throw e;
@@ -114,10 +120,10 @@ public final class Connection implements AutoCloseable {
      */
     public static Connection resolve(InetSocketAddress address, RouteOptions options)
             throws RdmaException, InterruptedException {
-        return open(address, options, Membership.NONE).awaitRoute();
+        return open(address, options, EventRegistry.NONE).awaitRoute();
     }
 
-    static Connection open(InetSocketAddress address, RouteOptions options, Membership membership)
+    static Connection open(InetSocketAddress address, RouteOptions options, EventRegistry registry)
             throws RdmaException, InterruptedException {
         NativeLibrary.require();
         Duration timeout = options.timeout;
@@ -129,10 +135,10 @@ public final class Connection implements AutoCloseable {
         for (int i = 0; ; i++) {
             String text = Addresses.format(candidates.get(i));
             try {
-                return membership.add((channel, token) -> adopt(
+                return registry.add((channel, token) -> adopt(
                         Native.resolve(
                                 text, source, device, options.purpose, options.typeOfService, nanos, channel, token),
-                        membership,
+                        registry,
                         token));
             } catch (NoRdmaRouteException e) {
                 if (i + 1 == candidates.size()) {
@@ -288,7 +294,7 @@ public final class Connection implements AutoCloseable {
     /** Disconnects, ends every wait on the connection, and frees it. The queue pair is yours to close. */
     @Override
     public void close() {
-        membership.remove(token);
+        registry.remove(token);
         reclaimer.close();
     }
 

@@ -6,6 +6,10 @@ public final class ConnectionRejectedException extends RdmaException {
 
     private final byte[] privateData;
 
+    ConnectionRejectedException(String message) {
+        this(message, new byte[0]);
+    }
+
     ConnectionRejectedException(String message, byte[] privateData) {
         super(message);
         this.privateData = privateData;

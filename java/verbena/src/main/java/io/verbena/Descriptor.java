@@ -1,7 +1,9 @@
 package io.verbena;
 
-import static io.verbena.RawMemory.RAW;
+import static io.verbena.internal.jni.RawMemory.RAW;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.NativeMemory;
 import java.lang.ref.Reference;
 import java.util.List;
 

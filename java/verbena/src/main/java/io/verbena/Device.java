@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;

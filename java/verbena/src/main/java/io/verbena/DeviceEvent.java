@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
 import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.stream.Stream;

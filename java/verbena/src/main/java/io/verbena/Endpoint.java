@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Addresses;
 import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
 import java.time.Duration;
@@ -26,17 +29,15 @@ public final class Endpoint implements AutoCloseable {
     private static final long NO_TAG = 0;
 
     private final EndpointGroup group;
-    private final Mailbox mailbox;
+    private final EndpointCore core;
     private final Transfers transfers;
     private final List<String> info;
 
-    Endpoint(EndpointGroup group, Mailbox mailbox) {
+    Endpoint(EndpointGroup group, EndpointCore core) {
         this.group = group;
-        this.mailbox = mailbox;
-        transfers = new Transfers(mailbox);
-        info = Native.describeEndpoint(mailbox.keeper.group, mailbox.id, 0)
-                .lines()
-                .toList();
+        this.core = core;
+        transfers = new Transfers(core);
+        info = Native.describeEndpoint(core.loop.group, core.id, 0).lines().toList();
         if (info.isEmpty()) {
             throw new IllegalStateException(
                     "Cannot connect: the endpoint group is closed. Keep it open while it is in use.");
@@ -65,12 +66,12 @@ public final class Endpoint implements AutoCloseable {
      * @throws IllegalArgumentException if it is longer than the peer {@linkplain EndpointOptions#maxMessageSize takes}
      */
     public void send(LeasedBuffer message, Duration timeout) throws RdmaException, InterruptedException {
-        mailbox.send(0, NO_TAG, message, timeout);
+        core.send(0, NO_TAG, message, timeout);
     }
 
     /** As {@link #send(LeasedBuffer, Duration)}, for a copy of a buffer's remaining bytes. Its position advances. */
     public void send(ByteBuffer message, Duration timeout) throws RdmaException, InterruptedException {
-        mailbox.send(0, NO_TAG, message, timeout);
+        core.send(0, NO_TAG, message, timeout);
     }
 
     /** As {@link #send(LeasedBuffer, Duration)}, for a copy of an array. */
@@ -83,7 +84,7 @@ public final class Endpoint implements AutoCloseable {
      * pool whatever the outcome. Cancelling withdraws a message that has not left.
      */
     public CompletableFuture<Void> sendAsync(LeasedBuffer message) {
-        return mailbox.sendAsync(0, NO_TAG, message);
+        return core.sendAsync(0, NO_TAG, message);
     }
 
     /**
@@ -91,7 +92,7 @@ public final class Endpoint implements AutoCloseable {
      * has no room for the copy, the future fails with {@link ResourceLimitException}.
      */
     public CompletableFuture<Void> sendAsync(ByteBuffer message) {
-        return mailbox.sendAsync(0, NO_TAG, message);
+        return core.sendAsync(0, NO_TAG, message);
     }
 
     /** As {@link #sendAsync(ByteBuffer)}, for an array. */
@@ -101,12 +102,12 @@ public final class Endpoint implements AutoCloseable {
 
     /** Sends a message if the peer has room now, and returns whether it had. */
     public boolean trySend(LeasedBuffer message) throws RdmaException {
-        return mailbox.trySend(0, NO_TAG, message);
+        return core.trySend(0, NO_TAG, message);
     }
 
     /** As {@link #trySend(LeasedBuffer)}, for a buffer's remaining bytes. Each try copies them. */
     public boolean trySend(ByteBuffer message) throws RdmaException {
-        return mailbox.trySend(0, NO_TAG, message);
+        return core.trySend(0, NO_TAG, message);
     }
 
     /**
@@ -115,7 +116,7 @@ public final class Endpoint implements AutoCloseable {
      * @throws RdmaTimeoutException if the time runs out; no message is lost
      */
     public LeasedBuffer receive(Duration timeout) throws RdmaException, InterruptedException {
-        return mailbox.receive(Mailbox.ANY_PEER, NO_TAG, 0, timeout);
+        return core.receive(EndpointCore.ANY_PEER, NO_TAG, 0, timeout);
     }
 
     /**
@@ -124,7 +125,7 @@ public final class Endpoint implements AutoCloseable {
      * {@code get}, or the end of a stage made from it, leaves it waiting for the next message.
      */
     public CompletableFuture<LeasedBuffer> receiveAsync() {
-        return mailbox.receiveAsync(Mailbox.ANY_PEER, NO_TAG, 0);
+        return core.receiveAsync(EndpointCore.ANY_PEER, NO_TAG, 0);
     }
 
     /**
@@ -132,7 +133,7 @@ public final class Endpoint implements AutoCloseable {
      * holder had is given back either way.
      */
     public boolean tryReceive(LeasedBuffer holder) throws RdmaException {
-        return mailbox.tryReceive(Mailbox.ANY_PEER, NO_TAG, 0, holder);
+        return core.tryReceive(EndpointCore.ANY_PEER, NO_TAG, 0, holder);
     }
 
     /**
@@ -140,8 +141,8 @@ public final class Endpoint implements AutoCloseable {
      * BufferPool#map}. Send it in a message. It works until the buffer is closed.
      */
     public RemoteBuffer share(LeasedBuffer buffer) throws RdmaException {
-        long[] shared = Native.share(mailbox.keeper.group, mailbox.id, buffer.lease(mailbox.pool, 0, 0));
-        mailbox.shared.add(buffer);
+        long[] shared = Native.share(core.loop.group, core.id, buffer.lease(core.pool, 0, 0));
+        core.shared.add(buffer);
         return new RemoteBuffer(shared[Abi.SHARE_ADDRESS], buffer.length(), (int) shared[Abi.SHARE_KEY], (int)
                 shared[Abi.SHARE_RIGHTS]);
     }
@@ -263,7 +264,7 @@ public final class Endpoint implements AutoCloseable {
 
     /** Returns what it has done so far. */
     public EndpointCounters counters() {
-        return mailbox.counters();
+        return core.counters();
     }
 
     /** Returns the group that it belongs to. */
@@ -274,7 +275,7 @@ public final class Endpoint implements AutoCloseable {
     /** As {@link #close(Duration)}, within the group's {@linkplain EndpointOptions#linger linger}. */
     @Override
     public void close() throws RdmaException {
-        close(mailbox.linger);
+        close(core.linger);
     }
 
     /**
@@ -284,12 +285,12 @@ public final class Endpoint implements AutoCloseable {
      * @throws RdmaException if the time ran out, or a connection failed, before all was delivered; it is closed anyway
      */
     public void close(Duration timeout) throws RdmaException {
-        mailbox.close(timeout);
+        core.close(timeout);
     }
 
     /** As {@link #close()}, with no wait. */
     public CompletableFuture<Void> closeAsync() {
-        return mailbox.closeAsync(mailbox.linger);
+        return core.closeAsync(core.linger);
     }
 
     @Override

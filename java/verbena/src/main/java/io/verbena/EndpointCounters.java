@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
 import java.util.Arrays;
 
 /** What an endpoint, or all of a group's, had done when this was taken. {@link BufferPool} counts memory. */
@@ -13,8 +15,8 @@ public final class EndpointCounters {
     }
 
     /** Reads a mailbox's, or the group's for 0. If that is gone, returns these with nothing held. */
-    EndpointCounters refresh(long group, long mailbox) {
-        long[] now = Native.counters(group, mailbox);
+    EndpointCounters refresh(long group, long endpointId) {
+        long[] now = Native.counters(group, endpointId);
         return new EndpointCounters(
                 now.length > 0 ? now : Arrays.copyOf(Arrays.copyOf(fields, Abi.COUNTER_HELD_BYTES), fields.length));
     }

@@ -1,5 +1,14 @@
 package io.verbena;
 
+import io.verbena.internal.endpoint.FlightEvents;
+import io.verbena.internal.endpoint.Operation;
+import io.verbena.internal.endpoint.ProgressLoop;
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
+import io.verbena.internal.util.Addresses;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Waits;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.Set;
@@ -23,32 +32,32 @@ import java.util.stream.LongStream;
  * take turns; to use more cores for messaging, open more groups.
  */
 public final class EndpointGroup implements AutoCloseable {
-    final Keeper keeper;
+    final ProgressLoop loop;
     final EndpointOptions options;
     final Reclaimer reclaimer;
 
     private final long handle;
     private final BufferPool pool;
     private final long maxMessageSize;
-    private final Set<Long> doors = ConcurrentHashMap.newKeySet();
+    private final Set<Long> acceptors = ConcurrentHashMap.newKeySet();
     private volatile EndpointCounters counters = EndpointCounters.NONE;
 
     private EndpointGroup(long[] info, EndpointOptions options) {
         var slabs = new Slabs(info);
         this.options = options;
         handle = info[Abi.NEW_GROUP_HANDLE];
-        keeper = new Keeper(handle, slabs);
-        pool = new BufferPool(keeper, slabs, info[Abi.NEW_GROUP_BUDGET], options.tracesLeaks);
+        loop = new ProgressLoop(handle, slabs::forget);
+        pool = new BufferPool(loop, slabs, info[Abi.NEW_GROUP_BUDGET], options.tracesLeaks);
         maxMessageSize = info[Abi.NEW_GROUP_LONGEST_MESSAGE];
         // Its endpoints and buffers hold the pool, and so keep the group.
-        reclaimer = new Reclaimer(pool, "An endpoint group", reclaiming(keeper, slabs, options.linger));
+        reclaimer = new Reclaimer(pool, "An endpoint group", reclaiming(loop, slabs, options.linger));
     }
 
     @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to tell.
-    private static Runnable reclaiming(Keeper keeper, Slabs slabs, Duration linger) {
-        return () -> shutAll(keeper, linger).whenComplete((unused, failure) -> {
+    private static Runnable reclaiming(ProgressLoop loop, Slabs slabs, Duration linger) {
+        return () -> shutAll(loop, linger).whenComplete((unused, failure) -> {
             slabs.close();
-            Native.close(keeper.group);
+            Native.close(loop.group);
         });
     }
 
@@ -64,7 +73,7 @@ public final class EndpointGroup implements AutoCloseable {
                 Native.openGroup(options.settings, options.device == null ? Native.NONE : options.device.handle()),
                 options);
         try {
-            group.keeper.thread.start();
+            group.loop.thread.start();
         } catch (OutOfMemoryError noThread) {
             group.reclaimer.close();
             throw new ResourceLimitException(
@@ -89,7 +98,7 @@ public final class EndpointGroup implements AutoCloseable {
 
     private long[] openAcceptor(InetSocketAddress address, boolean isTagged) throws RdmaException {
         long[] opened = Native.openAcceptor(handle, Addresses.format(address), isTagged);
-        doors.add(opened[Abi.ACCEPTOR_ID]);
+        acceptors.add(opened[Abi.ACCEPTOR_ID]);
         return opened;
     }
 
@@ -110,11 +119,11 @@ public final class EndpointGroup implements AutoCloseable {
      * @throws NoRdmaRouteException if no device leads there
      */
     public Endpoint connect(InetSocketAddress address) throws RdmaException, InterruptedException {
-        keeper.refuseOwnThread();
+        loop.refuseOwnThread();
         // The route and the handshake time out by themselves, as long as the group's thread runs.
-        long nanos = Waits.nanos(options.connectLimit().multipliedBy(2)) + Keeper.HELD_UP_NANOS;
-        return adopt(this.<Long>dial(Addresses.formatAll(address, options.connectLimit()), mailbox -> mailbox)
-                .await(nanos, () -> "Cannot connect to " + address + ": no answer came, since " + keeper.heldUp()));
+        long nanos = Waits.nanos(options.connectLimit().multipliedBy(2)) + ProgressLoop.HELD_UP_NANOS;
+        return adopt(this.<Long>dial(Addresses.formatAll(address, options.connectLimit()), id -> id)
+                .await(nanos, () -> "Cannot connect to " + address + ": no answer came, since " + loop.heldUp()));
     }
 
     /** As {@link #connect(InetSocketAddress)}, with no wait. The address must be resolved. */
@@ -127,15 +136,15 @@ public final class EndpointGroup implements AutoCloseable {
     }
 
     private <T> Operation<T> dial(String addresses, Operation.Result<T> result) {
-        return keeper.start(
+        return loop.start(
                 Operation.Kind.SETUP,
                 Native.NONE,
                 result,
                 operation -> operation.owner = Native.connectEndpoint(handle, addresses, operation.token));
     }
 
-    Endpoint adopt(long mailbox) {
-        return new Endpoint(this, new Mailbox(this, mailbox, Native.NONE));
+    Endpoint adopt(long endpointId) {
+        return new Endpoint(this, new EndpointCore(this, endpointId, Native.NONE));
     }
 
     /** As {@link #openTagged(InetSocketAddress)}, on every device. */
@@ -149,7 +158,7 @@ public final class EndpointGroup implements AutoCloseable {
         return new TaggedEndpoint(
                 this,
                 boundTo(address, opened),
-                new Mailbox(this, opened[Abi.ACCEPTOR_ENDPOINT], opened[Abi.ACCEPTOR_ID]),
+                new EndpointCore(this, opened[Abi.ACCEPTOR_ENDPOINT], opened[Abi.ACCEPTOR_ID]),
                 opened[Abi.ACCEPTOR_IDENTITY]);
     }
 
@@ -178,42 +187,42 @@ public final class EndpointGroup implements AutoCloseable {
     @SuppressWarnings("FutureReturnValueIgnored") // Cutting off ends the first future too.
     public void close() throws RdmaException {
         reclaimer.dismiss();
-        doors.forEach(this::closeAcceptor);
-        CompletableFuture<Void> closing = shutAll(keeper, options.linger);
-        if (keeper.isCurrent()) {
+        acceptors.forEach(this::closeAcceptor);
+        CompletableFuture<Void> closing = shutAll(loop, options.linger);
+        if (loop.isCurrent()) {
             closing.whenComplete((unused, failure) -> dismantle());
             return;
         }
         try {
-            keeper.awaitClose(closing, options.linger, () -> shutAll(keeper, Duration.ZERO));
+            loop.awaitClose(closing, options.linger, () -> shutAll(loop, Duration.ZERO));
         } finally {
             dismantle();
         }
     }
 
-    private static CompletableFuture<Void> shutAll(Keeper keeper, Duration timeout) {
-        return CompletableFuture.allOf(LongStream.of(Native.endpointIds(keeper.group))
-                .mapToObj(id -> Mailbox.shut(keeper, id, timeout))
+    private static CompletableFuture<Void> shutAll(ProgressLoop loop, Duration timeout) {
+        return CompletableFuture.allOf(LongStream.of(Native.endpointIds(loop.group))
+                .mapToObj(id -> EndpointCore.shut(loop, id, timeout))
                 .toArray(CompletableFuture<?>[]::new));
     }
 
     private void dismantle() {
         long open = pool.openBuffers();
         if (FlightEvents.areWanted() && Native.counters(handle, Native.NONE).length > 0) {
-            FlightEvents.Group.record(keeper.thread.getName(), counters());
+            FlightEvents.Group.record(loop.thread.getName(), counters().fields);
         }
         counters();
         pool.close(open);
         Native.close(handle);
     }
 
-    void closeAcceptor(long door) {
-        doors.remove(door);
-        Native.closeAcceptor(handle, door);
+    void closeAcceptor(long acceptor) {
+        acceptors.remove(acceptor);
+        Native.closeAcceptor(handle, acceptor);
     }
 
     @Override
     public String toString() {
-        return "EndpointGroup[" + keeper.thread.getName() + "]";
+        return "EndpointGroup[" + loop.thread.getName() + "]";
     }
 }

@@ -1,5 +1,10 @@
 package io.verbena;
 
+import io.verbena.internal.endpoint.Operation;
+import io.verbena.internal.endpoint.ProgressLoop;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Waits;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
@@ -12,17 +17,18 @@ import org.jspecify.annotations.Nullable;
  */
 public final class EndpointListener implements AutoCloseable {
     private final EndpointGroup group;
-    private final Keeper keeper;
-    private final long door;
+    private final ProgressLoop loop;
+    private final long acceptor;
     private final InetSocketAddress address;
     private final Reclaimer reclaimer;
 
-    EndpointListener(EndpointGroup group, long door, InetSocketAddress address) {
+    EndpointListener(EndpointGroup group, long acceptor, InetSocketAddress address) {
         this.group = group;
-        this.keeper = group.keeper;
-        this.door = door;
+        this.loop = group.loop;
+        this.acceptor = acceptor;
         this.address = address;
-        reclaimer = new Reclaimer(this, "An endpoint listener", () -> group.closeAcceptor(door)).within(group.reclaimer);
+        reclaimer = new Reclaimer(this, "An endpoint listener", () -> group.closeAcceptor(acceptor))
+                .within(group.reclaimer);
     }
 
     /** Returns the address that it listens on, with the real port. */
@@ -41,9 +47,9 @@ public final class EndpointListener implements AutoCloseable {
      * @throws RdmaTimeoutException if the time runs out; the listener goes on listening
      */
     public Endpoint accept(Duration timeout) throws RdmaException, InterruptedException {
-        keeper.refuseOwnThread();
+        loop.refuseOwnThread();
         // The endpoint is made here, so that a leak is traced to the caller.
-        return group.adopt(this.<Long>start(mailbox -> mailbox)
+        return group.adopt(this.<Long>start(id -> id)
                 .await(
                         Waits.nanos(timeout),
                         () -> "Nobody connected to port " + port() + " in " + Waits.describe(timeout)
@@ -56,17 +62,17 @@ public final class EndpointListener implements AutoCloseable {
     }
 
     private <T> Operation<T> start(Operation.Result<T> result) {
-        return keeper.start(
+        return loop.start(
                 Operation.Kind.SETUP,
-                door,
+                acceptor,
                 result,
-                operation -> Native.acceptEndpoint(keeper.group, door, operation.token));
+                operation -> Native.acceptEndpoint(loop.group, acceptor, operation.token));
     }
 
     /** Returns the next endpoint, or null if none is waiting. */
     public @Nullable Endpoint tryAccept() {
-        long mailbox = Native.acceptEndpoint(keeper.group, door, 0);
-        return mailbox == Native.NONE ? null : group.adopt(mailbox);
+        long endpointId = Native.acceptEndpoint(loop.group, acceptor, 0);
+        return endpointId == Native.NONE ? null : group.adopt(endpointId);
     }
 
     /** Stops listening, ends every wait, and cuts off the peers that nobody accepted. Others are not affected. */

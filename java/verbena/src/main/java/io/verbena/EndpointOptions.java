@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.util.Settings;
+import io.verbena.internal.wait.Waits;
 import java.time.Duration;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;

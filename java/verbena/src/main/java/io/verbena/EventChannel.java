@@ -1,5 +1,10 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Waits;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
@@ -12,14 +17,14 @@ import org.jspecify.annotations.Nullable;
  */
 public final class EventChannel implements AutoCloseable {
     private final long handle;
-    private final Membership membership;
+    private final EventRegistry registry;
     private final Reclaimer reclaimer;
 
     private EventChannel(long handle) {
         this.handle = handle;
-        this.membership = new Membership(handle);
+        this.registry = new EventRegistry(handle);
         // Its listeners and connections hold the membership, and so keep it.
-        reclaimer = new Reclaimer(membership, "An event channel", handle);
+        reclaimer = new Reclaimer(registry, "An event channel", handle);
     }
 
     /** Opens a channel, which serves every device. */
@@ -42,7 +47,7 @@ public final class EventChannel implements AutoCloseable {
 
     /** As {@link #listen(InetSocketAddress)}, with a type of service, or for a datagram service. */
     public Listener listen(InetSocketAddress address, RouteOptions options) throws RdmaException {
-        return Listener.open(address, options, membership);
+        return Listener.open(address, options, registry);
     }
 
     /**
@@ -67,7 +72,7 @@ public final class EventChannel implements AutoCloseable {
      */
     public Connection resolve(InetSocketAddress address, RouteOptions options)
             throws RdmaException, InterruptedException {
-        return Connection.open(address, options, membership);
+        return Connection.open(address, options, registry);
     }
 
     /** Takes the oldest event without blocking, or returns null if there is none. */
@@ -95,8 +100,8 @@ public final class EventChannel implements AutoCloseable {
     /** Returns null if the event's subject has been closed, or its request withdrawn. */
     private @Nullable ConnectionEvent eventFor(long[] info) throws RdmaException {
         // Holding the lock keeps a listener from closing between the lookup and its use.
-        synchronized (membership) {
-            Object member = membership.get(info[Abi.EVENT_TOKEN]);
+        synchronized (registry) {
+            Object member = registry.get(info[Abi.EVENT_TOKEN]);
             if (member instanceof Listener listener) {
                 Connection request = listener.takeRequest();
                 return request == null ? null : new ConnectionEvent(ConnectionEvent.Type.REQUESTED, request, listener);

@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Waits;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 

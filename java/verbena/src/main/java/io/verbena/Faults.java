@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Settings;
+
 /**
  * Makes the embedded device misbehave as a network does, for your own tests. Get it from {@link Device#faults()};
  * threads may share it.

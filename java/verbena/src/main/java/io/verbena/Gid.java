@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.util.Addresses;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 import java.nio.ByteBuffer;

@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeMemory;
 import java.util.concurrent.atomic.AtomicReferenceArray;
 import org.jspecify.annotations.Nullable;
 

@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
 import java.nio.ByteBuffer;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -26,7 +28,7 @@ public final class LeasedBuffer implements AutoCloseable {
 
     private long tag;
     private long source;
-    private @Nullable Mailbox mailbox;
+    private @Nullable EndpointCore core;
 
     private LeasedBuffer(boolean isHolder) {
         this.isHolder = isHolder;
@@ -40,9 +42,9 @@ public final class LeasedBuffer implements AutoCloseable {
         return new LeasedBuffer(true);
     }
 
-    static LeasedBuffer of(BufferPool pool, long lease, @Nullable Mailbox mailbox) throws RdmaException {
+    static LeasedBuffer of(BufferPool pool, long lease, @Nullable EndpointCore core) throws RdmaException {
         var buffer = new LeasedBuffer(false);
-        buffer.fill(pool, lease, mailbox);
+        buffer.fill(pool, lease, core);
         return buffer;
     }
 
@@ -70,7 +72,7 @@ public final class LeasedBuffer implements AutoCloseable {
 
     /** Returns who sent a message that a {@link TaggedEndpoint} received. */
     public Peer source() {
-        Mailbox from = mailbox;
+        EndpointCore from = core;
         if (from == null || !from.isTagged) {
             throw new IllegalStateException(
                     "Cannot tell the buffer's source: only a message from a TaggedEndpoint has one. Keep track of the"
@@ -259,7 +261,7 @@ public final class LeasedBuffer implements AutoCloseable {
     }
 
     /** Returns whether there was a lease. */
-    boolean fill(BufferPool owner, long next, @Nullable Mailbox from) throws RdmaException {
+    boolean fill(BufferPool owner, long next, @Nullable EndpointCore from) throws RdmaException {
         if (next == Native.NONE) {
             return false;
         }
@@ -267,17 +269,17 @@ public final class LeasedBuffer implements AutoCloseable {
         Slabs.Slab found = slab;
         // Storing a reference costs a barrier.
         if (found == null
-                || found.id != slabs.fact(next, Abi.LEASE_SLAB)
+                || found.id != slabs.leaseField(next, Abi.LEASE_SLAB)
                 || !owner.equals(pool)
-                || !Objects.equals(from, mailbox)) {
+                || !Objects.equals(from, core)) {
             slab = slabs.of(next);
-            mailbox = from;
+            core = from;
             pool = owner;
         }
-        start = slabs.fact(next, Abi.LEASE_OFFSET);
-        length = slabs.fact(next, Abi.LEASE_LENGTH);
-        tag = slabs.fact(next, Abi.LEASE_TAG);
-        source = slabs.fact(next, Abi.LEASE_SOURCE);
+        start = slabs.leaseField(next, Abi.LEASE_OFFSET);
+        length = slabs.leaseField(next, Abi.LEASE_LENGTH);
+        tag = slabs.leaseField(next, Abi.LEASE_TAG);
+        source = slabs.leaseField(next, Abi.LEASE_SOURCE);
         lease = next;
         Objects.requireNonNull(guard).watch(owner, next);
         return true;

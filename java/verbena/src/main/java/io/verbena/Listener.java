@@ -1,5 +1,10 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
+import io.verbena.internal.util.Addresses;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Waits;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.Optional;
@@ -14,14 +19,14 @@ import org.jspecify.annotations.Nullable;
  */
 public final class Listener implements AutoCloseable {
     private final long handle;
-    private final Membership membership;
+    private final EventRegistry registry;
     private final long token;
     private final InetSocketAddress address;
     private final Reclaimer reclaimer;
 
-    private Listener(long handle, Membership membership, long token) {
+    private Listener(long handle, EventRegistry registry, long token) {
         this.handle = handle;
-        this.membership = membership;
+        this.registry = registry;
         this.token = token;
         this.address = Addresses.parse(Native.listenerAddress(handle));
         reclaimer = new Reclaimer(this, "A listener", handle);
@@ -54,15 +59,15 @@ public final class Listener implements AutoCloseable {
 
     /** As {@link #bind(InetSocketAddress)}, with a type of service, or for a datagram service. */
     public static Listener bind(InetSocketAddress address, RouteOptions options) throws RdmaException {
-        return open(address, options, Membership.NONE);
+        return open(address, options, EventRegistry.NONE);
     }
 
-    static Listener open(InetSocketAddress address, RouteOptions options, Membership membership) throws RdmaException {
+    static Listener open(InetSocketAddress address, RouteOptions options, EventRegistry registry) throws RdmaException {
         NativeLibrary.require();
         String text = Addresses.format(address);
-        return membership.add((channel, token) -> new Listener(
+        return registry.add((channel, token) -> new Listener(
                 Native.listen(text, options.deviceHandle(), options.purpose, options.typeOfService, channel, token),
-                membership,
+                registry,
                 token));
     }
 
@@ -99,11 +104,11 @@ public final class Listener implements AutoCloseable {
 
     @Nullable
     Connection takeRequest() throws RdmaException {
-        Optional<Connection> taken = membership.addIfMade((channel, newToken) -> {
+        Optional<Connection> taken = registry.addIfMade((channel, newToken) -> {
             long request = Native.takeRequest(handle, channel, newToken);
             return request == Native.NONE
                     ? Optional.empty()
-                    : Optional.of(Connection.adopt(request, membership, newToken));
+                    : Optional.of(Connection.adopt(request, registry, newToken));
         });
         return taken.orElse(null);
     }
@@ -112,7 +117,7 @@ public final class Listener implements AutoCloseable {
     @Override
     public void close() {
         // First, so that an event loop never picks up a listener that is closed.
-        membership.remove(token);
+        registry.remove(token);
         reclaimer.close();
     }
 

@@ -1,7 +1,11 @@
 package io.verbena;
 
-import static io.verbena.RawMemory.RAW;
+import static io.verbena.internal.jni.RawMemory.RAW;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeMemory;
+import io.verbena.internal.util.Reclaimer;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
@@ -56,7 +60,7 @@ public final class MemoryRegion implements AutoCloseable {
         this.memory = new NativeMemory(info[Abi.REGION_MEMORY], Native.NONE);
         this.domain = domain;
         // Its buffers hold the memory, and so keep the registration.
-        reclaimer = domain == null ? null : domain.tenancy.ofRegion(memory, handle, rights);
+        reclaimer = domain == null ? null : domain.lifetime.ofRegion(memory, handle, rights);
     }
 
     /** Returns the address by which a peer names the first byte. */

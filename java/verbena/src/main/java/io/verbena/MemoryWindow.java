@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.util.DomainLifetime;
+import io.verbena.internal.util.Reclaimer;
 import java.util.concurrent.atomic.AtomicInteger;
 
 /**
@@ -30,12 +33,12 @@ public final class MemoryWindow implements AutoCloseable {
     private final AtomicInteger keys;
     private final Reclaimer reclaimer;
 
-    MemoryWindow(long[] info, Type type, Tenancy tenancy) {
+    MemoryWindow(long[] info, Type type, DomainLifetime lifetime) {
         this.handle = info[Abi.WINDOW_HANDLE];
         this.type = type;
         this.firstKey = (int) info[Abi.WINDOW_KEY];
         this.keys = new AtomicInteger(firstKey);
-        reclaimer = tenancy.ofOperand(this, "A memory window", handle);
+        reclaimer = lifetime.ofOperand(this, "A memory window", handle);
     }
 
     /** Returns the type. */

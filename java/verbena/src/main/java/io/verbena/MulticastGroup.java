@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.HashSet;

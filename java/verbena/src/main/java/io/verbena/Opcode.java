@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+
 /** What a request on the send queue does ({@code enum ibv_wr_opcode}). */
 public enum Opcode {
     /** Sends a message into the peer's next receive. */

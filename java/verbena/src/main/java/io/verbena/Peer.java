@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
 import java.net.InetSocketAddress;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -13,10 +14,10 @@ public final class Peer {
     public static final Peer ANY = new Peer(null, Abi.ENDPOINT_ANY_PEER, new InetSocketAddress(0));
 
     final long id;
-    private final @Nullable Mailbox owner;
+    private final @Nullable EndpointCore owner;
     private final InetSocketAddress address;
 
-    Peer(@Nullable Mailbox owner, long id, InetSocketAddress address) {
+    Peer(@Nullable EndpointCore owner, long id, InetSocketAddress address) {
         this.owner = owner;
         this.id = id;
         this.address = address;
@@ -27,11 +28,11 @@ public final class Peer {
         return address;
     }
 
-    long asSourceOf(Mailbox user) {
+    long asSourceOf(EndpointCore user) {
         return owner == null ? id : asTargetOf(user);
     }
 
-    long asTargetOf(Mailbox user) {
+    long asTargetOf(EndpointCore user) {
         if (!user.equals(owner)) {
             String why = owner == null ? "it is only for receiving" : "it belongs to another endpoint";
             throw new IllegalArgumentException(

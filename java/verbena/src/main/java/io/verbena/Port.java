@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Addresses;
 import java.net.InetAddress;
 import java.util.Arrays;
 import java.util.List;

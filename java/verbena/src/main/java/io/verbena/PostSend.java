@@ -1,5 +1,9 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.DataPath;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.RawMemory;
 import java.lang.ref.Reference;
 import java.util.Arrays;
 import java.util.List;

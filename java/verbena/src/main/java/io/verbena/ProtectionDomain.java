@@ -1,5 +1,10 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.DirectBuffers;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.DomainLifetime;
+import io.verbena.internal.util.Reclaimer;
 import java.nio.ByteBuffer;
 import java.nio.file.FileSystems;
 import java.nio.file.Path;
@@ -11,7 +16,7 @@ import java.util.Objects;
  * <p>The peer of any queue pair in the domain can reach any region in it, given the region's key and rights.
  */
 public final class ProtectionDomain implements AutoCloseable {
-    final Tenancy tenancy;
+    final DomainLifetime lifetime;
     private final Device device;
     private final long handle;
     private final Reclaimer reclaimer;
@@ -20,7 +25,7 @@ public final class ProtectionDomain implements AutoCloseable {
         this.device = device;
         this.handle = handle;
         reclaimer = new Reclaimer(this, "A protection domain", handle);
-        tenancy = new Tenancy(reclaimer);
+        lifetime = new DomainLifetime(reclaimer);
     }
 
     /** Returns the device that this domain was made on. */
@@ -156,7 +161,7 @@ public final class ProtectionDomain implements AutoCloseable {
         return new MemoryWindow(
                 Native.createWindow(handle, Objects.requireNonNull(type, "type") == MemoryWindow.Type.TYPE_2),
                 type,
-                tenancy);
+                lifetime);
     }
 
     /**
@@ -172,7 +177,7 @@ public final class ProtectionDomain implements AutoCloseable {
      * @param options only the transport, the receive depth and the receive segment count are used
      */
     public SharedReceiveQueue createSharedReceiveQueue(QueuePairOptions options) throws RdmaException {
-        return new SharedReceiveQueue(Native.createSharedQueue(handle, options.wish), this);
+        return new SharedReceiveQueue(Native.createSharedQueue(handle, options.initAttributes), this);
     }
 
     /**
@@ -196,7 +201,8 @@ public final class ProtectionDomain implements AutoCloseable {
     public QueuePair createQueuePair(CompletionQueue sendQueue, CompletionQueue receiveQueue, QueuePairOptions options)
             throws RdmaException {
         long shared = options.sharedQueue == null ? Native.NONE : options.sharedQueue.handle;
-        long[] info = Native.createQueuePair(handle, sendQueue.handle, receiveQueue.handle, shared, options.wish);
+        long[] info =
+                Native.createQueuePair(handle, sendQueue.handle, receiveQueue.handle, shared, options.initAttributes);
         return new QueuePair(info, this, sendQueue, receiveQueue, options);
     }
 

@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
+
 /** The code behind a {@link Device}. */
 public enum Provider {
     /** InfiniBand, RoCE, iWARP and Soft-RoCE, through rdma-core, which is loaded when first needed. */

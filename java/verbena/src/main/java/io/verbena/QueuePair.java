@@ -1,5 +1,10 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.DomainLifetime;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.util.Settings;
 import java.util.Arrays;
 import java.util.List;
 import java.util.OptionalInt;
@@ -45,7 +50,7 @@ public final class QueuePair implements AutoCloseable {
 
     final long handle;
     final long token;
-    final Tenancy tenancy;
+    final DomainLifetime lifetime;
     final Reclaimer reclaimer;
     private final Device device;
     private final Transport transport;
@@ -60,11 +65,11 @@ public final class QueuePair implements AutoCloseable {
         this.handle = info[Abi.QUEUE_PAIR_HANDLE];
         this.token = info[Abi.QUEUE_PAIR_TOKEN];
         this.device = domain.device();
-        this.transport = Transport.of(options.wish[Abi.INIT_TRANSPORT]);
+        this.transport = Transport.of(options.initAttributes[Abi.INIT_TRANSPORT]);
         this.info = info;
-        tenancy = domain.tenancy;
+        lifetime = domain.lifetime;
         // The options hold its shared receive queue.
-        reclaimer = tenancy.ofQueuePair(
+        reclaimer = lifetime.ofQueuePair(
                 this, handle, transport != Transport.UNRELIABLE_DATAGRAM, domain, sendQueue, receiveQueue, options);
     }
 

@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.util.Settings;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
@@ -13,11 +15,11 @@ public final class QueuePairOptions {
 
     private static final int DEFAULT_DEPTH = 128;
 
-    final long[] wish;
+    final long[] initAttributes;
     final @Nullable SharedReceiveQueue sharedQueue;
 
-    private QueuePairOptions(long[] wish, @Nullable SharedReceiveQueue sharedQueue) {
-        this.wish = wish;
+    private QueuePairOptions(long[] initAttributes, @Nullable SharedReceiveQueue sharedQueue) {
+        this.initAttributes = initAttributes;
         this.sharedQueue = sharedQueue;
     }
 
@@ -67,7 +69,7 @@ public final class QueuePairOptions {
 
     /** Has it take its receives from a queue of the same domain and transport. The receive sizes then do not count. */
     public QueuePairOptions sharedReceiveQueue(SharedReceiveQueue queue) {
-        return new QueuePairOptions(wish, Objects.requireNonNull(queue, "queue"));
+        return new QueuePairOptions(initAttributes, Objects.requireNonNull(queue, "queue"));
     }
 
     /** Sets the port, counted from 1. A {@link Connection} uses the one that its address leads to instead. */
@@ -91,6 +93,6 @@ public final class QueuePairOptions {
     }
 
     private QueuePairOptions with(int index, long value) {
-        return new QueuePairOptions(Settings.with(wish, index, value), sharedQueue);
+        return new QueuePairOptions(Settings.with(initAttributes, index, value), sharedQueue);
     }
 }

@@ -6,6 +6,7 @@ import java.io.IOException;
 public class RdmaException extends IOException {
     private static final long serialVersionUID = 1L;
 
+    // Each subclass that native code reports needs this constructor too: Exceptions.create looks it up.
     RdmaException(String message) {
         super(message);
     }

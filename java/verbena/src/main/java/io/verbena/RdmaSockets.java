@@ -1,18 +1,22 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
+import io.verbena.internal.socket.SocketContext;
+import io.verbena.internal.socket.net.RdmaServerSocketImpl;
+import io.verbena.internal.socket.net.RdmaSocketImpl;
+import io.verbena.internal.socket.net.SocketFactories;
+import io.verbena.internal.socket.nio.RdmaSelectorProvider;
+import io.verbena.internal.socket.nio.RdmaSocketChannel;
 import java.io.IOException;
-import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.SocketImplFactory;
-import java.net.SocketOption;
 import java.nio.channels.SocketChannel;
 import java.nio.channels.spi.SelectorProvider;
 import java.time.Duration;
 import java.util.Objects;
 import java.util.Optional;
-import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
-import java.util.function.Supplier;
 import javax.net.ServerSocketFactory;
 import javax.net.SocketFactory;
 import org.jspecify.annotations.Nullable;
@@ -32,30 +36,14 @@ import org.jspecify.annotations.Nullable;
  * <p>It is immutable: each setting returns a changed copy. Threads may share one.
  */
 public final class RdmaSockets {
-    /** For the impl that a channel's socket must be given, and never uses. */
-    static final RdmaSockets UNUSED = withoutTcpFallback();
-
-    /** An option, so that it reaches us through whatever wraps a socket. Its value is empty on TCP. */
-    static final SocketOption<String> DEVICE = new SocketOption<>() {
-        @Override
-        public String name() {
-            return "VERBENA_DEVICE";
-        }
-
-        @Override
-        public Class<String> type() {
-            return String.class;
-        }
-    };
-
     private final boolean fallsBack;
     private final @Nullable SocketRules rules;
     private final Duration connectTimeout;
     private final @Nullable Device device;
     private final @Nullable Consumer<String> log;
 
-    private final Grudges grudges = new Grudges();
-    private final SelectorProvider provider = new RdmaSelectorProvider(this);
+    private final SocketContext context;
+    private final SelectorProvider provider;
 
     private RdmaSockets(
             boolean fallsBack,
@@ -68,6 +56,13 @@ public final class RdmaSockets {
         this.connectTimeout = connectTimeout;
         this.device = device;
         this.log = log;
+        context = new SocketContext(
+                fallsBack,
+                rules == null ? null : rules.ruleSet,
+                connectTimeout,
+                () -> device == null ? Native.NONE : device.handle(),
+                log);
+        provider = new RdmaSelectorProvider(context);
     }
 
     /**
@@ -116,12 +111,12 @@ public final class RdmaSockets {
 
     /** Returns a factory of {@code Socket}s. They connect directly, whatever the {@code ProxySelector} says. */
     public SocketFactory socketFactory() {
-        return new SocketFactories.Clients(this);
+        return new SocketFactories.Clients(context);
     }
 
     /** Returns a factory of {@code ServerSocket}s. */
     public ServerSocketFactory serverSocketFactory() {
-        return new SocketFactories.Servers(this);
+        return new SocketFactories.Servers(context);
     }
 
     /**
@@ -137,18 +132,18 @@ public final class RdmaSockets {
 
     /** Returns what {@code Socket.setSocketImplFactory} takes. Unlike the agent, that call turns proxies off. */
     public SocketImplFactory socketImplFactory() {
-        return () -> new RdmaSocketImpl(this);
+        return () -> new RdmaSocketImpl(context);
     }
 
     /** Returns what {@code ServerSocket.setSocketFactory} takes. It needs {@link #socketImplFactory} to be set too. */
     public SocketImplFactory serverSocketImplFactory() {
-        return () -> new RdmaServerSocketImpl(this);
+        return () -> new RdmaServerSocketImpl(context);
     }
 
     /** Returns the name of the RDMA device that a socket is connected through. It is empty on TCP, and once closed. */
     public static Optional<String> deviceOf(Socket socket) {
         try {
-            return Optional.of(socket.getOption(DEVICE)).filter(name -> !name.isEmpty());
+            return Optional.of(socket.getOption(SocketContext.DEVICE)).filter(name -> !name.isEmpty());
         } catch (UnsupportedOperationException | IOException notOursOrClosed) {
             return Optional.empty();
         }
@@ -167,71 +162,5 @@ public final class RdmaSockets {
     public static SocketCounters counters() throws RdmaUnavailableException {
         NativeLibrary.require();
         return new SocketCounters();
-    }
-
-    Conduit newConduit(Blocking style) throws RdmaUnavailableException {
-        NativeLibrary.require();
-        return new Conduit(this, style, Jdk.PROVIDER::openSocketChannel);
-    }
-
-    Gateway newGateway(Blocking style) throws RdmaUnavailableException {
-        NativeLibrary.require();
-        return new Gateway(this, style, Jdk.PROVIDER::openServerSocketChannel);
-    }
-
-    long deviceHandle() {
-        return device == null ? Native.NONE : device.handle();
-    }
-
-    boolean fallsBack() {
-        return fallsBack;
-    }
-
-    boolean servesTcp() {
-        return fallsBack || rules != null;
-    }
-
-    /** Returns the pairs of networks that a server there takes RDMA requests for and from. */
-    byte[] welcomeAt(InetSocketAddress address) {
-        return (rules == null ? SocketRules.everything() : rules).welcomeAt(address);
-    }
-
-    @Nullable
-    String whyNotRdma(InetSocketAddress peer) {
-        if (rules != null && !rules.connectsTo(peer)) {
-            return "No rule matches.";
-        }
-        return grudges.isHeldAgainst(peer) ? "RDMA did not reach that host a moment ago." : null;
-    }
-
-    long connectLimitNanos(int timeoutMillis) {
-        long limit = Waits.nanos(connectTimeout);
-        return fallsBack && timeoutMillis > 0
-                ? Math.min(limit, TimeUnit.MILLISECONDS.toNanos(timeoutMillis) / 2)
-                : limit;
-    }
-
-    boolean mayFallBack(InetSocketAddress peer, RdmaException cause, long limitNanos) {
-        if (fallsBack) {
-            grudges.noteFailure(peer, cause, limitNanos < Waits.nanos(connectTimeout));
-        }
-        return fallsBack;
-    }
-
-    void noteAnswer(InetSocketAddress peer) {
-        grudges.noteAnswer(peer);
-    }
-
-    void report(Supplier<String> connection, Carrier carrier, String whyTcp) {
-        (carrier instanceof StreamCarrier ? SocketCounters.ON_RDMA : SocketCounters.ON_TCP).increment();
-        if (log != null) {
-            String way = carrier instanceof StreamCarrier stream ? "RDMA on " + stream.device + "." : "TCP. " + whyTcp;
-            log.accept(connection.get() + " over " + way.strip());
-        }
-    }
-
-    @Nullable
-    Consumer<String> log() {
-        return log;
     }
 }

@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;

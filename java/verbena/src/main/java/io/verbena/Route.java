@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.util.Settings;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 

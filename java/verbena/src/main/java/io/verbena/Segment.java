@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+
 /**
  * One piece of a prepared request's memory ({@code ibv_sge}), changed in place.
  *

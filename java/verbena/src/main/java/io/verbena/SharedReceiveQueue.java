@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Reclaimer;
 import java.util.List;
 
 /**
@@ -21,7 +24,7 @@ public final class SharedReceiveQueue implements AutoCloseable {
         this.handle = info[Abi.QUEUE_PAIR_HANDLE];
         this.token = info[Abi.QUEUE_PAIR_TOKEN];
         this.info = info;
-        reclaimer = domain.tenancy.ofSharedQueue(this, handle, domain);
+        reclaimer = domain.lifetime.ofSharedQueue(this, handle, domain);
     }
 
     /** Returns the depth, as the device granted it. */

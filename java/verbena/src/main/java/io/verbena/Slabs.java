@@ -1,7 +1,10 @@
 package io.verbena;
 
-import static io.verbena.RawMemory.RAW;
+import static io.verbena.internal.jni.RawMemory.RAW;
 
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeMemory;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
@@ -56,7 +59,7 @@ final class Slabs {
         memory = new NativeMemory(info[Abi.NEW_GROUP_MEMORY], Native.NONE);
     }
 
-    long fact(long lease, int field) {
+    long leaseField(long lease, int field) {
         long value =
                 RAW.getLong(table + ((lease & (Abi.ENDPOINT_MAX_LEASES - 1)) * Abi.LEASE_FIELDS + field) * Long.BYTES);
         Reference.reachabilityFence(this);
@@ -64,7 +67,7 @@ final class Slabs {
     }
 
     Slab of(long lease) throws RdmaException {
-        long id = fact(lease, Abi.LEASE_SLAB);
+        long id = leaseField(lease, Abi.LEASE_SLAB);
         Slab slab = find(id);
         return slab != null ? slab : learn(id, lease);
     }

@@ -1,14 +1,12 @@
 package io.verbena;
 
-import java.util.concurrent.atomic.LongAdder;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.socket.SocketContext;
 
 /** What all of Verbena's sockets in this process had done when {@link RdmaSockets#counters} was called. */
 public final class SocketCounters {
-    static final LongAdder ON_RDMA = new LongAdder();
-    static final LongAdder ON_TCP = new LongAdder();
-
-    private final long rdmaConnections = ON_RDMA.sum();
-    private final long tcpConnections = ON_TCP.sum();
+    private final long rdmaConnections = SocketContext.RDMA_CONNECTIONS.sum();
+    private final long tcpConnections = SocketContext.TCP_CONNECTIONS.sum();
     private final long[] bytes = Native.streamTotals();
 
     SocketCounters() {}

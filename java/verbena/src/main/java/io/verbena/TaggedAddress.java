@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.util.Addresses;
 import java.net.Inet6Address;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;

@@ -1,5 +1,7 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Addresses;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
@@ -28,13 +30,13 @@ public final class TaggedEndpoint implements AutoCloseable {
 
     private final EndpointGroup group;
     private final InetSocketAddress place;
-    private final Mailbox mailbox;
+    private final EndpointCore core;
     private final long identity;
 
-    TaggedEndpoint(EndpointGroup group, InetSocketAddress place, Mailbox mailbox, long identity) {
+    TaggedEndpoint(EndpointGroup group, InetSocketAddress place, EndpointCore core, long identity) {
         this.group = group;
         this.place = place;
-        this.mailbox = mailbox;
+        this.core = core;
         this.identity = identity;
     }
 
@@ -77,81 +79,81 @@ public final class TaggedEndpoint implements AutoCloseable {
     public Peer insert(String host, int port) throws RdmaException, InterruptedException {
         String addresses =
                 Addresses.formatAll(InetSocketAddress.createUnresolved(host, port), group.options.connectLimit());
-        return mailbox.peer(Native.insertPeer(mailbox.keeper.group, mailbox.id, addresses, 0));
+        return core.peer(Native.insertPeer(core.loop.group, core.id, addresses, 0));
     }
 
     /** Makes a peer known by its own {@link #address()}, without connecting. */
     public Peer insert(TaggedAddress address) throws RdmaException {
-        return mailbox.peer(
-                Native.insertPeer(mailbox.keeper.group, mailbox.id, Addresses.format(address.place), address.identity));
+        return core.peer(
+                Native.insertPeer(core.loop.group, core.id, Addresses.format(address.place), address.identity));
     }
 
     /** Forgets a peer. What was sent to it is delivered, and what it sent and was not received is dropped. */
     public void remove(Peer peer) {
-        Native.removePeer(mailbox.keeper.group, mailbox.id, peer.asTargetOf(mailbox));
+        Native.removePeer(core.loop.group, core.id, peer.asTargetOf(core));
     }
 
     /** As {@link Endpoint#send(LeasedBuffer, Duration)}. */
     public void send(Peer peer, long tag, LeasedBuffer message, Duration timeout)
             throws RdmaException, InterruptedException {
-        mailbox.send(peer.asTargetOf(mailbox), tag, message, timeout);
+        core.send(peer.asTargetOf(core), tag, message, timeout);
     }
 
     /** As {@link Endpoint#send(ByteBuffer, Duration)}. */
     public void send(Peer peer, long tag, ByteBuffer message, Duration timeout)
             throws RdmaException, InterruptedException {
-        mailbox.send(peer.asTargetOf(mailbox), tag, message, timeout);
+        core.send(peer.asTargetOf(core), tag, message, timeout);
     }
 
     /** As {@link Endpoint#send(byte[], Duration)}. */
     public void send(Peer peer, long tag, byte[] message, Duration timeout) throws RdmaException, InterruptedException {
-        mailbox.send(peer.asTargetOf(mailbox), tag, ByteBuffer.wrap(message), timeout);
+        core.send(peer.asTargetOf(core), tag, ByteBuffer.wrap(message), timeout);
     }
 
     /** As {@link Endpoint#sendAsync(LeasedBuffer)}. */
     public CompletableFuture<Void> sendAsync(Peer peer, long tag, LeasedBuffer message) {
-        return mailbox.sendAsync(peer.asTargetOf(mailbox), tag, message);
+        return core.sendAsync(peer.asTargetOf(core), tag, message);
     }
 
     /** As {@link Endpoint#sendAsync(ByteBuffer)}. */
     public CompletableFuture<Void> sendAsync(Peer peer, long tag, ByteBuffer message) {
-        return mailbox.sendAsync(peer.asTargetOf(mailbox), tag, message);
+        return core.sendAsync(peer.asTargetOf(core), tag, message);
     }
 
     /** As {@link Endpoint#sendAsync(byte[])}. */
     public CompletableFuture<Void> sendAsync(Peer peer, long tag, byte[] message) {
-        return mailbox.sendAsync(peer.asTargetOf(mailbox), tag, ByteBuffer.wrap(message));
+        return core.sendAsync(peer.asTargetOf(core), tag, ByteBuffer.wrap(message));
     }
 
     /** As {@link Endpoint#trySend(LeasedBuffer)}. It returns false while it connects, and throws once if that fails. */
     public boolean trySend(Peer peer, long tag, LeasedBuffer message) throws RdmaException {
-        return mailbox.trySend(peer.asTargetOf(mailbox), tag, message);
+        return core.trySend(peer.asTargetOf(core), tag, message);
     }
 
     /** As {@link Endpoint#trySend(ByteBuffer)}. It returns false while it connects, and throws once if that fails. */
     public boolean trySend(Peer peer, long tag, ByteBuffer message) throws RdmaException {
-        return mailbox.trySend(peer.asTargetOf(mailbox), tag, message);
+        return core.trySend(peer.asTargetOf(core), tag, message);
     }
 
     /** As {@link Endpoint#receive}, for the oldest message that matches. It tells its tag and source. */
     public LeasedBuffer receive(Peer peer, long tag, long mask, Duration timeout)
             throws RdmaException, InterruptedException {
-        return mailbox.receive(peer.asSourceOf(mailbox), tag, mask, timeout);
+        return core.receive(peer.asSourceOf(core), tag, mask, timeout);
     }
 
     /** As {@link Endpoint#receiveAsync}. A message goes to the oldest receive that matches it. */
     public CompletableFuture<LeasedBuffer> receiveAsync(Peer peer, long tag, long mask) {
-        return mailbox.receiveAsync(peer.asSourceOf(mailbox), tag, mask);
+        return core.receiveAsync(peer.asSourceOf(core), tag, mask);
     }
 
     /** As {@link Endpoint#tryReceive}, for the oldest message that matches. */
     public boolean tryReceive(Peer peer, long tag, long mask, LeasedBuffer holder) throws RdmaException {
-        return mailbox.tryReceive(peer.asSourceOf(mailbox), tag, mask, holder);
+        return core.tryReceive(peer.asSourceOf(core), tag, mask, holder);
     }
 
     /** Returns what it has done so far. */
     public EndpointCounters counters() {
-        return mailbox.counters();
+        return core.counters();
     }
 
     /** Returns the group that it belongs to. */
@@ -162,7 +164,7 @@ public final class TaggedEndpoint implements AutoCloseable {
     /** As {@link #close(Duration)}, within the group's {@linkplain EndpointOptions#linger linger}. */
     @Override
     public void close() throws RdmaException {
-        close(mailbox.linger);
+        close(core.linger);
     }
 
     /**
@@ -172,12 +174,12 @@ public final class TaggedEndpoint implements AutoCloseable {
      * @throws RdmaException if the time ran out, or a connection failed, before all was delivered; it is closed anyway
      */
     public void close(Duration timeout) throws RdmaException {
-        mailbox.close(timeout);
+        core.close(timeout);
     }
 
     /** As {@link #close()}, with no wait. */
     public CompletableFuture<Void> closeAsync() {
-        return mailbox.closeAsync(mailbox.linger);
+        return core.closeAsync(core.linger);
     }
 
     @Override

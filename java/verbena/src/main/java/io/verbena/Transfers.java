@@ -1,5 +1,11 @@
 package io.verbena;
 
+import io.verbena.internal.endpoint.Operation;
+import io.verbena.internal.endpoint.ProgressLoop;
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Spin;
+import io.verbena.internal.wait.Waits;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
@@ -15,16 +21,16 @@ final class Transfers {
     }
 
     private final long group;
-    private final Mailbox mailbox;
+    private final EndpointCore core;
     private final BufferPool pool;
-    private final Keeper keeper;
+    private final ProgressLoop loop;
     private final Spin spin = new Spin();
 
-    Transfers(Mailbox owner) {
-        group = owner.keeper.group;
-        mailbox = owner;
+    Transfers(EndpointCore owner) {
+        group = owner.loop.group;
+        core = owner;
         pool = owner.pool;
-        keeper = owner.keeper;
+        loop = owner.loop;
     }
 
     long read(RemoteBuffer source, long offset, LeasedBuffer target, long token) throws RdmaException {
@@ -66,7 +72,7 @@ final class Transfers {
             boolean isLast = i == count - 1;
             ticket = Native.checked(Native.startTransfer(
                     group,
-                    mailbox.id,
+                    core.id,
                     Abi.OPCODE_READ,
                     read.lease(pool),
                     read.offset,
@@ -120,7 +126,7 @@ final class Transfers {
             throws RdmaException {
         return Native.checked(Native.startTransfer(
                 group,
-                mailbox.id,
+                core.id,
                 opcode,
                 local.lease(pool, 0, length),
                 0,
@@ -139,7 +145,7 @@ final class Transfers {
             throw new IllegalArgumentException(
                     "Cannot wait for the ticket " + ticket + ": no transfer was started. Try it again first.");
         }
-        return Native.checked(Native.hasFinished(group, mailbox.id, ticket, token)) != 0;
+        return Native.checked(Native.hasFinished(group, core.id, ticket, token)) != 0;
     }
 
     CompletableFuture<Void> async(Order order) {
@@ -147,7 +153,7 @@ final class Transfers {
     }
 
     private <T> CompletableFuture<T> start(Operation.@Nullable Result<T> result, Order order) {
-        return keeper.start(Operation.Kind.ASYNC, Native.NONE, result, operation -> {
+        return loop.start(Operation.Kind.ASYNC, Native.NONE, result, operation -> {
             if (order.place(operation.token) == 0) {
                 throw new ResourceLimitException(
                         "Cannot start a transfer: 65,536 are unfinished on this endpoint, which is the limit. Wait for"
@@ -157,7 +163,7 @@ final class Transfers {
     }
 
     void await(Order order, Duration timeout) throws RdmaException, InterruptedException {
-        keeper.refuseOwnThread();
+        loop.refuseOwnThread();
         long placed = order.place(0);
         long nanos = Waits.nanos(timeout);
         for (long deadline = placed == 0 ? Waits.deadline(timeout) : 0; placed == 0; placed = order.place(0)) {
@@ -174,7 +180,7 @@ final class Transfers {
                 return;
             }
         }
-        keeper.<Void>start(Operation.Kind.BLOCKED, Native.NONE, null, operation -> {
+        loop.<Void>start(Operation.Kind.BLOCKED, Native.NONE, null, operation -> {
                     if (isDone(ticket, operation.token)) {
                         operation.succeedAtOnce(0);
                     }

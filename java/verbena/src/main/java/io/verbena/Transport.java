@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
 import java.util.stream.Stream;
 
 /** How a {@link QueuePair} carries messages ({@code enum ibv_qp_type}). */

@@ -1,5 +1,8 @@
 package io.verbena;
 
+import io.verbena.internal.jni.DataPath;
+import io.verbena.internal.jni.NativeLibrary;
+
 /** Facts about the library itself. */
 public final class Verbena {
     private Verbena() {}

@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.Abi;
 import java.util.ArrayList;
 import java.util.List;
 

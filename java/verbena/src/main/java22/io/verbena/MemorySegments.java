@@ -1,5 +1,6 @@
 package io.verbena;
 
+import io.verbena.internal.jni.NativeMemory;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.ref.Reference;

@@ -24,7 +24,7 @@ public final class Agent {
     /** The JVM calls this before the program's {@code main}. A failure ends the JVM, with one line that says why. */
     public static void premain(@Nullable String rulesFile, Instrumentation instrumentation) {
         try {
-            install(rulesFile, new Internals(instrumentation));
+            install(rulesFile, new JdkInternals(instrumentation));
         } catch (IOException | ReflectiveOperationException | IllegalArgumentException | IllegalStateException e) {
             // A throw from here would bury the message under the JVM's own report of a fatal error.
             System.err.println("verbena-agent: "
@@ -35,7 +35,7 @@ public final class Agent {
         }
     }
 
-    private static void install(@Nullable String rulesFile, Internals internals)
+    private static void install(@Nullable String rulesFile, JdkInternals internals)
             throws IOException, ReflectiveOperationException {
         internals.enableNativeAccess(RdmaSockets.class.getModule());
         var settings = new AgentSettings(rulesFile);
@@ -75,7 +75,7 @@ public final class Agent {
     }
 
     @SuppressWarnings("deprecation") // Nothing else reaches the sockets that a program makes with new.
-    private static void installFactories(RdmaSockets sockets, Internals internals)
+    private static void installFactories(RdmaSockets sockets, JdkInternals internals)
             throws IOException, ReflectiveOperationException {
         SocketImplFactory direct = sockets.socketImplFactory();
         UnaryOperator<SocketImpl> proxying = internals.socksWrapper();

@@ -1,0 +1,81 @@
+package io.verbena.agent;
+
+import java.io.IOException;
+import java.lang.instrument.Instrumentation;
+import java.lang.invoke.MethodHandle;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.MethodType;
+import java.net.SocketImpl;
+import java.net.URL;
+import java.net.URLClassLoader;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.UnaryOperator;
+
+/**
+ * The agent's two uses of the JDK's private parts. It opens them to a class loader of its own, and not to the program.
+ */
+final class JdkInternals {
+    private static final int FIRST_WITH_NATIVE_ACCESS = 22;
+
+    private final MethodHandles.Lookup lookup;
+
+    /** Is loaded a second time, and so in a module that nothing else is in. */
+    public static final class Key {
+        private Key() {}
+
+        /** Returns this class's own rights. */
+        public static MethodHandles.Lookup lookup() {
+            return MethodHandles.lookup();
+        }
+    }
+
+    JdkInternals(Instrumentation instrumentation) throws IOException, ReflectiveOperationException {
+        URL jar = JdkInternals.class.getProtectionDomain().getCodeSource().getLocation();
+        try (var loader = new URLClassLoader(new URL[] {jar}, null)) {
+            Set<Module> own = Set.of(loader.getUnnamedModule());
+            instrumentation.redefineModule(
+                    Object.class.getModule(),
+                    Set.of(),
+                    Map.of(),
+                    Map.of("java.lang", own, "java.net", own),
+                    Set.of(),
+                    Map.of());
+            lookup = (MethodHandles.Lookup)
+                    loader.loadClass(Key.class.getName()).getMethod("lookup").invoke(null);
+        }
+    }
+
+    /** Does what {@code --enable-native-access} does, which an agent's manifest cannot ask for. */
+    void enableNativeAccess(Module module) throws ReflectiveOperationException {
+        if (Runtime.version().feature() >= FIRST_WITH_NATIVE_ACCESS) {
+            MethodHandles.Lookup inside = MethodHandles.privateLookupIn(Module.class, lookup);
+            MethodHandle enabler = module.isNamed()
+                    ? inside.findVirtual(Module.class, "implAddEnableNativeAccess", MethodType.methodType(Module.class))
+                            .bindTo(module)
+                    : inside.findStatic(
+                            Module.class, "implAddEnableNativeAccessToAllUnnamed", MethodType.methodType(void.class));
+            call(enabler);
+        }
+    }
+
+    /**
+     * Returns a way to put the JDK's own use of the {@code ProxySelector} around a socket, as it does with no factory.
+     */
+    UnaryOperator<SocketImpl> socksWrapper() throws ReflectiveOperationException {
+        Class<?> socks = Class.forName("java.net.SocksSocketImpl");
+        MethodHandle constructor = MethodHandles.privateLookupIn(socks, lookup)
+                .findConstructor(socks, MethodType.methodType(void.class, SocketImpl.class));
+        return socket -> (SocketImpl) call(constructor, socket);
+    }
+
+    private static Object call(MethodHandle method, Object... arguments) {
+        try {
+            return method.invokeWithArguments(arguments);
+        } catch (RuntimeException | Error e) {
+            throw e;
+        } catch (Throwable undeclared) {
+            throw new IllegalStateException(undeclared);
+        }
+    }
+}

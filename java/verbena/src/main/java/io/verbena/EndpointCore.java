@@ -1,0 +1,271 @@
+package io.verbena;
+
+import io.verbena.internal.endpoint.Operation;
+import io.verbena.internal.endpoint.ProgressLoop;
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Addresses;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Spin;
+import io.verbena.internal.wait.Waits;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.BooleanSupplier;
+import org.jspecify.annotations.Nullable;
+
+/** Sending, receiving and closing, which both kinds of endpoint share. A connected one has no peers or tags. */
+final class EndpointCore {
+    static final long ANY_PEER = Abi.ENDPOINT_ANY_PEER;
+
+    final long id;
+    final boolean isTagged;
+    final BufferPool pool;
+    final ProgressLoop loop;
+    final Duration linger;
+    final SharedBuffers shared = new SharedBuffers();
+
+    private final long group;
+    private final Reclaimer reclaimer;
+    private final Runnable closeAcceptor;
+    private final Spin sendSpin = new Spin(3);
+    private final Spin receiveSpin = new Spin(1);
+    private final ReentrantLock peersLock = new ReentrantLock();
+
+    /** By the low half of their ids. Changed under the lock and read without it. */
+    private @Nullable Peer[] peers = new Peer[0];
+
+    private volatile EndpointCounters counters = EndpointCounters.NONE;
+
+    /** Only a tagged one has a door. */
+    EndpointCore(EndpointGroup owner, long id, long acceptor) {
+        this.id = id;
+        isTagged = acceptor != Native.NONE;
+        pool = owner.pool();
+        loop = owner.loop;
+        linger = owner.options.linger;
+        group = loop.group;
+        closeAcceptor = isTagged ? () -> owner.closeAcceptor(acceptor) : () -> {};
+        reclaimer = new Reclaimer(
+                        this, isTagged ? "A tagged endpoint" : "An endpoint", reclaiming(owner, id, closeAcceptor))
+                .within(owner.reclaimer)
+                .keptWhile(servesPeer(group, id, shared));
+    }
+
+    @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to tell.
+    private static Runnable reclaiming(EndpointGroup owner, long id, Runnable closeAcceptor) {
+        return () -> {
+            closeAcceptor.run();
+            shut(owner.loop, id, owner.options.linger);
+        };
+    }
+
+    private static BooleanSupplier servesPeer(long group, long id, SharedBuffers shared) {
+        return () ->
+                shared.areAnyOpen() && EndpointCounters.NONE.refresh(group, id).connections() > 0;
+    }
+
+    boolean trySend(long peer, long tag, LeasedBuffer message) throws RdmaException {
+        boolean isSent = offer(peer, tag, message, Abi.SEND_MODE_TRY, 0);
+        if (isSent) {
+            message.letGo();
+        }
+        return isSent;
+    }
+
+    private boolean offer(long peer, long tag, LeasedBuffer message, int mode, long token) throws RdmaException {
+        long lease = message.lease(pool, 0, 0);
+        return Native.checked(Native.sendMessage(group, id, peer, lease, message.length(), tag, mode, token)) != 0;
+    }
+
+    boolean trySend(long peer, long tag, ByteBuffer message) throws RdmaException {
+        int size = message.remaining();
+        long lease = pool.tryLease(size, Native.NONE, 0);
+        boolean isSent = false;
+        try {
+            if (lease != Native.NONE) {
+                pool.slabs
+                        .of(lease)
+                        .put(pool.slabs.leaseField(lease, Abi.LEASE_OFFSET), message, message.position(), size);
+                isSent = Native.checked(Native.sendMessage(group, id, peer, lease, size, tag, Abi.SEND_MODE_TRY, 0))
+                        != 0;
+            }
+        } finally {
+            if (isSent) {
+                message.position(message.limit());
+            } else {
+                Native.release(group, lease);
+            }
+        }
+        return isSent;
+    }
+
+    void send(long peer, long tag, LeasedBuffer message, Duration timeout) throws RdmaException, InterruptedException {
+        for (long spin = Spin.START; !offer(peer, tag, message, Abi.SEND_MODE_BLOCKING, 0); ) {
+            spin = sendSpin.next(spin, Waits.nanos(timeout));
+            if (spin == Spin.OVER) {
+                awaitSend(peer, tag, message, timeout);
+                message.close();
+                return;
+            }
+        }
+        sendSpin.paid();
+        message.letGo();
+    }
+
+    private void awaitSend(long peer, long tag, LeasedBuffer message, Duration timeout)
+            throws RdmaException, InterruptedException {
+        loop.refuseOwnThread();
+        loop.<Void>start(Operation.Kind.BLOCKED, id, null, operation -> {
+                    if (offer(peer, tag, message, Abi.SEND_MODE_BLOCKING, operation.token)) {
+                        operation.succeedAtOnce(0);
+                    }
+                })
+                .await(
+                        Waits.nanos(timeout),
+                        () -> "Cannot send: the peer took nothing in " + Waits.describe(timeout)
+                                + ", so the message was not sent. Check that the peer receives, or allow more time.");
+    }
+
+    void send(long peer, long tag, ByteBuffer message, Duration timeout) throws RdmaException, InterruptedException {
+        // A long message is copied once only, however long it has to wait.
+        if (message.remaining() <= EndpointOptions.LONGEST_SMALL_MESSAGE && !isTagged && trySend(peer, tag, message)) {
+            return;
+        }
+        long start = System.nanoTime();
+        try (LeasedBuffer copy = pool.acquire(message.remaining(), timeout)) {
+            send(
+                    peer,
+                    tag,
+                    copy.put(0, message.duplicate()),
+                    Duration.ofNanos(Waits.nanos(timeout)).minusMillis((System.nanoTime() - start) / 1_000_000));
+            message.position(message.limit());
+        }
+    }
+
+    CompletableFuture<Void> sendAsync(long peer, long tag, LeasedBuffer message) {
+        return loop.start(Operation.Kind.ASYNC, id, null, operation -> {
+            try {
+                offer(peer, tag, message, Abi.SEND_MODE_ASYNC, operation.token);
+                message.letGo();
+            } catch (RdmaException e) {
+                message.close();
+                throw e;
+            }
+        });
+    }
+
+    CompletableFuture<Void> sendAsync(long peer, long tag, ByteBuffer message) {
+        try (LeasedBuffer copy = pool.acquire(message.remaining())) {
+            return sendAsync(peer, tag, copy.put(0, message));
+        } catch (RdmaException e) {
+            return CompletableFuture.failedFuture(e);
+        }
+    }
+
+    boolean tryReceive(long peer, long tag, long mask, LeasedBuffer holder) throws RdmaException {
+        return holder.fill(pool, poll(peer, tag, mask, holder.vacate(pool)), this);
+    }
+
+    private long poll(long peer, long tag, long mask, long ended) throws RdmaException {
+        return Native.checked(Native.tryReceiveMessage(group, id, peer, tag, mask, ended));
+    }
+
+    LeasedBuffer receive(long peer, long tag, long mask, Duration timeout) throws RdmaException, InterruptedException {
+        long nanos = Waits.nanos(timeout);
+        for (long spin = Spin.START; spin != Spin.OVER; spin = receiveSpin.next(spin, nanos)) {
+            long lease = poll(peer, tag, mask, Native.NONE);
+            if (lease != Native.NONE) {
+                receiveSpin.paid();
+                return LeasedBuffer.of(pool, lease, this);
+            }
+        }
+        loop.refuseOwnThread();
+        // The buffer is made here, so that a leak is traced to the caller.
+        long lease = this.<Long>startReceive(peer, tag, mask, Operation.Kind.BLOCKED, value -> value)
+                .await(
+                        nanos,
+                        () -> "No message came in " + Waits.describe(timeout) + ". Check that the peer sends"
+                                + (isTagged ? " with this tag" : "")
+                                + " and that received messages are closed, or allow more time.");
+        return LeasedBuffer.of(pool, lease, this);
+    }
+
+    CompletableFuture<LeasedBuffer> receiveAsync(long peer, long tag, long mask) {
+        return startReceive(peer, tag, mask, Operation.Kind.ASYNC, lease -> LeasedBuffer.of(pool, lease, this));
+    }
+
+    private <T> Operation<T> startReceive(
+            long peer, long tag, long mask, Operation.Kind kind, Operation.Result<T> result) {
+        return loop.start(
+                kind,
+                id,
+                result,
+                operation -> Native.checked(Native.receiveMessage(group, id, peer, tag, mask, operation.token)));
+    }
+
+    Peer peer(long peer) {
+        @Nullable Peer[] all = peers;
+        Peer known = (int) peer < all.length ? all[(int) peer] : null;
+        return known != null && known.id == peer ? known : meet(peer);
+    }
+
+    private Peer meet(long peer) {
+        String address = Native.describeEndpoint(group, id, peer);
+        if (address.isEmpty()) {
+            throw new IllegalStateException(
+                    "Cannot tell who the peer is: it was removed, or its endpoint is closed. Ask before that.");
+        }
+        var met = new Peer(this, peer, Addresses.parse(address));
+        peersLock.lock();
+        try {
+            if ((int) peer >= peers.length) {
+                peers = Arrays.copyOf(peers, 2 * (int) peer + 1);
+            }
+            peers[(int) peer] = met;
+            return met;
+        } finally {
+            peersLock.unlock();
+        }
+    }
+
+    EndpointCounters counters() {
+        EndpointCounters now = counters.refresh(group, id);
+        counters = now;
+        return now;
+    }
+
+    CompletableFuture<Void> closeAsync(Duration timeout) {
+        reclaimer.dismiss();
+        closeAcceptor.run();
+        counters();
+        return shut(loop, id, timeout).whenComplete((unused, failure) -> shared.clear());
+    }
+
+    @SuppressWarnings("FutureReturnValueIgnored") // Cutting off ends the first future too.
+    void close(Duration timeout) throws RdmaException {
+        loop.awaitClose(closeAsync(timeout), timeout, () -> shut(loop, id, Duration.ZERO));
+    }
+
+    static CompletableFuture<Void> shut(ProgressLoop loop, long id, Duration timeout) {
+        try {
+            Operation<Void> ended = loop.start(
+                    Operation.Kind.BLOCKED,
+                    Native.NONE,
+                    null,
+                    operation -> Native.shutDownEndpoint(loop.group, id, Waits.nanos(timeout), operation.token));
+            // Closing the group closes every endpoint, and with no time allowed, loss is what was asked for.
+            return ended.exceptionallyCompose(
+                    cause -> cause instanceof RdmaException && !timeout.isZero() ? ended : closed());
+        } catch (IllegalStateException groupIsClosed) {
+            return closed();
+        }
+    }
+
+    @SuppressWarnings("NullAway") // That is what a future of Void holds.
+    private static CompletableFuture<Void> closed() {
+        return CompletableFuture.completedFuture(null);
+    }
+}

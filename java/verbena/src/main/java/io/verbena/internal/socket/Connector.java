@@ -1,0 +1,293 @@
+package io.verbena.internal.socket;
+
+import io.verbena.NobodyListeningException;
+import io.verbena.RdmaException;
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Exceptions;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Addresses;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.net.SocketAddress;
+import java.net.SocketException;
+import java.net.SocketOption;
+import java.nio.channels.AlreadyBoundException;
+import java.nio.channels.AlreadyConnectedException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.ConnectionPendingException;
+import java.nio.channels.NoConnectionPendingException;
+import java.nio.channels.NotYetConnectedException;
+import java.nio.channels.SocketChannel;
+import java.util.Objects;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A socket's way to its peer: its options and addresses, the choice of carrier, and the fall from RDMA to TCP. No
+ * method blocks, and its monitor guards it.
+ */
+public final class Connector extends Selectable {
+    private final SocketContext context;
+    private final SocketSettings<SocketChannel> settings;
+
+    private volatile @Nullable SocketTransport transport;
+    private volatile boolean isConnected;
+    private volatile boolean isClosed;
+    private volatile @Nullable InetSocketAddress local;
+    private volatile @Nullable InetSocketAddress remote;
+
+    private String whyTcp = "";
+    private long rdmaLimitNanos;
+
+    /** What a selector met, for the program's own {@link #finishConnect}. */
+    private @Nullable IOException failure;
+
+    Connector(SocketContext context, SocketSettings.Opener<SocketChannel> opener) {
+        this.context = context;
+        settings = new SocketSettings<>(opener);
+    }
+
+    /** For a connection that a server has accepted. */
+    synchronized void adopt(SocketTransport accepted, InetSocketAddress peer) throws IOException {
+        if (accepted instanceof TcpTransport) {
+            // This hands the accepted channel to its owner.
+            settings.channel();
+        }
+        transport = accepted;
+        remote = peer;
+        local = accepted.localAddress();
+        isConnected = true;
+        context.report(() -> local + " accepted " + peer, accepted, "");
+    }
+
+    public boolean isConnected() {
+        return isConnected && !isClosed;
+    }
+
+    public boolean isPending() {
+        return transport != null && !isConnected && !isClosed;
+    }
+
+    boolean isClosed() {
+        return isClosed;
+    }
+
+    public @Nullable InetSocketAddress localAddress() {
+        return local;
+    }
+
+    /** Returns null until a connection is begun. */
+    public @Nullable InetSocketAddress remoteAddress() {
+        return remote;
+    }
+
+    public void requireOpen() throws ClosedChannelException {
+        if (isClosed) {
+            throw new ClosedChannelException();
+        }
+    }
+
+    /** Returns the carrier of a connection that is made or begun. */
+    SocketTransport transport() {
+        return Objects.requireNonNull(transport);
+    }
+
+    SocketTransport connectedTransport() throws ClosedChannelException {
+        requireOpen();
+        if (!isConnected) {
+            throw new NotYetConnectedException();
+        }
+        return transport();
+    }
+
+    public synchronized void bind(@Nullable SocketAddress address) throws IOException {
+        requireOpen();
+        if (isPending()) {
+            throw new ConnectionPendingException();
+        }
+        if (local != null) {
+            throw new AlreadyBoundException();
+        }
+        local = (InetSocketAddress) settings.channel().bind(address).getLocalAddress();
+    }
+
+    /** Starts to connect. A timeout, if it is not 0, is shared between RDMA and TCP. */
+    synchronized void connect(InetSocketAddress peer, int timeoutMillis) throws IOException {
+        requireOpen();
+        if (transport != null) {
+            throw isConnected ? new AlreadyConnectedException() : new ConnectionPendingException();
+        }
+        // As the JDK has it.
+        InetSocketAddress target = peer.getAddress().isAnyLocalAddress()
+                ? new InetSocketAddress(InetAddress.getLocalHost(), peer.getPort())
+                : peer;
+        remote = target;
+        String objection = context.whyNotRdma(target);
+        if (objection != null) {
+            useTcp(target, objection);
+            return;
+        }
+        long[] streamSettings = settings.forStream();
+        rdmaLimitNanos = context.connectLimitNanos(timeoutMillis);
+        streamSettings[Abi.STREAM_CONNECT_LIMIT] = rdmaLimitNanos;
+        String source = Addresses.format(Objects.requireNonNullElseGet(local, () -> new InetSocketAddress(0)));
+        try {
+            if (target.getPort() == 0) {
+                throw Exceptions.create(
+                        NobodyListeningException.class,
+                        "Nobody can listen on port 0. Use the port that the server reports.");
+            }
+            use(new RdmaTransport(
+                    Native.connectStream(Addresses.format(target), source, context.deviceHandle(), streamSettings),
+                    context));
+        } catch (RdmaException e) {
+            fallBack(e);
+        }
+    }
+
+    private void use(SocketTransport chosen) {
+        transport = chosen;
+        watchHasChanged();
+    }
+
+    private void useTcp(InetSocketAddress target, String why) throws IOException {
+        whyTcp = why;
+        SocketChannel channel = settings.channel();
+        channel.configureBlocking(false);
+        channel.connect(target);
+        use(new TcpTransport(channel));
+    }
+
+    private void fallBack(RdmaException cause) throws IOException {
+        InetSocketAddress target = Objects.requireNonNull(remote);
+        if (!context.mayFallBack(target, cause, rdmaLimitNanos)) {
+            throw SocketErrors.ofConnect(cause);
+        }
+        SocketTransport failed = transport;
+        useTcp(target, "RDMA failed. " + cause.getMessage());
+        if (failed != null) {
+            failed.close(-1);
+        }
+    }
+
+    /** Returns whether the connection is made. */
+    synchronized boolean finishConnect() throws IOException {
+        requireOpen();
+        if (transport == null) {
+            throw new NoConnectionPendingException();
+        }
+        if (!isConnected && advance()) {
+            SocketTransport made = transport();
+            local = made.localAddress();
+            isConnected = true;
+            applyKeepalive();
+            watchHasChanged();
+            if (made instanceof RdmaTransport && remote != null) {
+                context.noteAnswer(remote);
+            }
+            context.report(() -> local + " connected to " + remote, made, whyTcp);
+        }
+        return isConnected;
+    }
+
+    private boolean advance() throws IOException {
+        if (failure != null) {
+            throw failure;
+        }
+        try {
+            return transport().finishConnect();
+        } catch (RdmaException e) {
+            fallBack(e);
+            return transport().finishConnect();
+        }
+    }
+
+    @Override
+    public synchronized boolean isConnectable() {
+        try {
+            if (isPending() && failure == null && transport instanceof RdmaTransport stream) {
+                return stream.finishConnect();
+            }
+        } catch (RdmaException rdmaFailed) {
+            try {
+                fallBack(rdmaFailed);
+                return false;
+            } catch (IOException e) {
+                failure = e;
+            }
+        }
+        return true;
+    }
+
+    @Override
+    public synchronized Watch watch() {
+        SocketTransport current = transport;
+        int operations = isConnected ? Abi.READY_READ | Abi.READY_WRITE : Abi.READY_CONNECT;
+        return current == null || isClosed
+                ? Watch.NOTHING
+                : new Watch(current.stream(), current.descriptor(), operations);
+    }
+
+    public synchronized <T> void setOption(SocketOption<T> option, T value) throws IOException {
+        requireOpen();
+        int period = settings.keepaliveSeconds();
+        settings.set(option, value);
+        if (settings.keepaliveSeconds() != period) {
+            applyKeepalive();
+        }
+    }
+
+    private void applyKeepalive() {
+        if (isConnected && transport instanceof RdmaTransport stream) {
+            stream.keepAlive(settings.keepaliveSeconds());
+        }
+    }
+
+    public synchronized <T> T getOption(SocketOption<T> option) throws IOException {
+        requireOpen();
+        if (option.equals(SocketContext.DEVICE)) {
+            return option.type().cast(isConnected && transport instanceof RdmaTransport stream ? stream.device : "");
+        }
+        return settings.channel().getOption(option);
+    }
+
+    /** Returns the JDK's view of the channel, for the options that only a {@code Socket} has. */
+    public synchronized Socket tcpSocket() throws IOException {
+        requireOpen();
+        return settings.channel().socket();
+    }
+
+    public synchronized void sendUrgentData(int data) throws IOException {
+        if (connectedTransport() instanceof RdmaTransport) {
+            throw new SocketException("Cannot send urgent data: RDMA has none. Keep this connection on TCP.");
+        }
+        tcpSocket().sendUrgentData(data);
+    }
+
+    /** Stops all but {@link #release}, and wakes the sleepers. Returns false if that has been done already. */
+    synchronized boolean beginClose() {
+        boolean wasOpen = !isClosed;
+        isClosed = true;
+        Optional.ofNullable(transport).ifPresent(SocketTransport::wake);
+        return wasOpen;
+    }
+
+    /** Follows {@link #beginClose}, once no read or write is under way. */
+    void release(boolean shutsOutput, boolean mayLinger) throws IOException {
+        SocketTransport last = transport;
+        try {
+            if (last != null) {
+                int seconds = settings.lingerSeconds();
+                if (shutsOutput && seconds != 0 && isConnected) {
+                    // As the JDK's does. The peer then reads to the end, even if bytes left unread here cause a reset.
+                    SocketErrors.closeQuietly(() -> last.shutdown(false));
+                }
+                last.close(mayLinger || seconds == 0 ? seconds : -1);
+            }
+        } finally {
+            settings.close();
+        }
+    }
+}

@@ -1,0 +1,148 @@
+package io.verbena.internal.socket;
+
+import io.verbena.RdmaException;
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.util.Addresses;
+import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Waits;
+import java.lang.ref.Reference;
+import java.net.InetSocketAddress;
+import java.net.SocketException;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * A socket's bytes on RDMA. Native code hands out <i>windows</i> of the stream's memory, each an offset in the high
+ * half of a {@code long} and a length in the low, and this copies into and out of them.
+ */
+final class RdmaTransport implements SocketTransport {
+    final String device;
+    final InetSocketAddress remoteAddress;
+
+    private final long handle;
+    private final ByteBuffer memory;
+    private final InetSocketAddress localAddress;
+    private final Reclaimer reclaimer;
+
+    private long readable;
+    private long writable;
+
+    RdmaTransport(long[] info, SocketContext context) {
+        long stream = info[Abi.NEW_STREAM_HANDLE];
+        long mapping = info[Abi.NEW_STREAM_MEMORY];
+        handle = stream;
+        reclaimer = new Reclaimer(this, "A socket", () -> {
+                    Native.close(stream);
+                    Native.close(mapping);
+                })
+                .reportingTo(context.log());
+        memory = Native.viewStream(info[Abi.NEW_STREAM_ADDRESS], (int) info[Abi.NEW_STREAM_LENGTH]);
+        List<String> lines = Native.describeStream(stream).lines().toList();
+        device = lines.get(0);
+        localAddress = Addresses.parse(lines.get(1));
+        remoteAddress = Addresses.parse(lines.get(2));
+    }
+
+    /** Its failures are Verbena's own, since they decide whether to fall back. */
+    @Override
+    public boolean finishConnect() throws RdmaException {
+        return Native.checked(Native.isStreamConnected(handle)) != 0;
+    }
+
+    @Override
+    public long read(UserBuffers target) throws SocketException {
+        long window = target.fitsIn((int) readable) ? readable : checked(Native.peekStream(handle), true);
+        if ((int) window <= 0) {
+            return (int) window;
+        }
+        long count = 0;
+        do {
+            int length = target.copy(memory, (int) (window >> Integer.SIZE), (int) window, false);
+            count += length;
+            window = checked(Native.consumeStream(handle, length), true);
+            readable = window;
+        } while ((int) window > 0 && target.hasRemaining());
+        Reference.reachabilityFence(this);
+        return count;
+    }
+
+    @Override
+    public long write(UserBuffers source) throws SocketException {
+        long window = (int) writable > 0 ? writable : checked(Native.claimStream(handle), false);
+        int length = source.copy(memory, (int) (window >> Integer.SIZE), (int) window, true);
+        if (length > 0) {
+            writable = checked(Native.commitStream(handle, length), false);
+        }
+        Reference.reachabilityFence(this);
+        return length;
+    }
+
+    private static long checked(long result, boolean isRead) throws SocketException {
+        try {
+            return Native.checked(result);
+        } catch (RdmaException e) {
+            throw SocketErrors.ofTransfer(e, isRead);
+        }
+    }
+
+    @Override
+    public int available() throws SocketException {
+        return (int) checked(Native.streamAvailable(handle), true);
+    }
+
+    @Override
+    public void shutdown(boolean reads) throws SocketException {
+        checked(Native.shutDownStream(handle, reads), reads);
+    }
+
+    void keepAlive(int periodSeconds) {
+        Native.keepStreamAlive(handle, TimeUnit.SECONDS.toNanos(periodSeconds));
+    }
+
+    @Override
+    public long waitable(int operation) {
+        return handle;
+    }
+
+    @Override
+    public boolean arm(int operation) throws RdmaException {
+        return Native.checked(Native.armStream(handle, operation)) == 0;
+    }
+
+    @Override
+    public void wake() {
+        Native.raise(handle);
+    }
+
+    @Override
+    public long stream() {
+        return handle;
+    }
+
+    @Override
+    public int descriptor() {
+        return NO_DESCRIPTOR;
+    }
+
+    @Override
+    public InetSocketAddress localAddress() {
+        return localAddress;
+    }
+
+    @Override
+    public void close(int lingerSeconds) throws RdmaException {
+        try {
+            if (lingerSeconds >= 0) {
+                Native.disconnectStream(handle, lingerSeconds == 0);
+                Waits.until(handle, Duration.ofSeconds(lingerSeconds), () -> arm(Abi.READY_DELIVERED) ? null : this);
+            }
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+        } finally {
+            reclaimer.close();
+        }
+    }
+}

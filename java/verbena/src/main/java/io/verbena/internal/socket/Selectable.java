@@ -1,0 +1,32 @@
+package io.verbena.internal.socket;
+
+import io.verbena.internal.jni.Native;
+import java.util.Set;
+import java.util.concurrent.CopyOnWriteArraySet;
+
+/** A socket of ours as a selector sees it. What it names may change, and it then tells its keys. */
+public abstract class Selectable {
+    /** What a selector must watch, and for which operations. */
+    public record Watch(long source, int descriptor, int operations) {
+        static final Watch NOTHING = new Watch(Native.NONE, SocketTransport.NO_DESCRIPTOR, 0);
+    }
+
+    /** A selection key, as the socket sees it. */
+    public interface Key {
+        /** Has the selector read {@link Selectable#watch} again, even in a selection that is under way. */
+        void refresh();
+    }
+
+    public final Set<Key> keys = new CopyOnWriteArraySet<>();
+
+    public abstract Watch watch();
+
+    /** Called when a connection attempt has news. Returns false if that was only the switch to TCP. */
+    public boolean isConnectable() {
+        return true;
+    }
+
+    final void watchHasChanged() {
+        keys.forEach(Key::refresh);
+    }
+}

@@ -1,0 +1,129 @@
+package io.verbena.internal.socket;
+
+import io.verbena.RdmaException;
+import io.verbena.RdmaUnavailableException;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.jni.NativeLibrary;
+import io.verbena.internal.wait.Waits;
+import java.net.InetSocketAddress;
+import java.net.SocketOption;
+import java.time.Duration;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.LongAdder;
+import java.util.function.Consumer;
+import java.util.function.LongSupplier;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/** What the sockets of one {@code RdmaSockets} share: its settings, and the choice between RDMA and TCP. */
+public final class SocketContext {
+    /** For the impl that a channel's socket must be given, and never uses. */
+    public static final SocketContext UNUSED = new SocketContext(false, null, Duration.ZERO, () -> Native.NONE, null);
+
+    /** An option, so that it reaches us through whatever wraps a socket. Its value is empty on TCP. */
+    public static final SocketOption<String> DEVICE = new SocketOption<>() {
+        @Override
+        public String name() {
+            return "VERBENA_DEVICE";
+        }
+
+        @Override
+        public Class<String> type() {
+            return String.class;
+        }
+    };
+
+    // These count the connections of every context.
+    public static final LongAdder RDMA_CONNECTIONS = new LongAdder();
+    public static final LongAdder TCP_CONNECTIONS = new LongAdder();
+
+    private final boolean fallsBack;
+    private final @Nullable RuleSet rules;
+    private final Duration connectTimeout;
+    private final LongSupplier device;
+    private final @Nullable Consumer<String> log;
+    private final UnreachableHosts unreachable = new UnreachableHosts();
+
+    /**
+     * {@code device} gives the handle of the only device allowed, or {@link Native#NONE} for any. It is asked at each
+     * use, since it throws once that device is closed.
+     */
+    public SocketContext(
+            boolean fallsBack,
+            @Nullable RuleSet rules,
+            Duration connectTimeout,
+            LongSupplier device,
+            @Nullable Consumer<String> log) {
+        this.fallsBack = fallsBack;
+        this.rules = rules;
+        this.connectTimeout = connectTimeout;
+        this.device = device;
+        this.log = log;
+    }
+
+    public SocketCore newSocket(BlockingStyle style) throws RdmaUnavailableException {
+        NativeLibrary.require();
+        return new SocketCore(this, style, JdkChannels.PROVIDER::openSocketChannel);
+    }
+
+    public ServerSocketCore newServerSocket(BlockingStyle style) throws RdmaUnavailableException {
+        NativeLibrary.require();
+        return new ServerSocketCore(this, style, JdkChannels.PROVIDER::openServerSocketChannel);
+    }
+
+    long deviceHandle() {
+        return device.getAsLong();
+    }
+
+    boolean fallsBack() {
+        return fallsBack;
+    }
+
+    boolean servesTcp() {
+        return fallsBack || rules != null;
+    }
+
+    /** Returns the pairs of networks that a server there takes RDMA requests for and from. */
+    byte[] acceptFilterAt(InetSocketAddress address) {
+        return (rules == null ? RuleSet.everything() : rules).acceptFilterAt(address);
+    }
+
+    @Nullable
+    String whyNotRdma(InetSocketAddress peer) {
+        if (rules != null && !rules.connectsTo(peer)) {
+            return "No rule matches.";
+        }
+        return unreachable.isHeldAgainst(peer) ? "RDMA did not reach that host a moment ago." : null;
+    }
+
+    long connectLimitNanos(int timeoutMillis) {
+        long limit = Waits.nanos(connectTimeout);
+        return fallsBack && timeoutMillis > 0
+                ? Math.min(limit, TimeUnit.MILLISECONDS.toNanos(timeoutMillis) / 2)
+                : limit;
+    }
+
+    boolean mayFallBack(InetSocketAddress peer, RdmaException cause, long limitNanos) {
+        if (fallsBack) {
+            unreachable.noteFailure(peer, cause, limitNanos < Waits.nanos(connectTimeout));
+        }
+        return fallsBack;
+    }
+
+    void noteAnswer(InetSocketAddress peer) {
+        unreachable.noteAnswer(peer);
+    }
+
+    void report(Supplier<String> connection, SocketTransport transport, String whyTcp) {
+        (transport instanceof RdmaTransport ? RDMA_CONNECTIONS : TCP_CONNECTIONS).increment();
+        if (log != null) {
+            String way =
+                    transport instanceof RdmaTransport stream ? "RDMA on " + stream.device + "." : "TCP. " + whyTcp;
+            log.accept(connection.get() + " over " + way.strip());
+        }
+    }
+
+    public @Nullable Consumer<String> log() {
+        return log;
+    }
+}

@@ -1,0 +1,264 @@
+package io.verbena.internal.socket;
+
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Spin;
+import java.io.Closeable;
+import java.io.IOException;
+import java.lang.ref.Reference;
+import java.net.InetSocketAddress;
+import java.net.SocketException;
+import java.nio.ByteBuffer;
+import java.nio.channels.AsynchronousCloseException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.SocketChannel;
+import java.util.Objects;
+import java.util.concurrent.locks.ReentrantLock;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One socket's reads, writes and waits, whichever carrier it has. It fails as a {@code SocketChannel} does.
+ *
+ * <p>The locks are taken in the order reading, writing, the dialer's. Closing takes them all, so no call can be in a
+ * carrier's memory when that goes.
+ */
+public final class SocketCore implements Closeable {
+    public final Connector connector;
+
+    private final BlockingStyle style;
+    private final Direction reading = new Direction(Abi.READY_READ, "Read");
+    private final Direction writing = new Direction(Abi.READY_WRITE, "Write");
+    private volatile boolean isBlocking = true;
+
+    private final class Direction {
+        final ReentrantLock lock = new ReentrantLock();
+        final UserBuffers bytes = new UserBuffers();
+        final Spin spin = new Spin();
+        final int operation;
+        final String attempt;
+        volatile boolean isShut;
+
+        /** That of the call that holds the lock, once it has had to wait. */
+        long deadline;
+
+        Direction(int operation, String attempt) {
+            this.operation = operation;
+            this.attempt = attempt;
+        }
+
+        UserBuffers enter() throws IOException {
+            return enter(0);
+        }
+
+        UserBuffers enter(int timeoutMillis) throws IOException {
+            // The clock is read only by a call that waits, and the time then runs from its first wait.
+            long queued = BlockingStyle.NO_DEADLINE;
+            if (!lock.tryLock()) {
+                queued = BlockingStyle.deadline(timeoutMillis);
+                style.lock(lock, queued, attempt);
+            }
+            deadline = queued;
+            return bytes;
+        }
+
+        void leave() {
+            bytes.clear();
+            lock.unlock();
+        }
+    }
+
+    public SocketCore(SocketContext context, BlockingStyle style, SocketSettings.Opener<SocketChannel> opener) {
+        connector = new Connector(context, opener);
+        this.style = style;
+    }
+
+    public void setBlocking(boolean value) {
+        isBlocking = value;
+    }
+
+    public boolean isShut(boolean reads) {
+        return (reads ? reading : writing).isShut;
+    }
+
+    /** Starts to connect to the peer if there is one, and finishes if it can or must. A timeout of 0 is none. */
+    public boolean connect(@Nullable InetSocketAddress peer, int timeoutMillis) throws IOException {
+        reading.lock.lock();
+        writing.lock.lock();
+        try {
+            long deadline = BlockingStyle.deadline(timeoutMillis);
+            boolean blocks = begin();
+            if (peer != null) {
+                connector.connect(peer, timeoutMillis);
+                if (!blocks) {
+                    return false;
+                }
+            }
+            while (!connector.finishConnect() && blocks) {
+                sleep(connector.transport(), Abi.READY_CONNECT, reading, deadline, "Connect");
+            }
+            return connector.isConnected();
+        } finally {
+            writing.lock.unlock();
+            reading.lock.unlock();
+        }
+    }
+
+    /** Returns whether the call may block. */
+    private boolean begin() throws IOException {
+        connector.requireOpen();
+        boolean blocks = isBlocking;
+        if (blocks && style == BlockingStyle.AS_CHANNEL) {
+            style.checkInterrupt();
+        }
+        return blocks;
+    }
+
+    public int read(byte[] target, int offset, int length, int timeoutMillis) throws IOException {
+        Objects.checkFromIndexSize(offset, length, target.length);
+        return length == 0 ? 0 : (int) read(reading.enter(timeoutMillis).of(target, offset, length), timeoutMillis);
+    }
+
+    public int read(ByteBuffer target) throws IOException {
+        return (int) read(reading.enter().of(target), 0);
+    }
+
+    public long read(ByteBuffer[] targets, int offset, int length) throws IOException {
+        return read(reading.enter().of(targets, offset, length), 0);
+    }
+
+    private long read(UserBuffers target, int timeoutMillis) throws IOException {
+        try {
+            boolean blocks = begin();
+            SocketTransport transport = connector.connectedTransport();
+            for (long spin = Spin.START; !reading.isShut; spin = idle(transport, reading, spin)) {
+                if (!target.hasRemaining()) {
+                    return 0;
+                }
+                long count = transport.read(target);
+                if (count != 0 || !blocks) {
+                    finishIdling(reading, spin);
+                    return count;
+                }
+                if (reading.deadline == BlockingStyle.NO_DEADLINE) {
+                    reading.deadline = BlockingStyle.deadline(timeoutMillis);
+                }
+            }
+            return -1;
+        } finally {
+            reading.leave();
+            Reference.reachabilityFence(this);
+        }
+    }
+
+    public void write(byte[] source, int offset, int length) throws IOException {
+        Objects.checkFromIndexSize(offset, length, source.length);
+        write(writing.enter().of(source, offset, length));
+    }
+
+    public int write(ByteBuffer source) throws IOException {
+        return (int) write(writing.enter().of(source));
+    }
+
+    public long write(ByteBuffer[] sources, int offset, int length) throws IOException {
+        return write(writing.enter().of(sources, offset, length));
+    }
+
+    private long write(UserBuffers source) throws IOException {
+        try {
+            boolean blocks = begin();
+            SocketTransport transport = connector.connectedTransport();
+            if (writing.isShut) {
+                throw style == BlockingStyle.AS_CHANNEL
+                        ? new ClosedChannelException()
+                        : new SocketException("Broken pipe");
+            }
+            long total = 0;
+            for (long spin = Spin.START; source.hasRemaining(); ) {
+                long count = transport.write(source);
+                if (count > 0) {
+                    total += count;
+                    finishIdling(writing, spin);
+                    spin = Spin.START;
+                } else if (blocks) {
+                    spin = idle(transport, writing, spin);
+                } else {
+                    break;
+                }
+            }
+            return total;
+        } finally {
+            writing.leave();
+            Reference.reachabilityFence(this);
+        }
+    }
+
+    /** Takes one step of a wait, and returns the state of its spin. */
+    private long idle(SocketTransport transport, Direction direction, long spin) throws IOException {
+        if (spin != Spin.OVER && transport instanceof RdmaTransport && !connector.isClosed()) {
+            return direction.spin.nextOrNone(spin);
+        }
+        sleep(transport, direction.operation, direction, direction.deadline, direction.attempt);
+        return Spin.OVER;
+    }
+
+    private static void finishIdling(Direction direction, long spin) {
+        if (spin != Spin.START && spin != Spin.OVER) {
+            direction.spin.paid();
+        }
+    }
+
+    private void sleep(SocketTransport transport, int operation, Direction direction, long deadline, String attempt)
+            throws IOException {
+        long object = transport.waitable(operation);
+        long stamp = Native.stamp(object);
+        if (!connector.isClosed() && !direction.isShut && transport.arm(operation)) {
+            style.sleep(object, stamp, deadline, attempt);
+        }
+        if (connector.isClosed() || (direction == writing && writing.isShut && style == BlockingStyle.AS_CHANNEL)) {
+            throw new AsynchronousCloseException();
+        }
+        if (direction == writing && writing.isShut) {
+            throw new SocketException("Broken pipe");
+        }
+    }
+
+    public int available() throws IOException {
+        synchronized (connector) {
+            SocketTransport transport = connector.connectedTransport();
+            return reading.isShut ? 0 : transport.available();
+        }
+    }
+
+    /** Ends a call in that direction first, since it may be in the memory that this gives up. */
+    public void shutdown(boolean reads) throws IOException {
+        Direction direction = reads ? reading : writing;
+        SocketTransport transport = connector.connectedTransport();
+        direction.isShut = true;
+        transport.wake();
+        direction.lock.lock();
+        try {
+            connector.requireOpen();
+            transport.shutdown(reads);
+        } finally {
+            direction.lock.unlock();
+        }
+    }
+
+    @Override
+    public void close() throws IOException {
+        close(false);
+    }
+
+    public void close(boolean isRegistered) throws IOException {
+        if (connector.beginClose()) {
+            reading.lock.lock();
+            writing.lock.lock();
+            try {
+                connector.release(style == BlockingStyle.AS_SOCKET || isRegistered, !isRegistered);
+            } finally {
+                writing.lock.unlock();
+                reading.lock.unlock();
+            }
+        }
+    }
+}

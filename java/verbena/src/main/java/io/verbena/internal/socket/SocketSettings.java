@@ -1,0 +1,102 @@
+package io.verbena.internal.socket;
+
+import io.verbena.internal.jni.Abi;
+import io.verbena.internal.jni.NativeMemory;
+import java.io.IOException;
+import java.lang.ref.Cleaner;
+import java.net.SocketOption;
+import java.net.StandardSocketOptions;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.NetworkChannel;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A socket's options. A JDK channel checks and keeps them even while RDMA carries the bytes, so they read the same
+ * either way, and are in place if the socket falls back to TCP. Its owner's lock guards it.
+ */
+public final class SocketSettings<C extends NetworkChannel> {
+    /** The kernel's own default. */
+    private static final int KEEPALIVE_SECONDS = 7200;
+
+    /** Opens a JDK channel. */
+    public interface Opener<C> {
+        C open() throws IOException;
+    }
+
+    private final Opener<C> opener;
+    private final Map<SocketOption<?>, Object> given = new LinkedHashMap<>();
+    private @Nullable C channel;
+    private Cleaner.@Nullable Cleanable cleanup;
+    private boolean isClosed;
+
+    SocketSettings(Opener<C> opener) {
+        this.opener = opener;
+    }
+
+    C channel() throws IOException {
+        if (isClosed) {
+            throw new ClosedChannelException();
+        }
+        if (channel == null) {
+            C opened = opener.open();
+            // As quietly as the JDK closes a Socket that was dropped.
+            cleanup = NativeMemory.CLEANER.register(this, () -> SocketErrors.closeQuietly(opened));
+            channel = opened;
+            for (SocketOption<?> option : given.keySet()) {
+                restore(opened, option);
+            }
+        }
+        return channel;
+    }
+
+    private <T> void restore(C opened, SocketOption<T> option) throws IOException {
+        opened.setOption(option, option.type().cast(given.get(option)));
+    }
+
+    /** Closes the channel. The next one has the same options. */
+    void discardChannel() {
+        if (cleanup != null) {
+            cleanup.clean();
+        }
+        channel = null;
+    }
+
+    void close() {
+        isClosed = true;
+        discardChannel();
+    }
+
+    <T> void set(SocketOption<T> option, T value) throws IOException {
+        channel().setOption(option, value);
+        given.put(option, value);
+    }
+
+    /** Returns what the program has asked of RDMA, as a record for native code. */
+    long[] forStream() {
+        long[] fields = new long[Abi.STREAM_FIELDS];
+        fields[Abi.STREAM_RECEIVE_BUFFER] = number(StandardSocketOptions.SO_RCVBUF, 0);
+        fields[Abi.STREAM_SEND_BUFFER] = number(StandardSocketOptions.SO_SNDBUF, 0);
+        return fields;
+    }
+
+    int lingerSeconds() {
+        return number(StandardSocketOptions.SO_LINGER, -1);
+    }
+
+    /** Returns 0 if keepalive is off. */
+    int keepaliveSeconds() {
+        // By name, since the option is in a module that may be absent.
+        int idle = given.keySet().stream()
+                .filter(option -> option.name().equals("TCP_KEEPIDLE"))
+                .mapToInt(option -> number(option, KEEPALIVE_SECONDS))
+                .findAny()
+                .orElse(KEEPALIVE_SECONDS);
+        return given.get(StandardSocketOptions.SO_KEEPALIVE) instanceof Boolean isOn && isOn ? idle : 0;
+    }
+
+    private int number(SocketOption<?> option, int usual) {
+        return given.get(option) instanceof Integer value ? value : usual;
+    }
+}

@@ -1,0 +1,122 @@
+package io.verbena.internal.socket;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.SocketChannel;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The caller's side of one read or write on a socket: part of an array, or some buffers. It is reused under the lock of
+ * its direction. All copying is the JDK's, which guards against a buffer that is freed or truncated meanwhile.
+ */
+final class UserBuffers {
+    /** The JDK copies all that it is given of a heap buffer for each system call, however little the kernel takes. */
+    private static final int MOST_FOR_KERNEL = 128 << 10;
+
+    private static final ByteBuffer EMPTY = ByteBuffer.allocate(0);
+
+    private final ByteBuffer[] single = {EMPTY};
+    private ByteBuffer[] buffers = single;
+    private byte @Nullable [] array;
+
+    /** The range of the array if there is one, and else of the buffers. */
+    private int next;
+
+    private int end;
+
+    UserBuffers of(byte[] bytes, int offset, int length) {
+        array = bytes;
+        return range(offset, length);
+    }
+
+    UserBuffers of(ByteBuffer buffer) {
+        single[0] = buffer;
+        return range(0, 1);
+    }
+
+    UserBuffers of(ByteBuffer[] several, int offset, int length) {
+        buffers = several;
+        return range(offset, length);
+    }
+
+    private UserBuffers range(int offset, int length) {
+        next = offset;
+        end = offset + length;
+        return this;
+    }
+
+    /** Lets go of the caller's memory. */
+    void clear() {
+        array = null;
+        single[0] = EMPTY;
+        if (buffers != single) {
+            buffers = single;
+        }
+    }
+
+    boolean hasRemaining() {
+        while (array == null && next < end && !buffers[next].hasRemaining()) {
+            next++;
+        }
+        return next < end;
+    }
+
+    /** It may say no for several buffers that would. */
+    boolean fitsIn(int length) {
+        return array != null ? end - next <= length : next + 1 == end && buffers[next].remaining() <= length;
+    }
+
+    /** Copies up to {@code most} bytes between these and a ring, and returns how many. */
+    int copy(ByteBuffer ring, int offset, int most, boolean intoRing) {
+        byte[] bytes = array;
+        if (bytes != null) {
+            int length = Math.min(most, end - next);
+            if (intoRing) {
+                ring.put(offset, bytes, next, length);
+            } else {
+                ring.get(offset, bytes, next, length);
+            }
+            next += length;
+            return length;
+        }
+        int done = 0;
+        try {
+            while (done < most && hasRemaining()) {
+                done += copyBuffer(buffers[next], ring, offset + done, most - done, intoRing);
+            }
+        } catch (RuntimeException e) {
+            // What has been copied must be accounted for first. The next call meets this buffer again.
+            if (done == 0) {
+                throw e;
+            }
+        }
+        return done;
+    }
+
+    private static int copyBuffer(ByteBuffer buffer, ByteBuffer ring, int offset, int most, boolean intoRing) {
+        int position = buffer.position();
+        int length = Math.min(most, buffer.limit() - position);
+        if (intoRing) {
+            ring.put(offset, buffer, position, length);
+        } else {
+            buffer.put(position, ring, offset, length);
+        }
+        buffer.position(position + length);
+        return length;
+    }
+
+    /** Makes one call on a TCP channel, and returns what it does. */
+    long transfer(SocketChannel channel, boolean intoChannel) throws IOException {
+        byte[] bytes = array;
+        if (bytes == null && next + 1 < end) {
+            return intoChannel ? channel.write(buffers, next, end - next) : channel.read(buffers, next, end - next);
+        }
+        ByteBuffer buffer =
+                bytes == null ? buffers[next] : ByteBuffer.wrap(bytes, next, Math.min(end - next, MOST_FOR_KERNEL));
+        int count = intoChannel ? channel.write(buffer) : channel.read(buffer);
+        if (bytes != null && count > 0) {
+            next += count;
+        }
+        return count;
+    }
+}

@@ -1,0 +1,159 @@
+package io.verbena.internal.socket.nio;
+
+import io.verbena.internal.socket.SocketContext;
+import io.verbena.internal.socket.SocketErrors;
+import io.verbena.internal.socket.net.RdmaServerSocketImpl;
+import io.verbena.internal.util.Settings;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.net.SocketAddress;
+import java.net.SocketException;
+import java.net.SocketOption;
+import java.net.StandardSocketOptions;
+import java.nio.channels.IllegalBlockingModeException;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+
+/** What {@link RdmaServerSocketChannel#socket} returns. It keeps no state but its timeout. */
+@SuppressWarnings("UnsynchronizedOverridesSynchronized") // The channel has its own locks.
+final class ChannelServerSocket extends ServerSocket {
+    private final RdmaServerSocketChannel channel;
+    private volatile int timeoutMillis;
+
+    ChannelServerSocket(RdmaServerSocketChannel channel) {
+        super(new RdmaServerSocketImpl(SocketContext.UNUSED));
+        this.channel = channel;
+    }
+
+    @Override
+    public ServerSocketChannel getChannel() {
+        return channel;
+    }
+
+    @Override
+    public void bind(@Nullable SocketAddress local) throws IOException {
+        bind(local, 0);
+    }
+
+    @Override
+    public void bind(@Nullable SocketAddress local, int backlog) throws IOException {
+        SocketErrors.asSocket(() -> channel.bind(local, backlog));
+    }
+
+    @Override
+    public Socket accept() throws IOException {
+        requireOpen();
+        if (!isBound()) {
+            throw new SocketException("Socket is not bound yet");
+        }
+        SocketChannel accepted = channel.accept(timeoutMillis);
+        if (accepted == null) {
+            throw new IllegalBlockingModeException();
+        }
+        return accepted.socket();
+    }
+
+    @Override
+    public @Nullable InetAddress getInetAddress() {
+        return getLocalSocketAddress() instanceof InetSocketAddress local ? local.getAddress() : null;
+    }
+
+    @Override
+    public int getLocalPort() {
+        return getLocalSocketAddress() instanceof InetSocketAddress local ? local.getPort() : -1;
+    }
+
+    @Override
+    public @Nullable SocketAddress getLocalSocketAddress() {
+        return channel.core.address();
+    }
+
+    @Override
+    public boolean isBound() {
+        return getLocalSocketAddress() != null;
+    }
+
+    @Override
+    public String toString() {
+        return isBound()
+                ? "ServerSocket[addr=%s,localport=%s]".formatted(getInetAddress(), getLocalPort())
+                : "ServerSocket[unbound]";
+    }
+
+    @Override
+    public void setReceiveBufferSize(int value) throws SocketException {
+        set(StandardSocketOptions.SO_RCVBUF, Settings.atLeast(value, 1, "buffer size"));
+    }
+
+    @Override
+    public int getReceiveBufferSize() throws SocketException {
+        return get(StandardSocketOptions.SO_RCVBUF);
+    }
+
+    @Override
+    public void setReuseAddress(boolean value) throws SocketException {
+        set(StandardSocketOptions.SO_REUSEADDR, value);
+    }
+
+    @Override
+    public boolean getReuseAddress() throws SocketException {
+        return get(StandardSocketOptions.SO_REUSEADDR);
+    }
+
+    @Override
+    public void setSoTimeout(int millis) throws SocketException {
+        requireOpen();
+        timeoutMillis = Settings.atLeast(millis, 0, "timeout");
+    }
+
+    @Override
+    public int getSoTimeout() throws SocketException {
+        requireOpen();
+        return timeoutMillis;
+    }
+
+    @Override
+    public <T> ServerSocket setOption(SocketOption<T> name, T value) throws IOException {
+        channel.setOption(name, value);
+        return this;
+    }
+
+    @Override
+    public <T> T getOption(SocketOption<T> name) throws IOException {
+        return channel.getOption(name);
+    }
+
+    @Override
+    public Set<SocketOption<?>> supportedOptions() {
+        return channel.supportedOptions();
+    }
+
+    @Override
+    public void close() throws IOException {
+        channel.close();
+    }
+
+    @Override
+    public boolean isClosed() {
+        return !channel.isOpen();
+    }
+
+    private void requireOpen() throws SocketException {
+        if (isClosed()) {
+            throw new SocketException("Socket is closed");
+        }
+    }
+
+    private <T> void set(SocketOption<T> option, T value) throws SocketException {
+        SocketErrors.asSocket(() -> channel.setOption(option, value));
+    }
+
+    private <T> T get(SocketOption<T> option) throws SocketException {
+        return SocketErrors.asSocket(() -> channel.getOption(option));
+    }
+}

@@ -1,0 +1,203 @@
+package io.verbena.internal.socket.nio;
+
+import io.verbena.internal.socket.JdkChannels;
+import io.verbena.internal.socket.SocketCore;
+import io.verbena.internal.socket.SocketErrors;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.Inet4Address;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.net.SocketAddress;
+import java.net.SocketException;
+import java.net.SocketOption;
+import java.nio.ByteBuffer;
+import java.nio.channels.ClosedByInterruptException;
+import java.nio.channels.SocketChannel;
+import java.nio.channels.UnsupportedAddressTypeException;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicReference;
+import org.jspecify.annotations.Nullable;
+
+/** A {@code SocketChannel} over a {@link SocketCore}. */
+public final class RdmaSocketChannel extends SocketChannel {
+    final SocketCore core;
+
+    private final boolean isOnlyIpv4;
+    private final AtomicReference<@Nullable Socket> socket = new AtomicReference<>();
+
+    RdmaSocketChannel(SelectorProvider provider, SocketCore core, boolean isOnlyIpv4) {
+        super(provider);
+        this.core = core;
+        this.isOnlyIpv4 = isOnlyIpv4;
+    }
+
+    /** An interrupt closes a channel, which must wait until the call has let go of its locks. */
+    private IOException closedBy(IOException cause) {
+        SocketErrors.closeQuietly(this);
+        return cause;
+    }
+
+    @Override
+    public SocketChannel bind(@Nullable SocketAddress local) throws IOException {
+        core.connector.bind(local);
+        return this;
+    }
+
+    @Override
+    public boolean connect(SocketAddress remote) throws IOException {
+        return connect(remote, 0);
+    }
+
+    boolean connect(SocketAddress remote, int timeoutMillis) throws IOException {
+        InetSocketAddress peer = SocketErrors.checked(remote);
+        if (isOnlyIpv4 && !(peer.getAddress() instanceof Inet4Address)) {
+            throw new UnsupportedAddressTypeException();
+        }
+        try {
+            return core.connect(peer, timeoutMillis);
+        } catch (IOException e) {
+            throw closedBy(e);
+        }
+    }
+
+    @Override
+    public boolean finishConnect() throws IOException {
+        try {
+            return isConnected() || core.connect(null, 0);
+        } catch (IOException e) {
+            throw closedBy(e);
+        }
+    }
+
+    @Override
+    public int read(ByteBuffer target) throws IOException {
+        try {
+            return core.read(writable(target));
+        } catch (ClosedByInterruptException e) {
+            throw closedBy(e);
+        }
+    }
+
+    @Override
+    public long read(ByteBuffer[] targets, int offset, int length) throws IOException {
+        Objects.checkFromIndexSize(offset, length, targets.length);
+        for (int i = offset; i < offset + length; i++) {
+            writable(targets[i]);
+        }
+        try {
+            return core.read(targets, offset, length);
+        } catch (ClosedByInterruptException e) {
+            throw closedBy(e);
+        }
+    }
+
+    private static ByteBuffer writable(ByteBuffer target) {
+        if (target.isReadOnly()) {
+            throw new IllegalArgumentException("Read-only buffer");
+        }
+        return target;
+    }
+
+    @Override
+    public int write(ByteBuffer source) throws IOException {
+        try {
+            return core.write(Objects.requireNonNull(source));
+        } catch (ClosedByInterruptException e) {
+            throw closedBy(e);
+        }
+    }
+
+    @Override
+    public long write(ByteBuffer[] sources, int offset, int length) throws IOException {
+        Objects.checkFromIndexSize(offset, length, sources.length);
+        for (int i = offset; i < offset + length; i++) {
+            Objects.requireNonNull(sources[i]);
+        }
+        try {
+            return core.write(sources, offset, length);
+        } catch (ClosedByInterruptException e) {
+            throw closedBy(e);
+        }
+    }
+
+    @Override
+    public SocketChannel shutdownInput() throws IOException {
+        core.shutdown(true);
+        return this;
+    }
+
+    @Override
+    public SocketChannel shutdownOutput() throws IOException {
+        core.shutdown(false);
+        return this;
+    }
+
+    @Override
+    public Socket socket() {
+        try {
+            if (socket.get() == null) {
+                socket.compareAndSet(null, new ChannelSocket(this));
+            }
+            return Objects.requireNonNull(socket.get());
+        } catch (SocketException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+
+    @Override
+    public boolean isConnected() {
+        return core.connector.isConnected();
+    }
+
+    @Override
+    public boolean isConnectionPending() {
+        return core.connector.isPending();
+    }
+
+    @Override
+    public @Nullable SocketAddress getRemoteAddress() throws IOException {
+        core.connector.requireOpen();
+        return core.connector.remoteAddress();
+    }
+
+    @Override
+    public @Nullable SocketAddress getLocalAddress() throws IOException {
+        core.connector.requireOpen();
+        return core.connector.localAddress();
+    }
+
+    @Override
+    public <T> SocketChannel setOption(SocketOption<T> name, T value) throws IOException {
+        core.connector.setOption(name, value);
+        return this;
+    }
+
+    @Override
+    public <T> T getOption(SocketOption<T> name) throws IOException {
+        return core.connector.getOption(name);
+    }
+
+    @Override
+    public Set<SocketOption<?>> supportedOptions() {
+        return JdkChannels.clientOptions();
+    }
+
+    @Override
+    protected void implConfigureBlocking(boolean block) {
+        core.setBlocking(block);
+    }
+
+    @Override
+    protected void implCloseSelectableChannel() throws IOException {
+        core.close(isRegistered());
+    }
+
+    @Override
+    public String toString() {
+        return "SocketChannel[local=%s remote=%s%s]"
+                .formatted(core.connector.localAddress(), core.connector.remoteAddress(), isOpen() ? "" : " closed");
+    }
+}
