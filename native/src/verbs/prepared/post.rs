@@ -57,8 +57,8 @@ where
             // SAFETY: `plain_chain` succeeds only if the queue is open, and it is not destroyed
             // while we are inside the gate.
             (Some(chain), Dispatch::Driver(driver)) => unsafe { driver.post(chain) },
-            // SAFETY: as above, and an open queue holds its backend.
             (Some(chain), Dispatch::Provider(backend)) => {
+                // SAFETY: as above, and an open queue holds its backend.
                 R::post(unsafe { &**backend }, chain, guard)
             }
             (None, _) => self.post_copies(first, count, guard),
