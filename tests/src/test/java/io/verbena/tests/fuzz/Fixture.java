@@ -19,42 +19,43 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BooleanSupplier;
 
-/** Objects that belong together, such as both ends of a connection. Threads share a scene until one of them ends it. */
+/** Objects that belong together, such as both ends of a connection. Threads share them until {@link #end}. */
 final class Fixture {
-    private static final int MOST_OF_A_TYPE = 12;
-    private static final int MOST_SLEEPERS = 3;
+    private static final int MAX_OBJECTS_PER_TYPE = 12;
+    private static final int MAX_WAITERS = 3;
 
-    final Scenario play;
+    final Scenario scenario;
     /** The share of its steps that are {@link ReflectiveCaller}s, which soon break a connection. */
-    final double mischief;
+    final double reflectiveShare;
 
     final AtomicInteger stepsLeft;
 
     private final Map<Class<?>, List<Object>> kept = new HashMap<>();
     private final List<Class<?>> types = new ArrayList<>();
-    private final List<Thread> sleepers = new ArrayList<>();
+    private final List<Thread> waiters = new ArrayList<>();
     private final List<CompletableFuture<?>> futures = new ArrayList<>();
     private final Random random;
-    private final Oracle verdicts;
+    private final Oracle oracle;
     private boolean hasEnded;
 
-    /** Says that a scene has nothing of the type that an action needs. */
-    static final class Lacking extends RuntimeException {
+    /** Skips a step, usually because the fixture has no object of the type that the step needs. */
+    static final class NothingToCall extends RuntimeException {
         private static final long serialVersionUID = 1;
 
-        Lacking(Class<?> type) {
+        NothingToCall(Class<?> type) {
             super(type.getName(), null, false, false);
         }
     }
 
-    Fixture(Scenario play, long seed, int longest, Oracle verdicts) {
-        this.play = play;
-        this.verdicts = verdicts;
+    Fixture(Scenario scenario, long seed, int maxSteps, Oracle oracle) {
+        this.scenario = scenario;
+        this.oracle = oracle;
         random = new Random(seed);
-        mischief = List.of(0.02, 0.2, 0.7).get(random.nextInt(3));
-        stepsLeft = new AtomicInteger(1 + random.nextInt(longest));
+        reflectiveShare = List.of(0.02, 0.2, 0.7).get(random.nextInt(3));
+        stepsLeft = new AtomicInteger(1 + random.nextInt(maxSteps));
     }
 
+    /** Returns the type by which a program that uses the exported API would know the object. */
     static Class<?> typeOf(Object object) {
         Class<?> type = object instanceof ByteBuffer ? ByteBuffer.class : object.getClass();
         while (type.getPackageName().startsWith("io.verbena.internal")
@@ -64,7 +65,7 @@ final class Fixture {
         return type;
     }
 
-    /** Makes a call's result available to later calls. What has no room is closed. */
+    /** Makes a call's result available to later calls. If that evicts an older object, it is closed. */
     <T> T keep(T result) {
         if (result instanceof CompletableFuture<?> future) {
             watch(future);
@@ -85,37 +86,37 @@ final class Fixture {
         }
         future.whenComplete((value, failure) -> {
             if (failure != null) {
-                verdicts.judge(failure);
+                oracle.judgeFuture(failure);
             }
             keep(value);
         });
     }
 
-    /** The first few of a type are the set-up's own, and stay. */
+    /** Returns an object to close, or null. The first few of each type come from the set-up, and are never evicted. */
     private synchronized Object store(Object object) {
         if (hasEnded) {
             return object;
         }
-        List<Object> alike = kept.computeIfAbsent(typeOf(object), type -> {
+        List<Object> ofType = kept.computeIfAbsent(typeOf(object), type -> {
             types.add(type);
             return new ArrayList<>();
         });
-        if (alike.contains(object)) {
+        if (ofType.contains(object)) {
             return null;
         }
-        if (alike.size() < MOST_OF_A_TYPE) {
-            alike.add(object);
+        if (ofType.size() < MAX_OBJECTS_PER_TYPE) {
+            ofType.add(object);
             return null;
         }
-        return alike.set(random.nextInt(MOST_OF_A_TYPE / 2, MOST_OF_A_TYPE), object);
+        return ofType.set(random.nextInt(MAX_OBJECTS_PER_TYPE / 2, MAX_OBJECTS_PER_TYPE), object);
     }
 
     synchronized <T> T any(Class<T> type) {
-        List<Object> alike = kept.get(type);
-        if (alike == null) {
-            throw new Lacking(type);
+        List<Object> ofType = kept.get(type);
+        if (ofType == null) {
+            throw new NothingToCall(type);
         }
-        return type.cast(alike.get(random.nextInt(alike.size())));
+        return type.cast(ofType.get(random.nextInt(ofType.size())));
     }
 
     synchronized Object anything() {
@@ -130,21 +131,21 @@ final class Fixture {
         future.cancel(false);
     }
 
-    /** Starts a long wait on a thread of its own. The end of the scene must end it. */
+    /** Starts a long wait on a thread of its own. Closing the fixture's objects must end it. */
     synchronized void await(Callable<?> wait) {
         if (hasEnded) {
             return;
         }
-        sleepers.removeIf(sleeper -> !sleeper.isAlive());
-        if (sleepers.size() < MOST_SLEEPERS) {
-            Runnable task = () -> verdicts.attempt(() -> keep(wait.call()));
+        waiters.removeIf(waiter -> !waiter.isAlive());
+        if (waiters.size() < MAX_WAITERS) {
+            Runnable task = () -> attempt(() -> keep(wait.call()));
             if (Runtime.version().feature() >= 21 && random.nextBoolean()) {
-                sleepers.add(NewJdk.startVirtualThread(task));
+                waiters.add(NewJdk.startVirtualThread(task));
             } else {
-                Thread sleeper = new Thread(task, "sleeper of " + play.name());
-                sleeper.setDaemon(true);
-                sleeper.start();
-                sleepers.add(sleeper);
+                Thread waiter = new Thread(task, "waiter of " + scenario.name());
+                waiter.setDaemon(true);
+                waiter.start();
+                waiters.add(waiter);
             }
         }
     }
@@ -166,26 +167,40 @@ final class Fixture {
             }
         }
         if (abandons) {
-            sleepers.forEach(Thread::interrupt);
+            waiters.forEach(Thread::interrupt);
             pending.forEach(future -> future.cancel(false));
         } else {
-            awaitTruth("every future is over", () -> pending.stream().allMatch(CompletableFuture::isDone));
+            awaitUninterruptibly("every future is over", () -> pending.stream().allMatch(CompletableFuture::isDone));
         }
-        awaitTruth("every wait is over", () -> sleepers.stream().noneMatch(Thread::isAlive));
+        awaitUninterruptibly("every wait is over", () -> waiters.stream().noneMatch(Thread::isAlive));
+    }
+
+    private void attempt(Callable<?> call) {
+        try {
+            call.call();
+        } catch (NothingToCall skipped) {
+            // No call reached Verbena.
+        } catch (Exception | Error thrown) {
+            judge(thrown);
+        }
+    }
+
+    void judge(Throwable thrown) {
+        oracle.judge(thrown, scenario.contract());
     }
 
     private void close(AutoCloseable object) {
-        verdicts.attempt(() -> {
+        attempt(() -> {
             object.close();
             return null;
         });
     }
 
-    /** Unlike {@link Testbed#eventually}, it outlasts interrupts. */
-    private void awaitTruth(String claim, BooleanSupplier isTrue) {
+    /** Unlike {@link Testbed#eventually}, it goes on waiting after an interrupt. */
+    private void awaitUninterruptibly(String claim, BooleanSupplier isTrue) {
         for (long deadline = System.nanoTime() + Testbed.PATIENCE.toNanos(); !isTrue.getAsBoolean(); ) {
             assertThat(deadline - System.nanoTime())
-                    .as("time left until %s at the end of %s", claim, play.name())
+                    .as("time left until %s at the end of %s", claim, scenario.name())
                     .isPositive();
             Thread.interrupted();
             LockSupport.parkNanos(200_000);

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.RdmaTimeoutException;
 import io.verbena.tests.support.Testbed;
+import java.net.SocketTimeoutException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -22,28 +23,28 @@ import java.util.stream.Stream;
  * fixes each thread's choices, but not how the threads interleave.
  */
 final class RandomCalls {
-    /** To cover another layer, add its plays here. */
+    /** To cover another layer, add its scenarios here. */
     private static final List<Scenario> SCENARIOS = Stream.of(
                     VerbsScenarios.ALL, EndpointScenarios.ALL, SocketScenarios.ALL)
             .flatMap(List::stream)
             .toList();
 
     private static final int THREADS = 4;
-    private static final int SCENES = 3;
-    private static final int LONGEST_SCENE = Testbed.IN_LAB ? 600 : 3000;
+    private static final int FIXTURES = 3;
+    private static final int MAX_FIXTURE_STEPS = Testbed.IN_LAB ? 600 : 3000;
     private static final int MILLIS_BETWEEN_COLLECTIONS = Testbed.IN_LAB ? 2000 : 50;
 
-    private final AtomicReferenceArray<Fixture> scenes = new AtomicReferenceArray<>(SCENES);
+    private final AtomicReferenceArray<Fixture> fixtures = new AtomicReferenceArray<>(FIXTURES);
     private final AtomicLongArray lastStep = new AtomicLongArray(THREADS);
     private final AtomicLong made = new AtomicLong();
     private final AtomicLong returned = new AtomicLong();
-    private final Oracle verdicts = new Oracle();
-    private final ReflectiveCaller anyCall;
+    private final Oracle oracle = new Oracle();
+    private final ReflectiveCaller reflectiveCaller;
     private final long wanted;
 
     private RandomCalls(long wanted, Path file) {
         this.wanted = wanted;
-        anyCall = new ReflectiveCaller(file);
+        reflectiveCaller = new ReflectiveCaller(file);
     }
 
     /** Takes a seed and a number of calls. */
@@ -53,128 +54,128 @@ final class RandomCalls {
 
     /** Returns a summary. */
     static String run(long seed, long calls) throws Exception {
-        // Leaks are part of the game.
+        // The fuzzer drops open objects on purpose, so the leak reports would only be noise.
         Logger reports = Logger.getLogger("io.verbena");
         reports.setLevel(Level.OFF);
         Path file = Files.write(Files.createTempFile("verbena-test", ".map"), new byte[80_000]);
         try {
-            return new RandomCalls(calls, file).play(new Random(seed));
+            return new RandomCalls(calls, file).fuzz(new Random(seed));
         } finally {
             Files.delete(file);
             reports.setLevel(null);
         }
     }
 
-    private String play(Random random) throws Exception {
-        for (int at = 0; at < Math.max(SCENARIOS.size(), SCENES); at++) {
-            end(scenes.getAndSet(at % SCENES, rehearse(SCENARIOS.get(at % SCENARIOS.size()), random)));
+    private String fuzz(Random random) throws Exception {
+        for (int at = 0; at < Math.max(SCENARIOS.size(), FIXTURES); at++) {
+            end(fixtures.getAndSet(at % FIXTURES, dryRun(SCENARIOS.get(at % SCENARIOS.size()), random)));
         }
-        List<Thread> players = IntStream.range(0, THREADS)
+        List<Thread> workers = IntStream.range(0, THREADS)
                 .mapToObj(number -> start(number, new Random(random.nextLong())))
                 .toList();
         int collections = 0;
-        for (; players.stream().anyMatch(Thread::isAlive) && verdicts.bugs.isEmpty(); collections++) {
+        for (; workers.stream().anyMatch(Thread::isAlive) && oracle.bugs.isEmpty(); collections++) {
             System.gc();
-            players.get(random.nextInt(THREADS)).interrupt();
+            workers.get(random.nextInt(THREADS)).interrupt();
             Thread.sleep(MILLIS_BETWEEN_COLLECTIONS);
-            checkProgress(players);
+            checkProgress(workers);
         }
-        if (verdicts.bugs.isEmpty()) {
-            IntStream.range(0, SCENES).forEach(at -> end(scenes.get(at)));
+        if (oracle.bugs.isEmpty()) {
+            IntStream.range(0, FIXTURES).forEach(at -> end(fixtures.get(at)));
         }
-        if (!verdicts.bugs.isEmpty()) {
-            throw new AssertionError("After " + made + " calls:\n" + stacks(), verdicts.bugs.peek());
+        if (!oracle.bugs.isEmpty()) {
+            throw new AssertionError("After " + made + " calls:\n" + stacks(), oracle.bugs.peek());
         }
         assertThat(returned.get()).as("calls that were not refused").isGreaterThan(made.get() / 10);
         return "Made %d calls: %d returned, from %d methods; %d collections."
-                .formatted(made.get(), returned.get(), anyCall.returned.size(), collections);
+                .formatted(made.get(), returned.get(), reflectiveCaller.returned.size(), collections);
     }
 
-    /** Each action must work in a scene that nothing has disturbed, or the game would prove little. */
-    private Fixture rehearse(Scenario play, Random random) throws Exception {
-        var scene = new Fixture(play, random.nextLong(), LONGEST_SCENE, verdicts);
-        play.setUp().run(scene, random);
-        for (Scenario.Action action : play.actions()) {
+    /** Runs each action once in an undisturbed fixture, where it must work. Otherwise a run might test only errors. */
+    private Fixture dryRun(Scenario scenario, Random random) throws Exception {
+        var fixture = new Fixture(scenario, random.nextLong(), MAX_FIXTURE_STEPS, oracle);
+        scenario.setUp().run(fixture, random);
+        for (Scenario.Action action : scenario.actions()) {
             try {
-                action.run(scene, random);
-            } catch (RdmaTimeoutException brief) {
-                verdicts.judge(brief);
+                action.run(fixture, random);
+            } catch (RdmaTimeoutException | SocketTimeoutException expected) {
+                fixture.judge(expected);
             }
         }
-        return scene;
+        return fixture;
     }
 
     private Thread start(int number, Random random) {
         lastStep.set(number, System.nanoTime());
-        Thread player = new Thread(
+        Thread worker = new Thread(
                 () -> {
-                    while (made.get() < wanted && verdicts.bugs.isEmpty()) {
+                    while (made.get() < wanted && oracle.bugs.isEmpty()) {
                         step(random);
                         lastStep.set(number, System.nanoTime());
                     }
                 },
-                "player " + number);
-        player.setUncaughtExceptionHandler((thread, thrown) -> verdicts.bugs.add(thrown));
-        player.setDaemon(true);
-        player.start();
-        return player;
+                "worker " + number);
+        worker.setUncaughtExceptionHandler((thread, thrown) -> oracle.bugs.add(thrown));
+        worker.setDaemon(true);
+        worker.start();
+        return worker;
     }
 
     /** An action counts as one call, however many it makes. */
     private void step(Random random) {
-        int at = random.nextInt(SCENES);
-        Fixture scene = scenes.get(at);
-        if (scene.stepsLeft.decrementAndGet() == 0) {
+        int at = random.nextInt(FIXTURES);
+        Fixture fixture = fixtures.get(at);
+        if (fixture.stepsLeft.decrementAndGet() == 0) {
             replace(at, random);
             return;
         }
         try {
-            if (random.nextDouble() < scene.mischief) {
-                anyCall.make(scene, () -> scenes.get(random.nextInt(SCENES)), random);
+            if (random.nextDouble() < fixture.reflectiveShare) {
+                reflectiveCaller.make(fixture, () -> fixtures.get(random.nextInt(FIXTURES)), random);
             } else {
-                List<Scenario.Action> actions = scene.play.actions();
-                actions.get(random.nextInt(actions.size())).run(scene, random);
+                List<Scenario.Action> actions = fixture.scenario.actions();
+                actions.get(random.nextInt(actions.size())).run(fixture, random);
             }
             returned.incrementAndGet();
-        } catch (Fixture.Lacking noCall) {
+        } catch (Fixture.NothingToCall noCall) {
             return;
         } catch (Exception thrown) {
-            verdicts.judge(thrown);
+            fixture.judge(thrown);
         }
         made.incrementAndGet();
     }
 
-    /** The old scene ends first, so that the other threads are still at work in it. */
+    /** Closes the old fixture before it is replaced, so that the other threads are still using it. */
     private void replace(int at, Random random) {
-        end(scenes.get(at));
+        end(fixtures.get(at));
         for (long start = System.nanoTime(); System.nanoTime() - start < Testbed.PATIENCE.toNanos(); ) {
             var next = new Fixture(
-                    SCENARIOS.get(random.nextInt(SCENARIOS.size())), random.nextLong(), LONGEST_SCENE, verdicts);
+                    SCENARIOS.get(random.nextInt(SCENARIOS.size())), random.nextLong(), MAX_FIXTURE_STEPS, oracle);
             Thread.interrupted();
             try {
-                next.play.setUp().run(next, random);
-                scenes.set(at, next);
+                next.scenario.setUp().run(next, random);
+                fixtures.set(at, next);
                 return;
             } catch (InterruptedException e) {
                 next.end();
             } catch (Exception e) {
-                throw new AssertionError("A new scene must work, whatever came before it.", e);
+                throw new AssertionError("A new fixture must work, whatever came before it.", e);
             }
         }
-        throw new AssertionError("No scene could be set up between two interrupts.");
+        throw new AssertionError("No fixture could be set up between two interrupts.");
     }
 
-    private static void end(Fixture scene) {
-        if (scene != null) {
-            scene.end();
+    private static void end(Fixture fixture) {
+        if (fixture != null) {
+            fixture.end();
         }
     }
 
-    private void checkProgress(List<Thread> players) {
+    private void checkProgress(List<Thread> workers) {
         for (int number = 0; number < THREADS; number++) {
             boolean isStuck = System.nanoTime() - lastStep.get(number) > 2 * Testbed.PATIENCE.toNanos();
-            if (isStuck && players.get(number).isAlive()) {
-                verdicts.bugs.add(new AssertionError("Player " + number + " hangs."));
+            if (isStuck && workers.get(number).isAlive()) {
+                oracle.bugs.add(new AssertionError("Worker " + number + " hangs."));
             }
         }
     }

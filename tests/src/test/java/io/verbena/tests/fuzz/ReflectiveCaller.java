@@ -22,21 +22,21 @@ import java.util.function.Supplier;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
-/** Calls any public method of one of Verbena's objects, with any arguments. New methods are covered as they come. */
+/** Calls a random method of the exported API with random arguments. Reflection finds new methods by itself. */
 final class ReflectiveCaller {
     /**
-     * Those that trust a raw address or descriptor, take the device or the huge pages from other tests, bind a port of
-     * the caller's choice, or wait for seconds. Host names and socket addresses are never made up, so no call leaves
-     * the test's own listeners.
+     * The methods that trust a raw address or descriptor, take the device or the huge pages from other tests, bind a
+     * port of the caller's choice, or wait for seconds. Host names and socket addresses are never made up, so calls
+     * reach only the test's own listeners.
      */
-    private static final Pattern LEFT_OUT =
+    private static final Pattern EXCLUDED =
             Pattern.compile(".*\\.(registerUnsafe|registerDmaBuf|takePortDown|allocateHuge)\\(.*"
                     + "|.*\\.(listen|openTagged)\\(int\\).*|.*Connection\\.(connect|accept)\\([^,]*\\).*");
 
-    private static final Set<String> ENDINGS = Set.of("close", "closeAsync", "disconnect", "reset", "remove");
-    private static final long[] EDGES = {0, 0, 1, 1, 2, 7, 8, 8, 16, 64, 240, 241, 2048, 2049, 8191, 8192, 70_000, -1};
+    private static final Set<String> CLOSING_METHODS = Set.of("close", "closeAsync", "disconnect", "reset", "remove");
+    private static final long[] BOUNDARY_VALUES = {0, 0, 1, 1, 2, 7, 8, 8, 16, 64, 240, 241, 2048, 2049, 8191, 8192, 70_000, -1};
 
-    /** The methods that have returned, and not only thrown. */
+    /** The methods that have returned normally at least once. */
     final Set<Method> returned = ConcurrentHashMap.newKeySet();
 
     private final Map<Class<?>, List<Method>> methods = new ConcurrentHashMap<>();
@@ -47,25 +47,25 @@ final class ReflectiveCaller {
         this.file = file;
     }
 
-    /** Most arguments come from the scene, and a few from a {@code stranger}. */
-    void make(Fixture scene, Supplier<Fixture> stranger, Random random) throws Exception {
-        Object target = scene.anything();
+    /** Most arguments come from {@code fixture}, and a few from another one. */
+    void make(Fixture fixture, Supplier<Fixture> otherFixture, Random random) throws Exception {
+        Object target = fixture.anything();
         List<Method> all = methods.computeIfAbsent(Fixture.typeOf(target), ReflectiveCaller::methodsOf);
         if (all.isEmpty()) {
-            throw new Fixture.Lacking(Method.class);
+            throw new Fixture.NothingToCall(Method.class);
         }
         Method method = all.get(random.nextInt(all.size()));
-        if (ENDINGS.contains(method.getName()) && random.nextInt(8) != 0) {
-            throw new Fixture.Lacking(Method.class);
+        if (CLOSING_METHODS.contains(method.getName()) && random.nextInt(8) != 0) {
+            throw new Fixture.NothingToCall(Method.class);
         }
         Object[] arguments = Stream.of(method.getGenericParameterTypes())
-                .map(type -> argument(type, random.nextInt(20) == 0 ? stranger.get() : scene, random))
+                .map(type -> argument(type, random.nextInt(20) == 0 ? otherFixture.get() : fixture, random))
                 .toArray();
         try {
             Object result = method.invoke(target, arguments);
             returned.add(method);
             if (!(result instanceof Number || result instanceof String || result instanceof Boolean)) {
-                scene.keep(result);
+                fixture.keep(result);
             }
         } catch (InvocationTargetException e) {
             throw e.getCause() instanceof Exception thrown ? thrown : e;
@@ -75,7 +75,7 @@ final class ReflectiveCaller {
     private static List<Method> methodsOf(Class<?> type) {
         return Stream.of(type.getMethods())
                 .filter(method -> isOurs(method.getDeclaringClass()) && !Modifier.isStatic(method.getModifiers()))
-                .filter(method -> !LEFT_OUT.matcher(method.toString()).matches())
+                .filter(method -> !EXCLUDED.matcher(method.toString()).matches())
                 .filter(method -> Stream.of(method.getParameterTypes()).allMatch(ReflectiveCaller::canBeMade))
                 .sorted(Comparator.comparing(Method::toString))
                 .toList();
@@ -93,53 +93,53 @@ final class ReflectiveCaller {
                         .contains(type);
     }
 
-    private Object argument(Type generic, Fixture scene, Random random) {
+    private Object argument(Type generic, Fixture fixture, Random random) {
         if (generic instanceof ParameterizedType collection) {
-            List<Object> elements = some(collection.getActualTypeArguments()[0], scene, random);
+            List<Object> elements = some(collection.getActualTypeArguments()[0], fixture, random);
             return collection.getRawType() == Set.class ? new HashSet<>(elements) : elements;
         }
         Class<?> type = (Class<?>) generic;
-        long edge = EDGES[random.nextInt(EDGES.length)];
-        int size = (int) Math.abs(edge);
+        long boundary = BOUNDARY_VALUES[random.nextInt(BOUNDARY_VALUES.length)];
+        int size = (int) Math.abs(boundary);
         boolean isExtreme = random.nextInt(16) == 0;
         return switch (type.getSimpleName()) {
-            case "long" -> Long.valueOf(isExtreme ? Long.MAX_VALUE + random.nextInt(-8, 8) : edge);
-            case "int" -> Integer.valueOf(isExtreme ? Integer.MAX_VALUE + random.nextInt(-8, 8) : (int) edge);
-            case "short" -> Short.valueOf((short) edge);
-            case "byte" -> Byte.valueOf((byte) edge);
+            case "long" -> Long.valueOf(isExtreme ? Long.MAX_VALUE + random.nextInt(-8, 8) : boundary);
+            case "int" -> Integer.valueOf(isExtreme ? Integer.MAX_VALUE + random.nextInt(-8, 8) : (int) boundary);
+            case "short" -> Short.valueOf((short) boundary);
+            case "byte" -> Byte.valueOf((byte) boundary);
             case "double" -> Double.valueOf(random.nextDouble(-0.1, 1.1));
             case "boolean" -> Boolean.valueOf(random.nextBoolean());
             case "byte[]" -> new byte[size];
-            case "Duration" -> Duration.ofNanos(edge);
+            case "Duration" -> Duration.ofNanos(boundary);
             case "Path" -> file;
-            case "ByteBuffer" -> buffer(size, scene, random);
-            // One thread uses a batch at a time, so the plays make their own.
+            case "ByteBuffer" -> buffer(size, fixture, random);
+            // One thread uses a batch at a time, so it must not come from the shared fixture.
             case "ReadBatch" -> new ReadBatch();
             default -> {
                 if (type.isArray()) {
-                    List<Object> elements = some(type.getComponentType(), scene, random);
+                    List<Object> elements = some(type.getComponentType(), fixture, random);
                     yield elements.toArray((Object[]) Array.newInstance(type.getComponentType(), 0));
                 }
                 yield type.isEnum()
                         ? type.getEnumConstants()[random.nextInt(type.getEnumConstants().length)]
-                        : scene.any(type);
+                        : fixture.any(type);
             }
         };
     }
 
-    private List<Object> some(Type type, Fixture scene, Random random) {
-        return Stream.generate(() -> argument(type, scene, random))
+    private List<Object> some(Type type, Fixture fixture, Random random) {
+        return Stream.generate(() -> argument(type, fixture, random))
                 .limit(random.nextInt(4))
                 .toList();
     }
 
-    private static ByteBuffer buffer(int size, Fixture scene, Random random) {
+    private static ByteBuffer buffer(int size, Fixture fixture, Random random) {
         return switch (random.nextInt(4)) {
             case 0 -> ByteBuffer.allocate(size);
             case 1 -> ByteBuffer.allocateDirect(size);
             case 2 -> ByteBuffer.allocateDirect(size).asReadOnlyBuffer();
             // A view that may have outlived its region or its lease.
-            default -> scene.any(ByteBuffer.class).duplicate();
+            default -> fixture.any(ByteBuffer.class).duplicate();
         };
     }
 }
