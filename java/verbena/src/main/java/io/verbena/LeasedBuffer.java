@@ -3,6 +3,7 @@ package io.verbena;
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.Native;
 import java.nio.ByteBuffer;
+import java.nio.ReadOnlyBufferException;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
@@ -177,8 +178,15 @@ public final class LeasedBuffer implements AutoCloseable {
         slab(offset, size).region.get(start + offset, target, from, size);
     }
 
-    /** Fills the rest of a buffer with the bytes from an offset on, and advances its position. */
+    /**
+     * Fills the rest of a buffer with the bytes from an offset on, and advances its position.
+     *
+     * @throws ReadOnlyBufferException if the target is read-only
+     */
     public void get(long offset, ByteBuffer target) {
+        if (target.isReadOnly()) {
+            throw new ReadOnlyBufferException();
+        }
         int size = target.remaining();
         slab(offset, size).get(start + offset, target, target.position(), size);
         target.position(target.limit());

@@ -7,6 +7,7 @@ import static io.verbena.tests.support.Testbed.eventually;
 import static io.verbena.tests.support.Testbed.inBackground;
 import static io.verbena.tests.support.Testbed.resultOf;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.sun.management.ThreadMXBean;
 import io.verbena.Access;
@@ -23,6 +24,7 @@ import java.lang.management.ManagementFactory;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.ReadOnlyBufferException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -99,6 +101,18 @@ class BufferPoolTest {
         buffer.close();
         pool.trim();
         assertThat(view.getLong(8)).isZero();
+    }
+
+    @Test
+    void aReadOnlyTargetIsRefusedFirstAndKeepsItsPosition() throws Exception {
+        BufferPool pool = EndpointPair.group(testbed, EndpointPair.options()).pool();
+        LeasedBuffer buffer = testbed.own(pool.acquire(16));
+        ByteBuffer target = ByteBuffer.allocate(8).asReadOnlyBuffer();
+
+        for (long offset : new long[] {0, 16}) {
+            assertThatThrownBy(() -> buffer.get(offset, target)).isInstanceOf(ReadOnlyBufferException.class);
+        }
+        assertThat(target.position()).isZero();
     }
 
     @Test
