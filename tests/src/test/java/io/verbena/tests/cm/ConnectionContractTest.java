@@ -54,7 +54,7 @@ class ConnectionContractTest {
 
         for (String host : List.of(Testbed.HOST, Testbed.HOST6)) {
             Future<Connection> call = call(host, listener.port(), Testbed.options());
-            Connection server = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
+            Connection server = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
             server.accept(testbed.side().queuePair, Testbed.options());
             Connection client = Testbed.resultOf(call);
 
@@ -72,7 +72,7 @@ class ConnectionContractTest {
         Listener listener = testbed.listener();
         Future<Connection> call =
                 call(Testbed.HOST, listener.port(), Testbed.options().privateData(new byte[] {1, 2, 3}));
-        Connection server = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
+        Connection server = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
         assertThat(server.privateData()).isEqualTo(Arrays.copyOf(new byte[] {1, 2, 3}, 56));
 
         server.accept(testbed.side().queuePair, Testbed.options().privateData(Testbed.randomBytes(196)));
@@ -91,7 +91,7 @@ class ConnectionContractTest {
                 .isInstanceOf(IllegalArgumentException.class)
                 .hasMessageContaining("limit is 56");
         client.startConnect(near, Testbed.options().privateData(new byte[56]));
-        Connection server = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
+        Connection server = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
         assertThatThrownBy(() -> server.accept(far, Testbed.options().privateData(new byte[197])))
                 .hasMessageContaining("limit is 196");
         assertThatThrownBy(() -> server.reject(new byte[149])).hasMessageContaining("limit is 148");
@@ -105,7 +105,7 @@ class ConnectionContractTest {
         Listener listener = testbed.listener();
         Future<Connection> call = call(Testbed.HOST, listener.port(), Testbed.options());
 
-        testbed.own(listener.awaitRequest(Testbed.PATIENCE)).reject(new byte[] {4, 2});
+        testbed.own(listener.awaitRequest(Testbed.TIMEOUT)).reject(new byte[] {4, 2});
 
         assertThat(failureOf(call))
                 .isInstanceOfSatisfying(
@@ -119,7 +119,7 @@ class ConnectionContractTest {
         Listener listener = testbed.listener();
         Future<Connection> call = call(Testbed.HOST, listener.port(), Testbed.options());
 
-        listener.awaitRequest(Testbed.PATIENCE).close();
+        listener.awaitRequest(Testbed.TIMEOUT).close();
 
         assertThat(failureOf(call)).isInstanceOf(ConnectionRejectedException.class);
     }
@@ -137,7 +137,7 @@ class ConnectionContractTest {
                 .hasMessageContainingAll(Testbed.HOST + ":" + gone.port(), "Start the server first");
 
         assertThat(connection.failure()).containsInstanceOf(NobodyListeningException.class);
-        assertThat(side.receives.await(Testbed.PATIENCE))
+        assertThat(side.receives.await(Testbed.TIMEOUT))
                 .extracting(Completion::id, Completion::status)
                 .containsExactly(6L, CompletionStatus.FLUSHED);
     }
@@ -154,7 +154,7 @@ class ConnectionContractTest {
     @Test
     void aRequestThatIsNeverAnsweredTimesOut() throws Exception {
         Future<Connection> call =
-                call(Testbed.HOST, testbed.listener().port(), Testbed.options().timeout(Testbed.MOMENT));
+                call(Testbed.HOST, testbed.listener().port(), Testbed.options().timeout(Testbed.SHORT_WAIT));
 
         assertThat(failureOf(call)).isInstanceOf(RdmaTimeoutException.class).hasMessageContaining("no answer in 100ms");
     }
@@ -164,10 +164,10 @@ class ConnectionContractTest {
         Listener listener = testbed.listener();
         Connection client = testbed.resolve(Testbed.HOST, listener.port());
         client.startConnect(testbed.side().queuePair, Testbed.options());
-        Connection server = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
+        Connection server = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
 
         client.close();
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
 
         assertThatThrownBy(() -> server.accept(testbed.side().queuePair, Testbed.options()))
                 .isInstanceOf(ConnectionRejectedException.class)
@@ -182,14 +182,14 @@ class ConnectionContractTest {
             server.receive(0, 0, 8);
             Connection client = testbed.resolve(Testbed.HOST, listener.port());
             client.startConnect(testbed.side().queuePair, Testbed.options());
-            Connection request = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
+            Connection request = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
 
             client.disconnect();
             Throwable tooLate = catchThrowable(() ->
-                    request.startAccept(server.queuePair, Testbed.options().timeout(Testbed.MOMENT)));
+                    request.startAccept(server.queuePair, Testbed.options().timeout(Testbed.SHORT_WAIT)));
 
             if (tooLate == null) {
-                assertThat(server.receives.await(Testbed.PATIENCE).status()).isEqualTo(CompletionStatus.FLUSHED);
+                assertThat(server.receives.await(Testbed.TIMEOUT).status()).isEqualTo(CompletionStatus.FLUSHED);
             } else {
                 assertThat(tooLate).isInstanceOf(ConnectionRejectedException.class);
                 assertThat(server.queuePair.state()).isEqualTo(QueuePair.State.INITIALIZED);
@@ -216,7 +216,7 @@ class ConnectionContractTest {
         var nowhere = new InetSocketAddress("203.0.113.9", 7174);
         String works = Testbed.IN_LAB ? Testbed.HOST + "/24 on rxe0" : "localhost";
 
-        assertThatThrownBy(() -> Connection.resolve(nowhere, Testbed.PATIENCE))
+        assertThatThrownBy(() -> Connection.resolve(nowhere, Testbed.TIMEOUT))
                 .isInstanceOf(NoRdmaRouteException.class)
                 .hasMessageContainingAll("203.0.113.9", works);
         assertThatThrownBy(() -> Listener.bind(nowhere))
@@ -283,8 +283,8 @@ class ConnectionContractTest {
         }
 
         assertThat(server.received().id()).isEqualTo(1);
-        assertThat(server.receives.await(Testbed.PATIENCE).status()).isEqualTo(CompletionStatus.FLUSHED);
-        server.connection.awaitDisconnect(Testbed.PATIENCE);
+        assertThat(server.receives.await(Testbed.TIMEOUT).status()).isEqualTo(CompletionStatus.FLUSHED);
+        server.connection.awaitDisconnect(Testbed.TIMEOUT);
         assertThat(server.connection.state()).isEqualTo(Connection.State.DISCONNECTED);
         assertThat(server.queuePair.state()).isEqualTo(QueuePair.State.ERROR);
     }
@@ -296,7 +296,7 @@ class ConnectionContractTest {
         client.connection.disconnect();
 
         client.receive(1, 0, 8);
-        assertThat(client.receives.await(Testbed.PATIENCE).status()).isEqualTo(CompletionStatus.FLUSHED);
+        assertThat(client.receives.await(Testbed.TIMEOUT).status()).isEqualTo(CompletionStatus.FLUSHED);
         assertThat(client.attempt(client.send(8)).status()).isEqualTo(CompletionStatus.FLUSHED);
         assertThat(client.connection.state()).isEqualTo(Connection.State.DISCONNECTED);
     }

@@ -21,7 +21,7 @@ import org.junit.jupiter.api.extension.RegisterExtension;
 
 class DatagramServiceContractTest {
     private static final RouteOptions SERVICE =
-            RouteOptions.defaults().datagramService().timeout(Testbed.PATIENCE);
+            RouteOptions.defaults().datagramService().timeout(Testbed.TIMEOUT);
 
     @RegisterExtension
     final Testbed testbed = new Testbed();
@@ -42,7 +42,7 @@ class DatagramServiceContractTest {
             Side client = testbed.side(Transport.UNRELIABLE_DATAGRAM);
             Connection lookup = resolve(listener.port());
             lookup.startConnect(client.queuePair, Testbed.options().privateData(Testbed.randomBytes(180)));
-            try (Connection question = listener.awaitRequest(Testbed.PATIENCE)) {
+            try (Connection question = listener.awaitRequest(Testbed.TIMEOUT)) {
                 assertThat(question.privateData()).isEqualTo(Testbed.randomBytes(180));
                 question.accept(server.queuePair, Testbed.options().privateData(Testbed.randomBytes(136)));
             }
@@ -73,9 +73,9 @@ class DatagramServiceContractTest {
         Connection lookup = resolve(listener.port());
         lookup.startConnect(testbed.side(Transport.UNRELIABLE_DATAGRAM).queuePair, Testbed.options());
 
-        testbed.own(listener.awaitRequest(Testbed.PATIENCE)).reject(new byte[] {7});
+        testbed.own(listener.awaitRequest(Testbed.TIMEOUT)).reject(new byte[] {7});
 
-        lookup.awaitDisconnect(Testbed.PATIENCE);
+        lookup.awaitDisconnect(Testbed.TIMEOUT);
         assertThat(((ConnectionRejectedException) lookup.failure().orElseThrow()).privateData())
                 .startsWith(7, 0);
     }

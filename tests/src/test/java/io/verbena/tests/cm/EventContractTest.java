@@ -29,12 +29,12 @@ class EventContractTest {
     void oneThreadDrivesBothSidesFromOneChannel() throws Exception {
         EventChannel events = testbed.own(EventChannel.open());
         Listener listener = testbed.own(events.listen(new InetSocketAddress(Testbed.HOST, 0)));
-        Connection client = testbed.own(events.resolve(listener.address(), Testbed.PATIENCE));
+        Connection client = testbed.own(events.resolve(listener.address(), Testbed.TIMEOUT));
         Map<Boolean, List<ConnectionEvent.Type>> seenByClient =
                 Map.of(true, new ArrayList<>(), false, new ArrayList<>());
 
         for (int count = 0; count < 6; count++) {
-            ConnectionEvent event = events.poll(Testbed.PATIENCE);
+            ConnectionEvent event = events.poll(Testbed.TIMEOUT);
             Connection connection = event.connection();
             seenByClient.get(connection == client).add(event.type());
             assertThat(event.listener()).isEqualTo(Optional.of(listener).filter(any -> event.type() == REQUESTED));
@@ -49,30 +49,30 @@ class EventContractTest {
 
         assertThat(seenByClient.get(true)).containsExactly(RESOLVED, ESTABLISHED, DISCONNECTED);
         assertThat(seenByClient.get(false)).containsExactly(REQUESTED, ESTABLISHED, DISCONNECTED);
-        assertThat(events.poll(Testbed.MOMENT)).isNull();
+        assertThat(events.poll(Testbed.SHORT_WAIT)).isNull();
     }
 
     @Test
     void aMissedDeadlineIsAnEvent() throws Exception {
         EventChannel events = testbed.own(EventChannel.open());
         Connection client =
-                testbed.own(events.resolve(testbed.listener().address(), testbed.device(), Testbed.PATIENCE));
-        assertThat(events.poll(Testbed.PATIENCE).type()).isEqualTo(RESOLVED);
+                testbed.own(events.resolve(testbed.listener().address(), testbed.device(), Testbed.TIMEOUT));
+        assertThat(events.poll(Testbed.TIMEOUT).type()).isEqualTo(RESOLVED);
 
-        client.startConnect(testbed.side().queuePair, Testbed.options().timeout(Testbed.MOMENT));
+        client.startConnect(testbed.side().queuePair, Testbed.options().timeout(Testbed.SHORT_WAIT));
 
-        assertThat(events.poll(Testbed.PATIENCE).type()).isEqualTo(FAILED);
+        assertThat(events.poll(Testbed.TIMEOUT).type()).isEqualTo(FAILED);
         assertThat(client.failure()).containsInstanceOf(RdmaTimeoutException.class);
     }
 
     @Test
     void aClosedConnectionHasNoMoreEvents() throws Exception {
         EventChannel events = testbed.own(EventChannel.open());
-        Connection client = events.resolve(testbed.listener().address(), Testbed.PATIENCE);
+        Connection client = events.resolve(testbed.listener().address(), Testbed.TIMEOUT);
         Testbed.eventually(() -> client.state() == Connection.State.RESOLVED);
 
         client.close();
 
-        assertThat(events.poll(Testbed.MOMENT)).isNull();
+        assertThat(events.poll(Testbed.SHORT_WAIT)).isNull();
     }
 }

@@ -40,7 +40,7 @@ class RoutingLabTest {
         for (var route : expected.entrySet()) {
             assertThat(startCall(route.getKey(), listener.port()).device().name())
                     .isEqualTo(route.getValue());
-            assertThat(testbed.own(listener.awaitRequest(Testbed.PATIENCE))
+            assertThat(testbed.own(listener.awaitRequest(Testbed.TIMEOUT))
                             .device()
                             .name())
                     .isEqualTo(route.getValue());
@@ -52,10 +52,10 @@ class RoutingLabTest {
         Device embedded = testbed.own(Device.open(Device.EMBEDDED));
         Listener listener = testbed.own(Listener.bind(new InetSocketAddress(0), embedded));
         Connection overRdma = startCall(Testbed.HOST, listener.port());
-        overRdma.awaitDisconnect(Testbed.PATIENCE);
+        overRdma.awaitDisconnect(Testbed.TIMEOUT);
 
         assertThat(overRdma.failure()).containsInstanceOf(NobodyListeningException.class);
-        assertThat(testbed.own(Connection.resolve(new InetSocketAddress(Testbed.HOST, 1), embedded, Testbed.PATIENCE))
+        assertThat(testbed.own(Connection.resolve(new InetSocketAddress(Testbed.HOST, 1), embedded, Testbed.TIMEOUT))
                         .device()
                         .name())
                 .isEqualTo(Device.EMBEDDED);
@@ -66,7 +66,7 @@ class RoutingLabTest {
         var loopback = new InetSocketAddress("127.0.0.1", 7174);
         Device device = testbed.device();
 
-        assertThatThrownBy(() -> Connection.resolve(loopback, device, Testbed.PATIENCE))
+        assertThatThrownBy(() -> Connection.resolve(loopback, device, Testbed.TIMEOUT))
                 .isInstanceOf(NoRdmaRouteException.class)
                 .hasMessageContainingAll("loopback addresses do not reach rxe0", Testbed.HOST + "/24");
         assertThatThrownBy(() -> Listener.bind(loopback, device)).isInstanceOf(NoRdmaRouteException.class);
@@ -76,8 +76,9 @@ class RoutingLabTest {
     void aSilentNeighbourFailsByItselfOrAtTheDeadline() {
         var absent = new InetSocketAddress(Testbed.HOST + "9", 7174);
 
-        assertThatThrownBy(() -> Connection.resolve(absent, Testbed.MOMENT)).isInstanceOf(RdmaTimeoutException.class);
-        assertThatThrownBy(() -> Connection.resolve(absent, Testbed.PATIENCE))
+        assertThatThrownBy(() -> Connection.resolve(absent, Testbed.SHORT_WAIT))
+                .isInstanceOf(RdmaTimeoutException.class);
+        assertThatThrownBy(() -> Connection.resolve(absent, Testbed.TIMEOUT))
                 .isInstanceOf(NoRdmaRouteException.class)
                 .hasMessageContaining("that the host is up");
     }

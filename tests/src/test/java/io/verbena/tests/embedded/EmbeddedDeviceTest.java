@@ -87,31 +87,31 @@ class EmbeddedDeviceTest {
 
     @Test
     void oneQueueServesManyConnectionsBusyAndIdle() throws Exception {
-        Side hub = testbed.side();
-        CompletionQueue shared = testbed.own(hub.device.createCompletionQueue(4096));
+        Side central = testbed.side();
+        CompletionQueue shared = testbed.own(central.device.createCompletionQueue(4096));
         Listener listener = testbed.listener();
         var small = QueuePairOptions.defaults().sendDepth(2).receiveDepth(2);
         List<QueuePair[]> links = new ArrayList<>();
         for (int i = 0; i < 200; i++) {
             QueuePair[] link = {
-                testbed.own(hub.domain.createQueuePair(hub.sends, small)),
-                testbed.own(hub.domain.createQueuePair(shared, small))
+                testbed.own(central.domain.createQueuePair(central.sends, small)),
+                testbed.own(central.domain.createQueuePair(shared, small))
             };
             testbed.resolve(Testbed.HOST, listener.port()).startConnect(link[0], Testbed.options());
-            testbed.own(listener.awaitRequest(Testbed.PATIENCE)).accept(link[1]);
+            testbed.own(listener.awaitRequest(Testbed.TIMEOUT)).accept(link[1]);
             links.add(link);
         }
         PollCompletions poll = shared.preparePoll(4).idleStrategy(IdleStrategy.SPIN);
         var random = new Random(1);
 
-        // The busy few change as the test goes on, with a quiet spell each time.
+        // The few busy connections change as the test goes on, with a pause at each change.
         for (int message = 0; message < 20_000; message++) {
             QueuePair[] link =
                     links.get(random.nextInt(4) == 0 ? random.nextInt(200) : message / 2000 * 12 + random.nextInt(12));
             link[1].postReceive(ReceiveRequest.empty());
             link[0].postSend(SendRequest.send().immediate(message).signaled());
-            hub.sent();
-            assertThat(poll.await(Testbed.PATIENCE)).isOne();
+            central.sent();
+            assertThat(poll.await(Testbed.TIMEOUT)).isOne();
             assertThat(poll.completion(0))
                     .extracting(Completion::immediate, Completion::queuePairNumber)
                     .containsExactly(message, link[1].number());
@@ -185,19 +185,20 @@ class EmbeddedDeviceTest {
 
     @Test
     void queuePairsThatComeAndGoWithNoConnectionManagerLeaveNoDescriptors() throws Exception {
-        Side hub = testbed.side(Transport.UNRELIABLE_DATAGRAM);
+        Side central = testbed.side(Transport.UNRELIABLE_DATAGRAM);
         Callable<Integer> descriptors = () -> new File("/proc/self/fd").list().length;
         int before = 0;
         for (int round = 0; round < 100; round++) {
-            var visit = new Testbed();
-            Testbed.Pair pair = visit.byHand(Transport.RELIABLE_CONNECTED);
+            var temporary = new Testbed();
+            Testbed.Pair pair = temporary.byHand(Transport.RELIABLE_CONNECTED);
             pair.client().perform(pair.client().write(pair.server().region, 0, 8));
-            Side sender = visit.side(Transport.UNRELIABLE_DATAGRAM);
+            Side sender = temporary.side(Transport.UNRELIABLE_DATAGRAM);
             sender.queuePair.attach(Gid.parse("ff0e::7"), 0);
-            hub.receive(0, 0, 8);
-            sender.perform(sender.send(8).to(sender.handleFor(hub)));
-            hub.perform(hub.send(8).to(visit.own(hub.queuePair.createAddressHandle(hub.received()))));
-            visit.closeAll();
+            central.receive(0, 0, 8);
+            sender.perform(sender.send(8).to(sender.handleFor(central)));
+            central.perform(
+                    central.send(8).to(temporary.own(central.queuePair.createAddressHandle(central.received()))));
+            temporary.closeAll();
             before = round == 0 ? descriptors.call() : before;
         }
 

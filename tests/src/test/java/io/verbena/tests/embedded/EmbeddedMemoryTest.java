@@ -59,14 +59,14 @@ class EmbeddedMemoryTest extends ConnectedTest {
 
     @Test
     void aRegionOnDemandMayExceedTheMachinesMemoryAndTakesOnlyWhatIsUsedOrPrefetched() throws Exception {
-        MemoryRegion vast =
+        MemoryRegion onDemand =
                 server.allocate(1024 * GIB - GIB / 2, Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.ON_DEMAND);
-        assertThat(residentKibibytes(vast)).isZero();
+        assertThat(residentKibibytes(onDemand)).isZero();
 
-        vast.prefetch(GIB + 1, 1 << 20);
+        onDemand.prefetch(GIB + 1, 1 << 20);
 
-        assertThat(residentKibibytes(vast)).isBetween(1024L, 8192L);
-        reachesPast2GiB(vast);
+        assertThat(residentKibibytes(onDemand)).isBetween(1024L, 8192L);
+        reachesPast2GiB(onDemand);
     }
 
     @Test

@@ -28,7 +28,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
 class FaultInjectionTest {
-    private static final ConnectionOptions IMPATIENT =
+    private static final ConnectionOptions FEW_RETRIES =
             Testbed.options().retries(1).ackTimeout(Duration.ofMillis(1));
 
     @RegisterExtension
@@ -43,10 +43,10 @@ class FaultInjectionTest {
     }
 
     private static List<Integer> whatArrives(Side sender, Side receiver, int count) throws Exception {
-        AddressHandle way = sender.handleFor(receiver);
+        AddressHandle addressHandle = sender.handleFor(receiver);
         for (int number = 0; number < count; number++) {
             receiver.queuePair.postReceive(ReceiveRequest.empty());
-            sender.perform(SendRequest.send().immediate(number).to(way));
+            sender.perform(SendRequest.send().immediate(number).to(addressHandle));
         }
         return receiver.receives.poll(count).stream().map(Completion::immediate).toList();
     }
@@ -59,10 +59,10 @@ class FaultInjectionTest {
         assertThat(whatArrives(sender, receiver, 4)).containsExactly(2, 3);
 
         faults.dropDatagrams(sender.queuePair, 0.25, 7);
-        List<Integer> survivors = whatArrives(sender, receiver, 100);
+        List<Integer> delivered = whatArrives(sender, receiver, 100);
         faults.dropDatagrams(sender.queuePair, 0.25, 7);
 
-        assertThat(survivors).hasSizeBetween(60, 90).isEqualTo(whatArrives(sender, receiver, 100));
+        assertThat(delivered).hasSizeBetween(60, 90).isEqualTo(whatArrives(sender, receiver, 100));
     }
 
     @ParameterizedTest
@@ -99,14 +99,14 @@ class FaultInjectionTest {
 
     @Test
     void aCutTellsNobodyAndFailsRequestsFromBothEnds() throws Exception {
-        Testbed.Pair pair = testbed.join(testbed.side(), testbed.side(), IMPATIENT);
+        Testbed.Pair pair = testbed.join(testbed.side(), testbed.side(), FEW_RETRIES);
         pair.client().receive(0, 0, 8);
         pair.server().perform(pair.server().write(pair.client().region, 0, 8));
 
         faults.cut(pair.client().queuePair);
 
         assertThat(pair.server().attempt(pair.server().send(8)).status()).isEqualTo(CompletionStatus.RETRY_EXCEEDED);
-        Side.assertQuiet(pair.client().receives);
+        Side.assertNoCompletion(pair.client().receives);
         assertThat(pair.client().connection.state()).isEqualTo(Connection.State.ESTABLISHED);
         assertThat(pair.client()
                         .attempt(pair.client().write(pair.server().region, 0, 8))
@@ -115,15 +115,16 @@ class FaultInjectionTest {
     }
 
     @Test
-    void whileThePortIsDownNothingMovesAndAPatientRequestOutlastsIt() throws Exception {
+    void whileThePortIsDownNothingMovesAndARequestWithEnoughRetriesOutlastsIt() throws Exception {
         Testbed.Events events = testbed.events();
-        Testbed.Pair patient =
+        Testbed.Pair retrying =
                 testbed.join(testbed.side(), testbed.side(), Testbed.options().ackTimeout(Duration.ZERO));
-        Side impatient = testbed.join(testbed.side(), testbed.side(), IMPATIENT).client();
+        Side givingUp =
+                testbed.join(testbed.side(), testbed.side(), FEW_RETRIES).client();
         Side sender = testbed.side(Transport.UNRELIABLE_DATAGRAM);
         AddressHandle toItself = sender.handleFor(sender);
         sender.receive(0, 0, 8);
-        patient.server().receive(0, 0, 8);
+        retrying.server().receive(0, 0, 8);
 
         faults.takePortDown();
 
@@ -131,15 +132,15 @@ class FaultInjectionTest {
         assertThat(testbed.device().port(1).state()).isEqualTo(Port.State.DOWN);
         Testbed.assertRefused(
                 () -> testbed.resolve(Testbed.HOST, 1), NoRdmaRouteException.class, "is down", "bringPortUp");
-        patient.client().queuePair.postSend(patient.client().send(8));
+        retrying.client().queuePair.postSend(retrying.client().send(8));
         sender.perform(sender.send(1).to(toItself));
-        assertThat(impatient.attempt(impatient.send(8)).status()).isEqualTo(CompletionStatus.RETRY_EXCEEDED);
-        Side.assertQuiet(patient.server().receives);
+        assertThat(givingUp.attempt(givingUp.send(8)).status()).isEqualTo(CompletionStatus.RETRY_EXCEEDED);
+        Side.assertNoCompletion(retrying.server().receives);
 
         faults.bringPortUp();
 
         events.await(DeviceEvent.Type.PORT_UP);
-        assertThat(patient.server().received().length()).isEqualTo(8);
+        assertThat(retrying.server().received().length()).isEqualTo(8);
         sender.perform(sender.send(2).to(toItself));
         assertThat(sender.received().length()).isEqualTo(2);
     }

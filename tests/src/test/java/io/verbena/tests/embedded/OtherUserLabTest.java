@@ -20,8 +20,8 @@ import org.junit.jupiter.api.extension.RegisterExtension;
 class OtherUserLabTest {
     private static final String AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
-    /** Sends a note of no known version to an abstract socket, and prints how many bytes come back. */
-    private static final String CALLER = """
+    /** Sends a message of an unknown protocol version to an abstract socket, and prints how many bytes come back. */
+    private static final String RAW_CLIENT = """
         $SIG{PIPE} = "IGNORE";
         socket(S, 1, 5, 0) && connect(S, pack("S", 1) . "\\0$ARGV[0]") or die "cannot connect: $!";
         send(S, "\\xff", 0);
@@ -29,8 +29,8 @@ class OtherUserLabTest {
         print length($answer // ""), " bytes";\
         """;
 
-    /** Takes a port under our user's name, and prints how many bytes its first caller sends. */
-    private static final String SQUATTER = """
+    /** Listens on a socket name of our user's, and prints how many bytes its first client sends. */
+    private static final String FOREIGN_LISTENER = """
         $| = 1;
         socket(S, 1, 5, 0) && bind(S, pack("S", 1) . "\\0verbena/0/7174") && listen(S, 1) or die "cannot bind: $!";
         print "on port 7174\\n";
@@ -51,21 +51,21 @@ class OtherUserLabTest {
         Listener listener = testbed.own(Listener.bind(new InetSocketAddress("127.0.0.1", 0)));
         String name = "verbena/0/" + listener.port();
 
-        assertThat(perl("", CALLER, name).finish(0)).isEqualTo("2 bytes");
-        assertThat(perl(AS_NOBODY, CALLER, name).finish(0)).isEqualTo("0 bytes");
+        assertThat(perl("", RAW_CLIENT, name).finish(0)).isEqualTo("2 bytes");
+        assertThat(perl(AS_NOBODY, RAW_CLIENT, name).finish(0)).isEqualTo("0 bytes");
     }
 
     @Test
     void aCallerGivesNothingToAnotherUsersListener() throws Exception {
-        Program squatter = perl(AS_NOBODY, SQUATTER, "");
-        Connection connection = testbed.resolve("127.0.0.1", Integer.parseInt(squatter.awaitPort()));
+        Program foreignListener = perl(AS_NOBODY, FOREIGN_LISTENER, "");
+        Connection connection = testbed.resolve("127.0.0.1", Integer.parseInt(foreignListener.awaitPort()));
         Side side = new Side(testbed, connection.device(), QueuePairOptions.defaults(), null);
 
         Testbed.assertRefused(
                 () -> connection.connect(side.queuePair), NobodyListeningException.class, "nobody is listening");
 
         connection.close();
-        assertThat(squatter.finish(0)).endsWith("\n0 bytes");
+        assertThat(foreignListener.finish(0)).endsWith("\n0 bytes");
     }
 
     @Test

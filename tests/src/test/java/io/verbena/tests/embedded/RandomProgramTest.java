@@ -20,7 +20,7 @@ import net.jqwik.api.ForAll;
 import net.jqwik.api.Property;
 import net.jqwik.api.Provide;
 
-/** The embedded device's shortcuts must not show: any list of requests acts as if each ran to its end in turn. */
+/** The embedded device's fast paths must not show: any list of requests acts as if run one at a time. */
 class RandomProgramTest {
     private static final int SIZE = 1024;
 
@@ -29,10 +29,10 @@ class RandomProgramTest {
     @Provide
     Arbitrary<List<Step>> programs() {
         Arbitrary<Integer> offset = Arbitraries.integers().between(0, SIZE / 2);
-        Arbitrary<Boolean> coin = Arbitraries.of(false, true);
+        Arbitrary<Boolean> flag = Arbitraries.of(false, true);
         Arbitrary<Integer> length = Arbitraries.of(0, 1, 8, 64, 240, 241, SIZE / 2);
         return Combinators.combine(
-                        Arbitraries.of(EnumSet.range(Opcode.SEND, Opcode.READ)), offset, offset, length, coin, coin)
+                        Arbitraries.of(EnumSet.range(Opcode.SEND, Opcode.READ)), offset, offset, length, flag, flag)
                 .as(Step::new)
                 .list()
                 .ofMinSize(1)

@@ -32,8 +32,8 @@ class StoppedPeerProgramTest {
             Side side = testbed.side();
             MemoryRegion target = side.allocate(size, Testbed.ALL_RIGHTS);
             target.putLong(0, -1);
-            side.connection = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
-            // perf's handshake: the plan comes back with where to write, and each batch's signal is answered.
+            side.connection = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
+            // Act as perf's server: echo its settings with the address to write to, then answer each batch.
             ByteBuffer answer = ByteBuffer.allocate(20)
                     .put(side.connection.privateData(), 0, 8)
                     .putLong(target.address())

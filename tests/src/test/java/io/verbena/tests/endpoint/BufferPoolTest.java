@@ -1,7 +1,7 @@
 package io.verbena.tests.endpoint;
 
-import static io.verbena.tests.support.Testbed.MOMENT;
-import static io.verbena.tests.support.Testbed.PATIENCE;
+import static io.verbena.tests.support.Testbed.SHORT_WAIT;
+import static io.verbena.tests.support.Testbed.TIMEOUT;
 import static io.verbena.tests.support.Testbed.assertRefused;
 import static io.verbena.tests.support.Testbed.eventually;
 import static io.verbena.tests.support.Testbed.inBackground;
@@ -54,13 +54,13 @@ class BufferPoolTest {
 
         assertRefused(() -> pool.acquire(1), ResourceLimitException.class, "may hold 2 MiB", "memoryBudget");
         assertRefused(() -> pool.allocateShared(1), ResourceLimitException.class, "memoryBudget");
-        assertRefused(() -> pool.acquire(1, MOMENT), RdmaTimeoutException.class, "no room");
-        assertRefused(() -> pool.acquire(Long.MAX_VALUE, PATIENCE), ResourceLimitException.class, "memoryBudget");
+        assertRefused(() -> pool.acquire(1, SHORT_WAIT), RdmaTimeoutException.class, "no room");
+        assertRefused(() -> pool.acquire(Long.MAX_VALUE, TIMEOUT), ResourceLimitException.class, "memoryBudget");
         assertRefused(() -> pool.acquire(-1), IllegalArgumentException.class, "0 or more");
         assertThat(pool.tryAcquire(1, LeasedBuffer.holder())).isFalse();
 
-        Future<LeasedBuffer> waiter = inBackground(() -> pool.acquire(600_000, PATIENCE));
-        Thread.sleep(MOMENT.toMillis());
+        Future<LeasedBuffer> waiter = inBackground(() -> pool.acquire(600_000, TIMEOUT));
+        Thread.sleep(SHORT_WAIT.toMillis());
         first.close();
         assertThat(testbed.own(resultOf(waiter)).length()).isEqualTo(600_000);
     }

@@ -6,7 +6,7 @@ import static io.verbena.tests.endpoint.RawPeer.SMALL;
 import static io.verbena.tests.endpoint.RawPeer.frame;
 import static io.verbena.tests.support.EndpointPair.assertFails;
 import static io.verbena.tests.support.EndpointPair.take;
-import static io.verbena.tests.support.Testbed.PATIENCE;
+import static io.verbena.tests.support.Testbed.TIMEOUT;
 import static io.verbena.tests.support.Testbed.assertRefused;
 import static io.verbena.tests.support.Testbed.eventually;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -60,8 +60,8 @@ class EndpointBadPeerContractTest {
             peer.send(frame(SMALL, 1).put(16, (byte) 7));
             peer.send(bad.getKey());
 
-            assertThat(take(peer.endpoint.receive(PATIENCE))).containsExactly(7);
-            assertRefused(() -> peer.endpoint.receive(PATIENCE), ConnectionLostException.class, bad.getValue());
+            assertThat(take(peer.endpoint.receive(TIMEOUT))).containsExactly(7);
+            assertRefused(() -> peer.endpoint.receive(TIMEOUT), ConnectionLostException.class, bad.getValue());
             bystanders.assertWorks();
         }
     }
@@ -88,7 +88,7 @@ class EndpointBadPeerContractTest {
             own.closeAll();
             Throwable end = catchThrowable(() -> {
                 for (int count = 0; count < 4; count++) {
-                    peer.endpoint.receive(PATIENCE).close();
+                    peer.endpoint.receive(TIMEOUT).close();
                 }
             });
             assertThat(end).isInstanceOfAny(ConnectionLostException.class, PeerClosedException.class);
@@ -112,10 +112,10 @@ class EndpointBadPeerContractTest {
         }
         eventually(() -> peer.endpoint.counters().connections() == 0);
         for (int i = 0; i < 4; i++) {
-            peer.endpoint.receive(PATIENCE).close();
+            peer.endpoint.receive(TIMEOUT).close();
         }
         assertRefused(
-                () -> peer.endpoint.receive(PATIENCE), ConnectionLostException.class, "more than its credits allow");
+                () -> peer.endpoint.receive(TIMEOUT), ConnectionLostException.class, "more than its credits allow");
     }
 
     @Test
@@ -130,7 +130,7 @@ class EndpointBadPeerContractTest {
             assertThat(rejection.privateData()).startsWith('V', 'R', 'B', 'E', 1);
         }
         assertThat(listener.tryAccept()).isNull();
-        new EndpointPair(group.connect(Testbed.HOST, listener.port()), listener.accept(PATIENCE)).assertWorks();
+        new EndpointPair(group.connect(Testbed.HOST, listener.port()), listener.accept(TIMEOUT)).assertWorks();
     }
 
     @Test
@@ -138,11 +138,11 @@ class EndpointBadPeerContractTest {
         EndpointGroup group = EndpointPair.group(testbed, EndpointPair.options());
         Listener listener = testbed.listener();
         Future<Endpoint> newer = group.connectAsync(listener.address());
-        testbed.own(listener.awaitRequest(PATIENCE)).reject(RawPeer.hello(2));
+        testbed.own(listener.awaitRequest(TIMEOUT)).reject(RawPeer.hello(2));
         assertFails(newer, ConnectionRejectedException.class, "version 2", "speaks 1");
 
-        Future<Endpoint> stranger = group.connectAsync(listener.address());
-        testbed.own(listener.awaitRequest(PATIENCE)).startAccept(testbed.side().queuePair, Testbed.options());
-        assertFails(stranger, ConnectionRejectedException.class, "not a Verbena endpoint");
+        Future<Endpoint> connecting = group.connectAsync(listener.address());
+        testbed.own(listener.awaitRequest(TIMEOUT)).startAccept(testbed.side().queuePair, Testbed.options());
+        assertFails(connecting, ConnectionRejectedException.class, "not a Verbena endpoint");
     }
 }

@@ -2,8 +2,8 @@ package io.verbena.tests.endpoint;
 
 import static io.verbena.tests.support.EndpointPair.numbered;
 import static io.verbena.tests.support.EndpointPair.take;
-import static io.verbena.tests.support.Testbed.MOMENT;
-import static io.verbena.tests.support.Testbed.PATIENCE;
+import static io.verbena.tests.support.Testbed.SHORT_WAIT;
+import static io.verbena.tests.support.Testbed.TIMEOUT;
 import static io.verbena.tests.support.Testbed.assertRefused;
 import static io.verbena.tests.support.Testbed.eventually;
 import static io.verbena.tests.support.Testbed.inBackground;
@@ -51,12 +51,12 @@ class EndpointContractTest {
                 List.of(0, 1, 64, 224, 225, 2047, 2048, 2049, 4096, 65_537, 3, (1 << 20) + 1, EndpointPair.LARGE, 0);
         Future<?> sending = inBackground(() -> {
             for (int size : sizes) {
-                pair.client().send(randomBytes(size), PATIENCE);
+                pair.client().send(randomBytes(size), TIMEOUT);
             }
             return null;
         });
         for (int size : sizes) {
-            assertThat(Arrays.mismatch(take(pair.server().receive(PATIENCE)), randomBytes(size)))
+            assertThat(Arrays.mismatch(take(pair.server().receive(TIMEOUT)), randomBytes(size)))
                     .as("size %d", size)
                     .isEqualTo(-1);
         }
@@ -77,14 +77,14 @@ class EndpointContractTest {
         byte[] bytes = randomBytes(size);
         LeasedBuffer buffer = pair.clientPool().acquire(size).put(0, bytes);
 
-        pair.client().send(buffer.slice(0, size), PATIENCE);
-        pair.client().send(buffer.slice(20, size - 30), PATIENCE);
+        pair.client().send(buffer.slice(0, size), TIMEOUT);
+        pair.client().send(buffer.slice(20, size - 30), TIMEOUT);
         resultOf(pair.client().sendAsync(buffer.truncate(size - 1)));
 
         assertRefused(() -> buffer.getByte(0), IllegalStateException.class, "closed or sent");
-        assertThat(take(pair.server().receive(PATIENCE))).isEqualTo(bytes);
-        assertThat(take(pair.server().receive(PATIENCE))).isEqualTo(Arrays.copyOfRange(bytes, 20, size - 10));
-        assertThat(take(pair.server().receive(PATIENCE))).isEqualTo(Arrays.copyOf(bytes, size - 1));
+        assertThat(take(pair.server().receive(TIMEOUT))).isEqualTo(bytes);
+        assertThat(take(pair.server().receive(TIMEOUT))).isEqualTo(Arrays.copyOfRange(bytes, 20, size - 10));
+        assertThat(take(pair.server().receive(TIMEOUT))).isEqualTo(Arrays.copyOf(bytes, size - 1));
         eventually(() -> pair.clientPool().leasedBytes() == 0);
     }
 
@@ -102,10 +102,10 @@ class EndpointContractTest {
         assertThat(pair.server().counters().backlogBytes()).isBetween(1L, 210_000L);
         CompletableFuture<Void> last = pair.client().sendAsync(numbered(sent, size));
         for (int number = 0; number <= sent; number++) {
-            assertThat(take(pair.server().receive(PATIENCE))).isEqualTo(numbered(number, size));
+            assertThat(take(pair.server().receive(TIMEOUT))).isEqualTo(numbered(number, size));
         }
         resultOf(last);
-        assertRefused(() -> pair.server().receive(MOMENT), RdmaTimeoutException.class, "No message came");
+        assertRefused(() -> pair.server().receive(SHORT_WAIT), RdmaTimeoutException.class, "No message came");
     }
 
     @Test
@@ -113,8 +113,8 @@ class EndpointContractTest {
         EndpointPair pair = EndpointPair.open(testbed, EndpointPair.options().receiveBacklog(0));
         List<LeasedBuffer> kept = new ArrayList<>();
         for (int number = 0; number < 300; number++) {
-            pair.client().send(numbered(number, 8), PATIENCE);
-            kept.add(pair.server().receive(PATIENCE));
+            pair.client().send(numbered(number, 8), TIMEOUT);
+            kept.add(pair.server().receive(TIMEOUT));
         }
         assertThat(kept.stream().map(message -> message.getInt(0)))
                 .isEqualTo(IntStream.range(0, 300).boxed().toList());
@@ -133,7 +133,7 @@ class EndpointContractTest {
                 int first = thread * count;
                 work.add(inBackground(() -> {
                     for (int number = first; number < first + count; number++) {
-                        end.send(numbered(number, sizeOf.applyAsInt(number)), PATIENCE);
+                        end.send(numbered(number, sizeOf.applyAsInt(number)), TIMEOUT);
                     }
                     return null;
                 }));
@@ -143,7 +143,7 @@ class EndpointContractTest {
                         .map(thread -> thread * count)
                         .toArray();
                 for (int i = 0; i < threads * count; i++) {
-                    try (LeasedBuffer message = end.receive(PATIENCE)) {
+                    try (LeasedBuffer message = end.receive(TIMEOUT)) {
                         int number = next[message.getInt(0) / count]++;
                         assertThat(message.getInt(sizeOf.applyAsInt(number) - 4))
                                 .isEqualTo(number);
@@ -185,7 +185,7 @@ class EndpointContractTest {
         Future<?> sending = inBackground(() -> {
             for (int number = 0; number < count; number++) {
                 LockSupport.parkNanos(number % 10 * 10_000);
-                pair.client().send(numbered(number, number % 2 == 0 ? 8 : 3000), PATIENCE);
+                pair.client().send(numbered(number, number % 2 == 0 ? 8 : 3000), TIMEOUT);
             }
             return null;
         });
@@ -225,13 +225,13 @@ class EndpointContractTest {
                 EndpointPair.group(testbed, EndpointPair.options()),
                 EndpointPair.group(testbed, EndpointPair.options().maxMessageSize(4096)));
         assertRefused(
-                () -> pair.client().send(new byte[4097], PATIENCE),
+                () -> pair.client().send(new byte[4097], TIMEOUT),
                 IllegalArgumentException.class,
                 "4097 bytes",
                 "4 KiB",
                 "maxMessageSize");
-        pair.client().send(new byte[4096], PATIENCE);
-        assertThat(take(pair.server().receive(PATIENCE))).hasSize(4096);
+        pair.client().send(new byte[4096], TIMEOUT);
+        assertThat(take(pair.server().receive(TIMEOUT))).hasSize(4096);
         assertThat(pair.clientPool().openBuffers()).isZero();
     }
 
@@ -240,9 +240,9 @@ class EndpointContractTest {
         EndpointPair pair = EndpointPair.open(testbed);
         CompletableFuture<Void> callback = pair.server().receiveAsync().thenAccept(message -> {
             message.close();
-            assertRefused(() -> pair.server().receive(PATIENCE), IllegalStateException.class, "own thread", "Async");
+            assertRefused(() -> pair.server().receive(TIMEOUT), IllegalStateException.class, "own thread", "Async");
         });
-        pair.client().send(new byte[1], PATIENCE);
+        pair.client().send(new byte[1], TIMEOUT);
         resultOf(callback);
     }
 
@@ -250,7 +250,7 @@ class EndpointContractTest {
     void oneThreadServesManyConnectionsWhoseMemoryIsSmallAndComesBack() throws Exception {
         int count = Testbed.IN_LAB ? 32 : 1000;
         EndpointOptions options =
-                EndpointPair.options().releaseIdleAfter(MOMENT).linger(PATIENCE);
+                EndpointPair.options().releaseIdleAfter(SHORT_WAIT).linger(TIMEOUT);
         EndpointGroup clients = EndpointPair.group(testbed, options);
         EndpointGroup servers = EndpointPair.group(testbed, options);
         EndpointListener listener = EndpointPair.listen(servers);
@@ -264,10 +264,10 @@ class EndpointContractTest {
                             .handle((none, end) -> server.closeAsync())
                             .thenCompose(closed -> closed)));
             connected.add(clients.connect(Testbed.HOST, listener.port()));
-            connected.get(number).send(numbered(number, 8), PATIENCE);
+            connected.get(number).send(numbered(number, 8), TIMEOUT);
         }
         for (int number = 0; number < count; number++) {
-            assertThat(take(connected.get(number).receive(PATIENCE))).isEqualTo(numbered(number, 8));
+            assertThat(take(connected.get(number).receive(TIMEOUT))).isEqualTo(numbered(number, 8));
         }
         assertThat(servers.counters().connections()).isEqualTo(count);
         assertThat(servers.pool().registeredBytes() / count).isBetween(1L, 64L << 10);
@@ -289,8 +289,8 @@ class EndpointContractTest {
         LeasedBuffer message = group.pool().acquire(9000).put(0, randomBytes(9000));
         for (String host : List.of("localhost", Testbed.HOST, Testbed.HOST6)) {
             Endpoint client = group.connect(host, listener.port());
-            client.send(message, PATIENCE);
-            message = listener.accept(PATIENCE).receive(PATIENCE);
+            client.send(message, TIMEOUT);
+            message = listener.accept(TIMEOUT).receive(TIMEOUT);
             assertThat(client.deviceName()).isEqualTo(host.equals("localhost") ? Device.EMBEDDED : Testbed.DEVICE);
         }
         assertThat(take(message)).isEqualTo(randomBytes(9000));

@@ -3,8 +3,8 @@ package io.verbena.tests.endpoint;
 import static io.verbena.tests.support.EndpointPair.assertFails;
 import static io.verbena.tests.support.EndpointPair.numbered;
 import static io.verbena.tests.support.EndpointPair.take;
-import static io.verbena.tests.support.Testbed.MOMENT;
-import static io.verbena.tests.support.Testbed.PATIENCE;
+import static io.verbena.tests.support.Testbed.SHORT_WAIT;
+import static io.verbena.tests.support.Testbed.TIMEOUT;
 import static io.verbena.tests.support.Testbed.assertRefused;
 import static io.verbena.tests.support.Testbed.eventually;
 import static io.verbena.tests.support.Testbed.inBackground;
@@ -49,7 +49,7 @@ class EndpointEndingContractTest {
                 .<Future<?>>mapToObj(number -> pair.client().sendAsync(numbered(number, sizeOf.applyAsInt(number))))
                 .toList();
         Future<?> closing = inBackground(() -> {
-            pair.client().close(PATIENCE);
+            pair.client().close(TIMEOUT);
             pair.client().group().close();
             return null;
         });
@@ -57,28 +57,28 @@ class EndpointEndingContractTest {
             if (number == 99) {
                 resultOf(closing);
             }
-            assertThat(take(pair.server().receive(PATIENCE))).isEqualTo(numbered(number, sizeOf.applyAsInt(number)));
+            assertThat(take(pair.server().receive(TIMEOUT))).isEqualTo(numbered(number, sizeOf.applyAsInt(number)));
         }
         assertThat(sends).allMatch(send -> send.isDone() && !((CompletableFuture<?>) send).isCompletedExceptionally());
-        assertRefused(() -> pair.server().receive(PATIENCE), PeerClosedException.class, "has closed");
-        assertRefused(() -> pair.server().send(new byte[1], PATIENCE), PeerClosedException.class, "has closed");
-        assertRefused(() -> pair.client().send(new byte[1], PATIENCE), IllegalStateException.class, "closed");
+        assertRefused(() -> pair.server().receive(TIMEOUT), PeerClosedException.class, "has closed");
+        assertRefused(() -> pair.server().send(new byte[1], TIMEOUT), PeerClosedException.class, "has closed");
+        assertRefused(() -> pair.client().send(new byte[1], TIMEOUT), IllegalStateException.class, "closed");
         pair.client().close();
     }
 
     @Test
     void closingTheGroupDeliversALargeMessageThatNobodyHasAskedFor() throws Exception {
         EndpointPair pair = EndpointPair.open(
-                testbed, EndpointPair.options().receiveBacklog(0).linger(PATIENCE));
-        pair.client().send(randomBytes(3 << 20), PATIENCE);
+                testbed, EndpointPair.options().receiveBacklog(0).linger(TIMEOUT));
+        pair.client().send(randomBytes(3 << 20), TIMEOUT);
         pair.client().group().close();
-        assertThat(take(pair.server().receive(PATIENCE))).isEqualTo(randomBytes(3 << 20));
+        assertThat(take(pair.server().receive(TIMEOUT))).isEqualTo(randomBytes(3 << 20));
     }
 
     @Test
     void twoStalledSidesThatCloseAtOnceBothFinish() throws Exception {
         EndpointPair pair = EndpointPair.open(
-                testbed, EndpointPair.options().receiveBacklog(0).linger(PATIENCE));
+                testbed, EndpointPair.options().receiveBacklog(0).linger(TIMEOUT));
         for (int number = 0; number < 40; number++) {
             pair.client().sendAsync(new byte[number % 2 * 9000]);
             pair.server().sendAsync(new byte[number % 2 * 9000]);
@@ -95,13 +95,13 @@ class EndpointEndingContractTest {
         int sent = pair.fill(8);
         CompletableFuture<Void> stuck = pair.client().sendAsync(new byte[8]);
 
-        assertRefused(() -> pair.client().close(MOMENT), RdmaTimeoutException.class, "before", "had taken all");
+        assertRefused(() -> pair.client().close(SHORT_WAIT), RdmaTimeoutException.class, "before", "had taken all");
 
         assertFails(stuck, RdmaTimeoutException.class);
         for (int number = 0; number < sent; number++) {
-            assertThat(take(pair.server().receive(PATIENCE))).isEqualTo(numbered(number, 8));
+            assertThat(take(pair.server().receive(TIMEOUT))).isEqualTo(numbered(number, 8));
         }
-        assertRefused(() -> pair.server().receive(PATIENCE), ConnectionLostException.class, "peer left");
+        assertRefused(() -> pair.server().receive(TIMEOUT), ConnectionLostException.class, "peer left");
     }
 
     @Test
@@ -113,7 +113,7 @@ class EndpointEndingContractTest {
             pending.add(pair.client().sendAsync(new byte[100_000]));
             pending.add(pair.client().receiveAsync());
         }
-        pending.add(inBackground(() -> pair.client().receive(PATIENCE)));
+        pending.add(inBackground(() -> pair.client().receive(TIMEOUT)));
         eventually(() -> pair.server().counters().backlogBytes() > 0);
 
         pair.server().close(Duration.ZERO);
@@ -130,11 +130,11 @@ class EndpointEndingContractTest {
         EndpointListener listener = EndpointPair.listen(pair.client().group());
         pair.fill(8);
         List<Callable<?>> waits = List.of(
-                () -> pair.client().receive(PATIENCE),
-                () -> listener.accept(PATIENCE),
-                () -> pair.clientPool().acquire(2 << 20, PATIENCE),
+                () -> pair.client().receive(TIMEOUT),
+                () -> listener.accept(TIMEOUT),
+                () -> pair.clientPool().acquire(2 << 20, TIMEOUT),
                 () -> {
-                    pair.client().send(new byte[1], PATIENCE);
+                    pair.client().send(new byte[1], TIMEOUT);
                     return null;
                 });
         LeasedBuffer inTheWay = pair.clientPool().acquire(4096);
@@ -144,7 +144,7 @@ class EndpointEndingContractTest {
         }
         List<Future<?>> waiting =
                 waits.stream().<Future<?>>map(Testbed::inBackground).toList();
-        Thread.sleep(MOMENT.toMillis());
+        Thread.sleep(SHORT_WAIT.toMillis());
 
         pair.client().group().close();
 
@@ -159,7 +159,7 @@ class EndpointEndingContractTest {
         EndpointPair idle = EndpointPair.join(group, EndpointPair.group(testbed, EndpointPair.options()));
         var mute = new RawPeer(testbed, EndpointPair.listen(group));
 
-        assertRefused(() -> mute.endpoint.receive(PATIENCE), ConnectionLostException.class, "silent for", "keepalive");
+        assertRefused(() -> mute.endpoint.receive(TIMEOUT), ConnectionLostException.class, "silent for", "keepalive");
 
         Thread.sleep(keepalive.toMillis());
         idle.assertWorks();
@@ -170,7 +170,7 @@ class EndpointEndingContractTest {
         EndpointGroup group = EndpointPair.group(testbed, EndpointPair.options().releaseIdleAfter(Duration.ZERO));
         EndpointListener gone = EndpointPair.listen(group);
         gone.close();
-        int tagged = Testbed.keep(group.openTagged(new InetSocketAddress(Testbed.HOST, 0)))
+        int tagged = Testbed.keepReachable(group.openTagged(new InetSocketAddress(Testbed.HOST, 0)))
                 .port();
 
         assertRefused(
@@ -180,11 +180,15 @@ class EndpointEndingContractTest {
                 ConnectionRejectedException.class,
                 "it is a tagged endpoint");
         assertRefused(() -> group.connect(Testbed.HOST, 0), IllegalArgumentException.class, "port 0");
-        assertRefused(() -> gone.accept(PATIENCE), IllegalStateException.class, "listener is closed");
-        Listener deaf = testbed.listener();
-        EndpointGroup hasty = EndpointPair.group(testbed, EndpointPair.options().connectTimeout(MOMENT));
-        assertRefused(() -> hasty.connect(Testbed.HOST, deaf.port()), RdmaTimeoutException.class, "no answer");
-        assertThat(group.connectAsync(deaf.address()).cancel(false)).isTrue();
+        assertRefused(() -> gone.accept(TIMEOUT), IllegalStateException.class, "listener is closed");
+        Listener neverAccepting = testbed.listener();
+        EndpointGroup shortTimeout =
+                EndpointPair.group(testbed, EndpointPair.options().connectTimeout(SHORT_WAIT));
+        assertRefused(
+                () -> shortTimeout.connect(Testbed.HOST, neverAccepting.port()),
+                RdmaTimeoutException.class,
+                "no answer");
+        assertThat(group.connectAsync(neverAccepting.address()).cancel(false)).isTrue();
         eventually(() -> group.pool().registeredBytes() == 0);
     }
 }

@@ -1,7 +1,7 @@
 package io.verbena.tests.endpoint;
 
 import static io.verbena.tests.support.EndpointPair.take;
-import static io.verbena.tests.support.Testbed.PATIENCE;
+import static io.verbena.tests.support.Testbed.TIMEOUT;
 import static io.verbena.tests.support.Testbed.assertRefused;
 import static io.verbena.tests.support.Testbed.eventually;
 import static io.verbena.tests.support.Testbed.randomBytes;
@@ -50,10 +50,10 @@ class EndpointTransferContractTest {
         client = pair.client();
         shared = testbed.own(
                 pair.serverPool().allocateShared(SIZE, Access.REMOTE_READ, Access.REMOTE_WRITE, Access.REMOTE_ATOMIC));
-        LeasedBuffer note = pair.serverPool().acquire(RemoteBuffer.BYTES);
-        pair.server().share(shared).writeTo(note, 0);
-        pair.server().send(note, PATIENCE);
-        try (LeasedBuffer received = client.receive(PATIENCE)) {
+        LeasedBuffer tokenMessage = pair.serverPool().acquire(RemoteBuffer.BYTES);
+        pair.server().share(shared).writeTo(tokenMessage, 0);
+        pair.server().send(tokenMessage, TIMEOUT);
+        try (LeasedBuffer received = client.receive(TIMEOUT)) {
             token = RemoteBuffer.readFrom(received, 0);
         }
     }
@@ -67,14 +67,14 @@ class EndpointTransferContractTest {
         byte[] bytes = randomBytes(SIZE - 3);
         CompletableFuture<Void> written =
                 client.writeAsync(token, 3, local(bytes.length).put(0, bytes));
-        client.send(new byte[0], PATIENCE);
-        pair.server().receive(PATIENCE).close();
+        client.send(new byte[0], TIMEOUT);
+        pair.server().receive(TIMEOUT).close();
         assertThat(take(shared.slice(3, bytes.length))).isEqualTo(bytes);
         resultOf(written);
 
         LeasedBuffer back = local(bytes.length);
-        client.read(token, 3, back, PATIENCE);
-        client.read(token, SIZE, local(0), PATIENCE);
+        client.read(token, 3, back, TIMEOUT);
+        client.read(token, SIZE, local(0), TIMEOUT);
         assertThat(back.toByteArray()).isEqualTo(bytes);
         assertThat(List.of(client.counters().bytesRead(), client.counters().bytesWritten()))
                 .containsOnly((long) bytes.length);
@@ -83,9 +83,9 @@ class EndpointTransferContractTest {
     @Test
     void atomicsReturnTheOldValueInEachStyle() throws Exception {
         long big = 0x1_0000_0002L;
-        assertThat(client.fetchAndAdd(token, 8, big, PATIENCE)).isZero();
+        assertThat(client.fetchAndAdd(token, 8, big, TIMEOUT)).isZero();
         assertThat(resultOf(client.fetchAndAddAsync(token, 8, -1))).isEqualTo(big);
-        assertThat(client.compareAndSwap(token, 8, big, 5, PATIENCE)).isEqualTo(big - 1);
+        assertThat(client.compareAndSwap(token, 8, big, 5, TIMEOUT)).isEqualTo(big - 1);
         assertThat(resultOf(client.compareAndSwapAsync(token, 8, big - 1, -5))).isEqualTo(big - 1);
         LeasedBuffer result = local(8);
         long ticket = client.startFetchAndAdd(token, 8, 6, result);
@@ -106,7 +106,7 @@ class EndpointTransferContractTest {
         assertThat(IntStream.range(0, count)).allMatch(i -> target.getLong(8L * i) == count - 1 - i);
 
         shared.putLong(0, 77);
-        client.read(batch, PATIENCE);
+        client.read(batch, TIMEOUT);
         assertThat(target.getLong(8 * count - 8)).isEqualTo(77);
     }
 
@@ -117,7 +117,7 @@ class EndpointTransferContractTest {
                 pair.server().share(testbed.own(pair.serverPool().allocateShared(64, Access.REMOTE_READ)));
         for (long offset : new long[] {SIZE - 15, -1, Long.MAX_VALUE}) {
             assertRefused(
-                    () -> client.read(token, offset, buffer, PATIENCE),
+                    () -> client.read(token, offset, buffer, TIMEOUT),
                     IndexOutOfBoundsException.class,
                     "remote buffer has");
         }
@@ -143,7 +143,7 @@ class EndpointTransferContractTest {
             shared.close();
         }
         assertRefused(
-                () -> client.read(longer, isStale ? 0 : 1 << 29, local(8), PATIENCE),
+                () -> client.read(longer, isStale ? 0 : 1 << 29, local(8), TIMEOUT),
                 ConnectionLostException.class,
                 "stale, altered or out of range");
         bystanders.assertWorks();
@@ -155,13 +155,13 @@ class EndpointTransferContractTest {
         LeasedBuffer file = testbed.own(pair.serverPool().map(Files.write(folder.resolve("file"), bytes), 100, 49_900));
         LeasedBuffer target = local(49_900);
 
-        client.read(pair.server().share(file), 0, target, PATIENCE);
-        pair.server().send(file.slice(0, 10), PATIENCE);
-        pair.server().send(file.slice(0, 9000), PATIENCE);
+        client.read(pair.server().share(file), 0, target, TIMEOUT);
+        pair.server().send(file.slice(0, 10), TIMEOUT);
+        pair.server().send(file.slice(0, 9000), TIMEOUT);
 
         assertThat(target.toByteArray()).isEqualTo(Arrays.copyOfRange(bytes, 100, 50_000));
-        assertThat(take(client.receive(PATIENCE))).isEqualTo(Arrays.copyOfRange(bytes, 100, 110));
-        assertThat(take(client.receive(PATIENCE))).isEqualTo(Arrays.copyOfRange(bytes, 100, 9100));
+        assertThat(take(client.receive(TIMEOUT))).isEqualTo(Arrays.copyOfRange(bytes, 100, 110));
+        assertThat(take(client.receive(TIMEOUT))).isEqualTo(Arrays.copyOfRange(bytes, 100, 9100));
         assertRefused(() -> file.putByte(0, (byte) 1), IllegalStateException.class, "read-only");
     }
 }

@@ -25,7 +25,7 @@ final class RawPeer {
         }
         testbed.resolve(Testbed.HOST, listener.port())
                 .connect(side.queuePair, Testbed.options().privateData(hello(1)));
-        endpoint = Testbed.keep(listener.accept(Testbed.PATIENCE));
+        endpoint = Testbed.keepReachable(listener.accept(Testbed.TIMEOUT));
     }
 
     static byte[] hello(int version) {
@@ -48,6 +48,6 @@ final class RawPeer {
         side.region.put(4096, frame.array());
         side.queuePair.postSend(
                 SendRequest.send(side.region, 4096, frame.capacity()).signaled());
-        side.sends.await(Testbed.PATIENCE);
+        side.sends.await(Testbed.TIMEOUT);
     }
 }

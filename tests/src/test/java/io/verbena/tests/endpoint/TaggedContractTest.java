@@ -4,8 +4,8 @@ import static io.verbena.TaggedEndpoint.ANY_TAG;
 import static io.verbena.TaggedEndpoint.EXACT_TAG;
 import static io.verbena.tests.support.EndpointPair.assertFails;
 import static io.verbena.tests.support.EndpointPair.numbered;
-import static io.verbena.tests.support.Testbed.MOMENT;
-import static io.verbena.tests.support.Testbed.PATIENCE;
+import static io.verbena.tests.support.Testbed.SHORT_WAIT;
+import static io.verbena.tests.support.Testbed.TIMEOUT;
 import static io.verbena.tests.support.Testbed.assertRefused;
 import static io.verbena.tests.support.Testbed.eventually;
 import static io.verbena.tests.support.Testbed.resultOf;
@@ -43,7 +43,8 @@ class TaggedContractTest {
     }
 
     private TaggedEndpoint open(EndpointOptions options, int port) throws IOException {
-        return Testbed.keep(EndpointPair.group(testbed, options).openTagged(new InetSocketAddress(Testbed.HOST, port)));
+        return Testbed.keepReachable(
+                EndpointPair.group(testbed, options).openTagged(new InetSocketAddress(Testbed.HOST, port)));
     }
 
     private static int numberOf(LeasedBuffer message) {
@@ -54,31 +55,32 @@ class TaggedContractTest {
 
     @Test
     void aReceiveTakesTheOldestMessageThatMatchesItsPeerTagAndMask() throws Exception {
-        TaggedEndpoint hub = open(EndpointPair.options().receiveBacklog(100_000), 0);
+        TaggedEndpoint receiver = open(EndpointPair.options().receiveBacklog(100_000), 0);
         TaggedEndpoint one = open();
         TaggedEndpoint other = open();
-        Peer first = hub.insert(Testbed.HOST, one.port());
-        Peer second = hub.insert(TaggedAddress.parse(" " + other.address() + "\r\n"));
-        Peer fromOne = one.insert(TaggedAddress.fromBytes(hub.address().toBytes()));
+        Peer first = receiver.insert(Testbed.HOST, one.port());
+        Peer second = receiver.insert(TaggedAddress.parse(" " + other.address() + "\r\n"));
+        Peer fromOne = one.insert(TaggedAddress.fromBytes(receiver.address().toBytes()));
         long[] tags = {0x10, 0x21, 0x22, -1, 0x10};
         for (int number = 0; number < tags.length; number++) {
-            one.send(fromOne, tags[number], numbered(number, number % 2 == 0 ? 8 : 500_000), PATIENCE);
+            one.send(fromOne, tags[number], numbered(number, number % 2 == 0 ? 8 : 500_000), TIMEOUT);
         }
-        other.send(other.insert(Testbed.HOST, hub.port()), 0x10, numbered(9, 8), PATIENCE);
+        other.send(other.insert(Testbed.HOST, receiver.port()), 0x10, numbered(9, 8), TIMEOUT);
 
-        assertThat(numberOf(hub.receive(second, 0x10, EXACT_TAG, PATIENCE))).isEqualTo(9);
-        assertThat(numberOf(hub.receive(Peer.ANY, -1, EXACT_TAG, PATIENCE))).isEqualTo(3);
-        assertThat(numberOf(hub.receive(first, 0x2f, ~0xf, PATIENCE))).isEqualTo(1);
-        assertRefused(() -> hub.receive(second, 0, ANY_TAG, MOMENT), RdmaTimeoutException.class, "with this tag");
+        assertThat(numberOf(receiver.receive(second, 0x10, EXACT_TAG, TIMEOUT))).isEqualTo(9);
+        assertThat(numberOf(receiver.receive(Peer.ANY, -1, EXACT_TAG, TIMEOUT))).isEqualTo(3);
+        assertThat(numberOf(receiver.receive(first, 0x2f, ~0xf, TIMEOUT))).isEqualTo(1);
+        assertRefused(
+                () -> receiver.receive(second, 0, ANY_TAG, SHORT_WAIT), RdmaTimeoutException.class, "with this tag");
         for (int number : new int[] {0, 2, 4}) {
-            LeasedBuffer message = hub.receive(Peer.ANY, 0, ANY_TAG, PATIENCE);
+            LeasedBuffer message = receiver.receive(Peer.ANY, 0, ANY_TAG, TIMEOUT);
             assertThat(List.of(message.source(), message.tag())).containsExactly(first, tags[number]);
             assertThat(numberOf(message)).isEqualTo(number);
         }
     }
 
     @Test
-    void receivesThatWaitAreServedOldestFirstAndAStrangerCanBeAnswered() throws Exception {
+    void receivesThatWaitAreServedOldestFirstAndAnUnknownSenderCanBeAnswered() throws Exception {
         TaggedEndpoint server = open();
         TaggedEndpoint client = open();
         Peer peer = client.insert(server.address());
@@ -94,9 +96,9 @@ class TaggedContractTest {
                 .containsExactly(0, 1);
         LeasedBuffer last = resultOf(waiting.get(2));
         assertThat(last.source()).isEqualTo(server.insert(Testbed.HOST, client.port()));
-        server.send(last.source(), 7, last, PATIENCE);
+        server.send(last.source(), 7, last, TIMEOUT);
 
-        assertThat(numberOf(client.receive(peer, 7, EXACT_TAG, PATIENCE))).isEqualTo(2);
+        assertThat(numberOf(client.receive(peer, 7, EXACT_TAG, TIMEOUT))).isEqualTo(2);
         assertThat(server.counters().connections()).isEqualTo(1);
         assertThat(unwanted).isNotDone();
     }
@@ -117,7 +119,7 @@ class TaggedContractTest {
         for (TaggedEndpoint endpoint : all) {
             Map<Peer, Integer> seen = new HashMap<>();
             for (int i = 0; i < count * all.size(); i++) {
-                LeasedBuffer message = endpoint.receive(Peer.ANY, 0, ANY_TAG, PATIENCE);
+                LeasedBuffer message = endpoint.receive(Peer.ANY, 0, ANY_TAG, TIMEOUT);
                 assertThat(seen.merge(message.source(), 1, Integer::sum) - 1).isEqualTo(numberOf(message));
             }
             assertThat(seen).hasSize(all.size());
@@ -129,22 +131,23 @@ class TaggedContractTest {
 
     @Test
     void unexpectedMessagesStayWithinTheBacklogAndOtherPeersGetThrough() throws Exception {
-        TaggedEndpoint hub = open(EndpointPair.options().receiveBacklog(100_000), 0);
+        TaggedEndpoint receiver = open(EndpointPair.options().receiveBacklog(100_000), 0);
         TaggedEndpoint flood = open();
-        TaggedEndpoint polite = open();
-        Peer peer = flood.insert(hub.address());
+        TaggedEndpoint quietSender = open();
+        Peer peer = flood.insert(receiver.address());
         for (int number = 0; number < 300; number++) {
             flood.sendAsync(peer, 1, numbered(number, 2000));
         }
-        eventually(() -> hub.counters().backlogBytes() > 50_000);
+        eventually(() -> receiver.counters().backlogBytes() > 50_000);
         for (int number = 0; number < 20; number++) {
-            polite.send(polite.insert(hub.address()), 2, numbered(number, 300_000), PATIENCE);
-            assertThat(numberOf(hub.receive(Peer.ANY, 2, EXACT_TAG, PATIENCE))).isEqualTo(number);
-            assertThat(hub.counters().backlogBytes()).isLessThanOrEqualTo(100_000);
+            quietSender.send(quietSender.insert(receiver.address()), 2, numbered(number, 300_000), TIMEOUT);
+            assertThat(numberOf(receiver.receive(Peer.ANY, 2, EXACT_TAG, TIMEOUT)))
+                    .isEqualTo(number);
+            assertThat(receiver.counters().backlogBytes()).isLessThanOrEqualTo(100_000);
         }
         LeasedBuffer holder = testbed.own(LeasedBuffer.holder());
         for (int number = 0; number < 300; number++) {
-            eventually(() -> hub.tryReceive(Peer.ANY, 1, EXACT_TAG, holder));
+            eventually(() -> receiver.tryReceive(Peer.ANY, 1, EXACT_TAG, holder));
             assertThat(holder.getInt(0)).isEqualTo(number);
         }
     }
@@ -157,7 +160,7 @@ class TaggedContractTest {
         gone.close();
         Peer peer = sender.insert(Testbed.HOST, gone.port());
 
-        assertRefused(() -> sender.send(peer, 0, new byte[1], PATIENCE), NobodyListeningException.class, "nobody");
+        assertRefused(() -> sender.send(peer, 0, new byte[1], TIMEOUT), NobodyListeningException.class, "nobody");
         assertFails(sender.sendAsync(peer, 0, new byte[9000]), NobodyListeningException.class);
         assertRefused(
                 () -> eventually(() -> sender.trySend(peer, 0, ByteBuffer.allocate(1))),
@@ -166,9 +169,8 @@ class TaggedContractTest {
         assertThat(sender.group().pool().leasedBytes()).isZero();
 
         TaggedEndpoint successor = open(EndpointPair.options(), gone.port());
-        sender.send(peer, 3, numbered(3, 8), PATIENCE);
-        assertThat(numberOf(successor.receive(Peer.ANY, 3, EXACT_TAG, PATIENCE)))
-                .isEqualTo(3);
+        sender.send(peer, 3, numbered(3, 8), TIMEOUT);
+        assertThat(numberOf(successor.receive(Peer.ANY, 3, EXACT_TAG, TIMEOUT))).isEqualTo(3);
         TaggedEndpoint late = open();
         assertFails(
                 late.sendAsync(late.insert(old), 0, new byte[1]),
@@ -178,18 +180,18 @@ class TaggedContractTest {
 
     @Test
     void aPeerThatLeavesEndsOnlyTheReceivesThatNameIt() throws Exception {
-        TaggedEndpoint hub = open();
+        TaggedEndpoint receiver = open();
         TaggedEndpoint leaver = open();
-        Peer peer = hub.insert(leaver.address());
-        var named = hub.receiveAsync(peer, 9, EXACT_TAG);
-        var any = hub.receiveAsync(Peer.ANY, 9, EXACT_TAG);
-        leaver.sendAsync(leaver.insert(hub.address()), 1, numbered(1, 9000));
+        Peer peer = receiver.insert(leaver.address());
+        var named = receiver.receiveAsync(peer, 9, EXACT_TAG);
+        var any = receiver.receiveAsync(Peer.ANY, 9, EXACT_TAG);
+        leaver.sendAsync(leaver.insert(receiver.address()), 1, numbered(1, 9000));
 
-        leaver.close(PATIENCE);
+        leaver.close(TIMEOUT);
 
         assertFails(named, PeerClosedException.class);
-        assertThat(numberOf(hub.receive(peer, 1, EXACT_TAG, PATIENCE))).isEqualTo(1);
-        hub.send(hub.insert(hub.address()), 9, numbered(2, 8), PATIENCE);
+        assertThat(numberOf(receiver.receive(peer, 1, EXACT_TAG, TIMEOUT))).isEqualTo(1);
+        receiver.send(receiver.insert(receiver.address()), 9, numbered(2, 8), TIMEOUT);
         assertThat(numberOf(resultOf(any))).isEqualTo(2);
     }
 
@@ -204,9 +206,9 @@ class TaggedContractTest {
         one.remove(peer);
 
         resultOf(sent);
-        assertThat(numberOf(other.receive(Peer.ANY, 0, ANY_TAG, PATIENCE))).isEqualTo(4);
+        assertThat(numberOf(other.receive(Peer.ANY, 0, ANY_TAG, TIMEOUT))).isEqualTo(4);
         assertFails(waiting, IllegalStateException.class, "removed");
-        assertRefused(() -> one.send(peer, 0, new byte[1], PATIENCE), IllegalStateException.class, "removed");
+        assertRefused(() -> one.send(peer, 0, new byte[1], TIMEOUT), IllegalStateException.class, "removed");
         assertRefused(() -> other.sendAsync(peer, 0, new byte[1]), IllegalArgumentException.class, "another endpoint");
         assertRefused(
                 () -> other.sendAsync(Peer.ANY, 0, new byte[1]), IllegalArgumentException.class, "only for receiving");

@@ -25,11 +25,11 @@ import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import jdk.net.ExtendedSocketOptions;
 
-/** Traffic that runs until its device fails it: at each layer, something busy and something with only a keepalive. */
+/** Traffic at every layer that runs until the device fails. Some connections are busy, and some only keep alive. */
 final class BackgroundTraffic {
-    private record Ending(Future<Throwable> cause, Class<? extends IOException> expected) {}
+    private record Failure(Future<Throwable> cause, Class<? extends IOException> expected) {}
 
-    private final List<Ending> endings = new ArrayList<>();
+    private final List<Failure> failures = new ArrayList<>();
     private final CountDownLatch started = new CountDownLatch(3);
 
     BackgroundTraffic(Testbed testbed) throws Exception {
@@ -38,30 +38,29 @@ final class BackgroundTraffic {
         EndpointPair idle = EndpointPair.open(testbed, EndpointPair.options().keepalive(Duration.ofSeconds(3)));
 
         repeat(RdmaException.class, () -> pair.client().perform(pair.client().write(pair.server().region, 0, 4096)));
-        // Each round has a request outstanding, which is how an endpoint with no keepalive learns.
+        // Each round has a request outstanding, and only its failure tells an endpoint with no keepalive.
         RemoteBuffer counter =
                 busy.server().share(testbed.own(busy.serverPool().allocateShared(8, Access.REMOTE_ATOMIC)));
         repeat(RdmaException.class, () -> busy.client().fetchAndAdd(counter, 0, 1, Testbed.HOUR));
         repeat(RdmaException.class, () -> idle.client().receive(Testbed.HOUR));
-        var talking = SocketKind.RDMA.sockets(testbed);
-        Testbed.inBackground(() -> talking.server().getInputStream().transferTo(OutputStream.nullOutputStream()));
+        var busySockets = SocketKind.RDMA.sockets(testbed);
+        Testbed.inBackground(() -> busySockets.server().getInputStream().transferTo(OutputStream.nullOutputStream()));
         repeat(SocketException.class, () -> {
-            talking.client().getOutputStream().write(1);
-            return talking;
+            busySockets.client().getOutputStream().write(1);
+            return busySockets;
         });
-        Socket quiet = SocketKind.RDMA.sockets(testbed).client();
-        quiet.setOption(ExtendedSocketOptions.TCP_KEEPIDLE, 3).setKeepAlive(true);
+        Socket idleSocket = SocketKind.RDMA.sockets(testbed).client();
+        idleSocket.setOption(ExtendedSocketOptions.TCP_KEEPIDLE, 3).setKeepAlive(true);
         repeat(
                 SocketException.class,
-                () -> fail("The read returned %d", quiet.getInputStream().read()));
+                () -> fail("The read returned %d", idleSocket.getInputStream().read()));
 
-        assertThat(started.await(Testbed.PATIENCE.toSeconds(), TimeUnit.SECONDS))
-                .isTrue();
-        assertThat(endings).noneMatch(ending -> ending.cause.isDone());
+        assertThat(started.await(Testbed.TIMEOUT.toSeconds(), TimeUnit.SECONDS)).isTrue();
+        assertThat(failures).noneMatch(failure -> failure.cause.isDone());
     }
 
     private void repeat(Class<? extends IOException> expected, Callable<?> step) {
-        endings.add(new Ending(
+        failures.add(new Failure(
                 Testbed.inBackground(() -> catchThrowable(() -> {
                     step.call();
                     started.countDown();
@@ -74,10 +73,10 @@ final class BackgroundTraffic {
     }
 
     void assertEnds() throws Exception {
-        for (Ending ending : endings) {
-            Throwable cause = Testbed.resultOf(ending.cause);
+        for (Failure failure : failures) {
+            Throwable cause = Testbed.resultOf(failure.cause);
             Soak.report("%s", cause);
-            assertThat(cause).isInstanceOf(ending.expected).isNotInstanceOf(RdmaTimeoutException.class);
+            assertThat(cause).isInstanceOf(failure.expected).isNotInstanceOf(RdmaTimeoutException.class);
         }
     }
 }

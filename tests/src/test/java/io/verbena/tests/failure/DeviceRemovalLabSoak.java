@@ -10,7 +10,7 @@ import java.net.InetSocketAddress;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 
-/** It needs a guest of its own, since the device does not come back. */
+/** Removes the device under traffic. It needs a virtual machine of its own, since the device does not come back. */
 class DeviceRemovalLabSoak {
     @RegisterExtension
     final Testbed testbed = new Testbed();
@@ -29,6 +29,6 @@ class DeviceRemovalLabSoak {
         testbed.closeAll();
         EndpointGroup group = EndpointPair.group(testbed, EndpointPair.options());
         EndpointListener local = group.listen(new InetSocketAddress("127.0.0.1", 0));
-        new EndpointPair(group.connect(local.address()), local.accept(Testbed.PATIENCE)).assertWorks();
+        new EndpointPair(group.connect(local.address()), local.accept(Testbed.TIMEOUT)).assertWorks();
     }
 }

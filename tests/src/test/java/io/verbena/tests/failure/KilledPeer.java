@@ -21,7 +21,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 
-/** The program that {@link SurvivingPeer} kills. It gets into every phase of every layer at once, and stays there. */
+/** The program that {@link SurvivingPeer} kills. At each layer it holds a connection in every phase. */
 final class KilledPeer {
     static final int LENGTH = Testbed.IN_LAB ? 20_000 : 1 << 20;
 
@@ -35,7 +35,8 @@ final class KilledPeer {
                 .receiveBacklog(0);
     }
 
-    static ConnectionOptions offering(MemoryRegion region) {
+    /** Puts the region's address and key in the private data. */
+    static ConnectionOptions advertising(MemoryRegion region) {
         return Testbed.options()
                 .privateData(ByteBuffer.allocate(12)
                         .putLong(region.address())
@@ -43,10 +44,10 @@ final class KilledPeer {
                         .array());
     }
 
-    /** Writes to the memory that the peer offered, until that fails. */
+    /** Writes to the region that the peer advertised, until that fails. */
     static Object stream(Side side, MemoryRegion source, AtomicLong count) throws Exception {
-        ByteBuffer offer = ByteBuffer.wrap(side.connection.privateData());
-        SendRequest write = SendRequest.write(source, 0, LENGTH, offer.getLong(), offer.getInt());
+        ByteBuffer advertised = ByteBuffer.wrap(side.connection.privateData());
+        SendRequest write = SendRequest.write(source, 0, LENGTH, advertised.getLong(), advertised.getInt());
         while (true) {
             side.perform(write);
             count.incrementAndGet();
@@ -54,7 +55,7 @@ final class KilledPeer {
         }
     }
 
-    /** Takes the survivor's ports for verbs and for endpoints, its tagged address, and its port for sockets. */
+    /** Takes the surviving peer's ports for verbs and for endpoints, its tagged address, and its port for sockets. */
     public static void main(String[] arguments) throws Exception {
         var testbed = new Testbed();
         int verbsPort = Integer.parseInt(arguments[0]);
@@ -62,30 +63,30 @@ final class KilledPeer {
         Side busy = testbed.side();
         MemoryRegion region = busy.allocate(LENGTH, Testbed.ALL_RIGHTS);
         busy.connection = testbed.resolve(Testbed.HOST, verbsPort);
-        busy.connection.connect(busy.queuePair, offering(region));
+        busy.connection.connect(busy.queuePair, advertising(region));
         testbed.resolve(Testbed.HOST, verbsPort)
                 .startConnect(testbed.side().queuePair, Testbed.options().timeout(HOUR));
 
         EndpointGroup group = EndpointPair.group(testbed, options().linger(HOUR));
         List<Endpoint> endpoints = new ArrayList<>();
         for (int count = 0; count < 4; count++) {
-            endpoints.add(Testbed.keep(group.connect(Testbed.HOST, Integer.parseInt(arguments[1]))));
+            endpoints.add(Testbed.keepReachable(group.connect(Testbed.HOST, Integer.parseInt(arguments[1]))));
         }
         for (int count = 0; count < 20; count++) {
             endpoints.get(3).sendAsync(new byte[8]);
         }
         endpoints.get(3).closeAsync();
-        TaggedEndpoint tagged = Testbed.keep(group.openTagged(new InetSocketAddress(Testbed.HOST, 0)));
+        TaggedEndpoint tagged = Testbed.keepReachable(group.openTagged(new InetSocketAddress(Testbed.HOST, 0)));
         tagged.send(tagged.insert(TaggedAddress.parse(arguments[2])), 0, new byte[0], HOUR);
 
         KilledPeerSockets.connect(testbed, Integer.parseInt(arguments[3]));
 
-        Listener deaf = testbed.listener();
-        System.out.println("on port " + deaf.port());
+        Listener neverAccepting = testbed.listener();
+        System.out.println("on port " + neverAccepting.port());
         for (int layer = 0; layer < 3; layer++) {
-            testbed.own(deaf.awaitRequest(HOUR));
+            testbed.own(neverAccepting.awaitRequest(HOUR));
         }
-        Testbed.keep(testbed);
+        Testbed.keepReachable(testbed);
         Testbed.inBackground(() -> stream(busy, region, new AtomicLong()));
         while (true) {
             endpoints.get(1).send(endpoints.get(1).receive(HOUR), HOUR);

@@ -18,8 +18,8 @@ class KilledPeerLabSoak {
     @Test
     void everyWaitEndsWithAnErrorAndNothingIsLeft(@TempDir Path folder) throws Exception {
         for (long round = Soak.sizeOr(1); round > 0; round--) {
-            Duration taken = new SurvivingPeer(testbed).outlive(folder, round % 2 == 0, 0);
-            assertThat(taken).isLessThan(Testbed.PATIENCE);
+            Duration taken = new SurvivingPeer(testbed).killPeer(folder, round % 2 == 0, 0);
+            assertThat(taken).isLessThan(Testbed.TIMEOUT);
             Soak.report("a peer was killed; the slowest wait ended after %d ms", taken.toMillis());
             testbed.closeAll();
         }

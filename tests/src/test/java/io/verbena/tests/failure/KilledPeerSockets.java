@@ -32,8 +32,8 @@ final class KilledPeerSockets {
         IDLE,
         SELECTED,
         ECHOING,
-        STUFFED,
-        LINGERED_ON,
+        WRITE_BLOCKED,
+        LINGERING,
         BEING_CLOSED
     }
 
@@ -52,7 +52,7 @@ final class KilledPeerSockets {
         return server.socket().getLocalPort();
     }
 
-    /** The victim's half. */
+    /** Runs in the process that will be killed: opens one connection for each phase. */
     static void connect(Testbed testbed, int port) throws Exception {
         for (Phase phase : Phase.values()) {
             SocketChannel channel = SocketKind.RDMA.channel(testbed);
@@ -77,8 +77,8 @@ final class KilledPeerSockets {
         return count;
     }
 
-    /** Takes the victim's connections, and begins a wait on each. */
-    void meet(BiConsumer<String, ThrowingCallable> begin) throws Exception {
+    /** Accepts the other process's connections, and starts a blocking call on each. */
+    void acceptAndWait(BiConsumer<String, ThrowingCallable> begin) throws Exception {
         while (channels.size() < Phase.values().length) {
             SocketChannel channel = testbed.own(server.accept());
             channels.put(Phase.values()[channel.socket().getInputStream().read()], channel);
@@ -103,19 +103,19 @@ final class KilledPeerSockets {
 
         begin.accept(
                 "socket write",
-                () -> assertThatThrownBy(() -> channels.get(Phase.STUFFED).write(ByteBuffer.allocate(1 << 22)))
+                () -> assertThatThrownBy(() -> channels.get(Phase.WRITE_BLOCKED).write(ByteBuffer.allocate(1 << 22)))
                         .isInstanceOf(SocketException.class));
 
-        SocketChannel lingering = channels.get(Phase.LINGERED_ON);
+        SocketChannel lingering = channels.get(Phase.LINGERING);
         SocketKind.fill(lingering);
         lingering
                 .setOption(StandardSocketOptions.SO_LINGER, (int) Testbed.HOUR.toSeconds())
                 .configureBlocking(true);
     }
 
-    /** It waits only for bytes that are on their way, so begin it as the peer is killed. */
+    /** This close waits only for bytes in flight, so start it just as the peer is killed. */
     void closeLingering() throws IOException {
-        channels.get(Phase.LINGERED_ON).close();
+        channels.get(Phase.LINGERING).close();
     }
 
     private void assertEnded(Phase phase) throws IOException {
@@ -128,7 +128,7 @@ final class KilledPeerSockets {
         assertThatThrownBy(() -> sockets.createSocket(Testbed.HOST, port)).isInstanceOf(ConnectException.class);
     }
 
-    /** Call it after the kill, which cut the victim's close short. */
+    /** Call it after the kill, which cut the peer's close short. */
     void readWhatWasBeingClosed() throws IOException {
         assertThat(channels.get(Phase.BEING_CLOSED)
                         .socket()

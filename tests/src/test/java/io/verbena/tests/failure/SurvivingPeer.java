@@ -31,14 +31,14 @@ import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicLong;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 
-/** Waits on a {@link KilledPeer} during connect, idle, a transfer and close, at each layer, and then kills it. */
+/** Blocks on a {@link KilledPeer} in every phase of every layer, kills it, and checks that each call ends. */
 final class SurvivingPeer {
 
-    private record Ending(Throwable fault, long time) {}
+    private record Outcome(Throwable failure, long time) {}
 
     private final Testbed testbed;
     private final EndpointGroup group;
-    private final Map<String, Future<Ending>> waits = new LinkedHashMap<>();
+    private final Map<String, Future<Outcome>> waits = new LinkedHashMap<>();
     private final AtomicLong writes = new AtomicLong();
     private final AtomicLong echoes = new AtomicLong();
     private Side idle;
@@ -51,10 +51,10 @@ final class SurvivingPeer {
     }
 
     /** Returns how long after the kill the last wait ended. {@code folder} must be empty. */
-    Duration outlive(Path folder, boolean stopsFirst, int delayMillis) throws Exception {
+    Duration killPeer(Path folder, boolean stopsFirst, int delayMillis) throws Exception {
         Listener verbs = testbed.listener();
         EndpointListener endpoints = EndpointPair.listen(group);
-        TaggedEndpoint tagged = Testbed.keep(group.openTagged(new InetSocketAddress(Testbed.HOST, 0)));
+        TaggedEndpoint tagged = Testbed.keepReachable(group.openTagged(new InetSocketAddress(Testbed.HOST, 0)));
         var sockets = new KilledPeerSockets(testbed);
         String java = Program.java(
                 "-Djava.io.tmpdir=" + folder,
@@ -63,17 +63,17 @@ final class SurvivingPeer {
                 endpoints.port(),
                 tagged.address(),
                 sockets.port());
-        try (Program victim = Program.start("cd %s; %s", folder, java)) {
-            meet(verbs);
-            meet(endpoints, tagged);
-            sockets.meet(this::beginChecked);
-            int deafPort = Integer.parseInt(victim.awaitPort());
+        try (Program child = Program.start("cd %s; %s", folder, java)) {
+            acceptAndWait(verbs);
+            acceptAndWait(endpoints, tagged);
+            sockets.acceptAndWait(this::beginChecked);
+            int neverAcceptingPort = Integer.parseInt(child.awaitPort());
             begin(
                     "verbs connect",
-                    () -> testbed.resolve(Testbed.HOST, deafPort)
+                    () -> testbed.resolve(Testbed.HOST, neverAcceptingPort)
                             .connect(testbed.side().queuePair, Testbed.options().timeout(HOUR)));
-            begin("endpoint connect", () -> group.connect(Testbed.HOST, deafPort));
-            beginChecked("socket connect", () -> KilledPeerSockets.assertConnectFails(deafPort));
+            begin("endpoint connect", () -> group.connect(Testbed.HOST, neverAcceptingPort));
+            beginChecked("socket connect", () -> KilledPeerSockets.assertConnectFails(neverAcceptingPort));
             Testbed.eventually(() -> writes.get() > 0 && echoes.get() > 0 && sockets.echoes.get() > 0
                     || waits.values().stream().anyMatch(Future::isDone));
             Thread.sleep(delayMillis);
@@ -83,43 +83,43 @@ final class SurvivingPeer {
                         .isNull();
             }
             if (stopsFirst) {
-                Program.run(0, "kill -STOP %d", victim.id());
+                Program.run(0, "kill -STOP %d", child.id());
                 assertOthersWork();
             }
 
             beginChecked("socket close", sockets::closeLingering);
             long killed = System.nanoTime();
-            victim.kill();
+            child.kill();
 
-            Duration slowest = Duration.ofNanos(awaitEndings(sockets) - killed);
-            victim.finish(137);
+            Duration slowest = Duration.ofNanos(awaitOutcomes(sockets) - killed);
+            child.finish(137);
             assertThat(folder).isEmptyDirectory();
             assertThat(Files.readString(Path.of("/proc/net/unix")))
-                    .doesNotContainPattern("@verbena/\\d+/" + deafPort + "\n");
+                    .doesNotContainPattern("@verbena/\\d+/" + neverAcceptingPort + "\n");
             assertOthersWork();
             return slowest;
         }
     }
 
-    private void meet(Listener listener) throws Exception {
+    private void acceptAndWait(Listener listener) throws Exception {
         idle = testbed.side();
         idle.receive(0, 0, 8);
-        idle.connection = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
+        idle.connection = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
         idle.connection.accept(idle.queuePair, Testbed.options());
         begin("verbs idle", () -> idle.receives.await(HOUR).check());
 
         Side busy = testbed.side();
         MemoryRegion region = busy.allocate(KilledPeer.LENGTH, Testbed.ALL_RIGHTS);
-        busy.connection = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
-        busy.connection.accept(busy.queuePair, KilledPeer.offering(region));
+        busy.connection = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
+        busy.connection.accept(busy.queuePair, KilledPeer.advertising(region));
         begin("verbs transfer", () -> KilledPeer.stream(busy, region, writes));
-        unanswered = testbed.own(listener.awaitRequest(Testbed.PATIENCE));
+        unanswered = testbed.own(listener.awaitRequest(Testbed.TIMEOUT));
     }
 
-    private void meet(EndpointListener listener, TaggedEndpoint tagged) throws Exception {
-        Endpoint quiet = listener.accept(Testbed.PATIENCE);
-        begin("endpoint idle", () -> Testbed.keep(quiet).receive(HOUR));
-        Endpoint busy = Testbed.keep(listener.accept(Testbed.PATIENCE));
+    private void acceptAndWait(EndpointListener listener, TaggedEndpoint tagged) throws Exception {
+        Endpoint quiet = listener.accept(Testbed.TIMEOUT);
+        begin("endpoint idle", () -> Testbed.keepReachable(quiet).receive(HOUR));
+        Endpoint busy = Testbed.keepReachable(listener.accept(Testbed.TIMEOUT));
         begin("endpoint transfer", () -> {
             for (busy.send(new byte[KilledPeer.LENGTH], HOUR); ; echoes.incrementAndGet()) {
                 try (LeasedBuffer echo = busy.receive(HOUR)) {
@@ -127,13 +127,13 @@ final class SurvivingPeer {
                 }
             }
         });
-        Endpoint stuffed = listener.accept(Testbed.PATIENCE);
+        Endpoint backlogged = listener.accept(Testbed.TIMEOUT);
         for (int count = 0; count < 20; count++) {
-            stuffed.sendAsync(new byte[8]);
+            backlogged.sendAsync(new byte[8]);
         }
-        begin("endpoint close", () -> stuffed.close(HOUR));
-        beingClosed = Testbed.keep(listener.accept(Testbed.PATIENCE));
-        try (LeasedBuffer hello = tagged.receive(Peer.ANY, 0, TaggedEndpoint.ANY_TAG, Testbed.PATIENCE)) {
+        begin("endpoint close", () -> backlogged.close(HOUR));
+        beingClosed = Testbed.keepReachable(listener.accept(Testbed.TIMEOUT));
+        try (LeasedBuffer hello = tagged.receive(Peer.ANY, 0, TaggedEndpoint.ANY_TAG, Testbed.TIMEOUT)) {
             Peer peer = hello.source();
             begin("tagged idle", () -> tagged.receive(peer, 0, TaggedEndpoint.ANY_TAG, HOUR));
         }
@@ -147,14 +147,14 @@ final class SurvivingPeer {
                         .isNotInstanceOfAny(RdmaTimeoutException.class, PeerClosedException.class));
     }
 
-    /** For a wait that checks its own ending. */
+    /** Starts a blocking call that makes its own assertions on how it ends. */
     private void beginChecked(String name, ThrowingCallable wait) {
-        waits.put(name, Testbed.inBackground(() -> new Ending(catchThrowable(wait), System.nanoTime())));
+        waits.put(name, Testbed.inBackground(() -> new Outcome(catchThrowable(wait), System.nanoTime())));
     }
 
-    /** Returns the time of the last. */
-    private long awaitEndings(KilledPeerSockets sockets) throws Exception {
-        idle.connection.awaitDisconnect(Testbed.PATIENCE);
+    /** Checks how each blocked call ended, and returns when the last one did. */
+    private long awaitOutcomes(KilledPeerSockets sockets) throws Exception {
+        idle.connection.awaitDisconnect(Testbed.TIMEOUT);
         begin(
                 "verbs accept",
                 () -> unanswered.accept(
@@ -168,15 +168,15 @@ final class SurvivingPeer {
         beginChecked("the peer's socket close", sockets::readWhatWasBeingClosed);
         long last = System.nanoTime();
         for (var wait : waits.entrySet()) {
-            assertThat(wait.getValue()).as(wait.getKey()).succeedsWithin(Testbed.PATIENCE);
-            Ending ending = wait.getValue().get();
-            assertThat(ending.fault).as(wait.getKey()).isNull();
-            last = Math.max(last, ending.time);
+            assertThat(wait.getValue()).as(wait.getKey()).succeedsWithin(Testbed.TIMEOUT);
+            Outcome outcome = wait.getValue().get();
+            assertThat(outcome.failure).as(wait.getKey()).isNull();
+            last = Math.max(last, outcome.time);
         }
         return last;
     }
 
-    /** New connections, in the very group that the victim is connected to. */
+    /** Checks that new connections work, even in the group that the stopped or killed peer is connected to. */
     private void assertOthersWork() throws Exception {
         EndpointPair.join(group, group).assertWorks();
         Testbed.Pair pair = testbed.pair();

@@ -26,7 +26,7 @@ import java.util.Random;
 final class EndpointScenarios {
     private static final int[] LENGTHS = {0, 8, 64, 64, 500, 2048, 2049, 9000, Testbed.IN_LAB ? 20_000 : 300_000};
     private static final int SHARED_LENGTH = 20_000;
-    private static final Duration SHORT_WAIT = Duration.ofNanos(50_000);
+    private static final Duration TINY_TIMEOUT = Duration.ofNanos(50_000);
 
     /** An endpoint, and memory that its peer has shared with it. */
     private record RemoteAccess(Endpoint endpoint, RemoteBuffer remote) {}
@@ -59,7 +59,7 @@ final class EndpointScenarios {
 
     private static EndpointGroup group(Fixture fixture, Random random) throws IOException {
         EndpointGroup group = fixture.keep(EndpointGroup.open(EndpointOptions.defaults()
-                .connectTimeout(Testbed.PATIENCE)
+                .connectTimeout(Testbed.TIMEOUT)
                 .memoryBudget(random.nextBoolean() ? 4 << 20 : 64 << 20)
                 .receiveBacklog(random.nextBoolean() ? 0 : 1 << 20)
                 .releaseIdleAfter(Duration.ofMillis(random.nextInt(2) * 2000L))
@@ -72,14 +72,15 @@ final class EndpointScenarios {
         EndpointGroup servers = group(fixture, random);
         EndpointGroup clients = random.nextInt(3) == 0 ? servers : group(fixture, random);
         EndpointListener listener = fixture.keep(servers.listen(new InetSocketAddress(Testbed.HOST, 0)));
-        List<Endpoint> ends =
-                List.of(fixture.keep(clients.connect(listener.address())), fixture.keep(listener.accept(Testbed.PATIENCE)));
+        List<Endpoint> ends = List.of(
+                fixture.keep(clients.connect(listener.address())), fixture.keep(listener.accept(Testbed.TIMEOUT)));
         for (int at = 0; at < 2; at++) {
             Endpoint owner = ends.get(at);
             LeasedBuffer shared = fixture.keep(owner.group()
                     .pool()
                     .allocateShared(SHARED_LENGTH, Access.REMOTE_READ, Access.REMOTE_WRITE, Access.REMOTE_ATOMIC));
-            fixture.keep(List.of(shared.buffer(), new RemoteAccess(ends.get(1 - at), fixture.keep(owner.share(shared)))));
+            fixture.keep(
+                    List.of(shared.buffer(), new RemoteAccess(ends.get(1 - at), fixture.keep(owner.share(shared)))));
         }
     }
 
@@ -89,9 +90,9 @@ final class EndpointScenarios {
 
     private static void send(Fixture fixture, Random random) throws Exception {
         Endpoint endpoint = fixture.any(Endpoint.class);
-        try (LeasedBuffer message = endpoint.group().pool().acquire(length(random), SHORT_WAIT)) {
+        try (LeasedBuffer message = endpoint.group().pool().acquire(length(random), TINY_TIMEOUT)) {
             switch (random.nextInt(5)) {
-                case 0 -> endpoint.send(message, SHORT_WAIT);
+                case 0 -> endpoint.send(message, TINY_TIMEOUT);
                 case 1 -> fixture.keep(endpoint.sendAsync(message));
                 case 2 -> fixture.keep(endpoint.sendAsync(message.slice(0, message.length() / 2)));
                 case 3 -> endpoint.trySend(ByteBuffer.allocate(100));
@@ -103,7 +104,7 @@ final class EndpointScenarios {
     private static void receive(Fixture fixture, Random random) throws Exception {
         Endpoint endpoint = fixture.any(Endpoint.class);
         switch (random.nextInt(6)) {
-            case 0 -> fixture.keep(endpoint.receive(SHORT_WAIT));
+            case 0 -> fixture.keep(endpoint.receive(TINY_TIMEOUT));
             case 1 -> fixture.keep(endpoint.receiveAsync());
             default -> {
                 try (LeasedBuffer holder = LeasedBuffer.holder()) {
@@ -121,10 +122,10 @@ final class EndpointScenarios {
         RemoteBuffer remote = access.remote;
         try (LeasedBuffer local = endpoint.group().pool().acquire(random.nextInt(8, SHARED_LENGTH))) {
             switch (random.nextInt(6)) {
-                case 0 -> endpoint.read(remote, 0, local, SHORT_WAIT);
+                case 0 -> endpoint.read(remote, 0, local, TINY_TIMEOUT);
                 case 1 -> fixture.keep(endpoint.writeAsync(remote, 0, local));
                 case 2 -> endpoint.isDone(endpoint.startWrite(remote, 0, local));
-                case 3 -> endpoint.fetchAndAdd(remote, 8, 1, SHORT_WAIT);
+                case 3 -> endpoint.fetchAndAdd(remote, 8, 1, TINY_TIMEOUT);
                 case 4 -> fixture.keep(endpoint.compareAndSwapAsync(remote, 0, 0, 1));
                 default ->
                     fixture.keep(endpoint.readAsync(
@@ -171,9 +172,9 @@ final class EndpointScenarios {
     private static void sendTagged(Fixture fixture, Random random) throws Exception {
         TaggedRoute route = fixture.any(TaggedRoute.class);
         long tag = random.nextInt(4);
-        try (LeasedBuffer message = route.endpoint.group().pool().acquire(length(random), SHORT_WAIT)) {
+        try (LeasedBuffer message = route.endpoint.group().pool().acquire(length(random), TINY_TIMEOUT)) {
             switch (random.nextInt(3)) {
-                case 0 -> route.endpoint.send(route.peer, tag, message, SHORT_WAIT);
+                case 0 -> route.endpoint.send(route.peer, tag, message, TINY_TIMEOUT);
                 case 1 -> fixture.keep(route.endpoint.sendAsync(route.peer, tag, message));
                 default -> route.endpoint.trySend(route.peer, tag, message);
             }
@@ -186,7 +187,7 @@ final class EndpointScenarios {
         long tag = random.nextInt(4);
         long mask = random.nextInt(4);
         switch (random.nextInt(8)) {
-            case 0 -> fixture.keep(route.endpoint.receive(peer, tag, mask, SHORT_WAIT));
+            case 0 -> fixture.keep(route.endpoint.receive(peer, tag, mask, TINY_TIMEOUT));
             case 1 -> fixture.keep(route.endpoint.receiveAsync(peer, tag, mask));
             default -> {
                 try (LeasedBuffer holder = LeasedBuffer.holder()) {

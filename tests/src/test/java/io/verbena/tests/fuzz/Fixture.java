@@ -198,7 +198,7 @@ final class Fixture {
 
     /** Unlike {@link Testbed#eventually}, it goes on waiting after an interrupt. */
     private void awaitUninterruptibly(String claim, BooleanSupplier isTrue) {
-        for (long deadline = System.nanoTime() + Testbed.PATIENCE.toNanos(); !isTrue.getAsBoolean(); ) {
+        for (long deadline = System.nanoTime() + Testbed.TIMEOUT.toNanos(); !isTrue.getAsBoolean(); ) {
             assertThat(deadline - System.nanoTime())
                     .as("time left until %s at the end of %s", claim, scenario.name())
                     .isPositive();

@@ -217,9 +217,16 @@ final class KnownCauses {
                 """));
 
     /** For these, and for the next set, the class names the cause and there may be no message. */
-    private static final Set<Class<?>> TYPES_OF_VERBENA = Set.of(InterruptedException.class, ReadOnlyBufferException.class);
+    private static final Set<Class<?>> TYPES_OF_VERBENA =
+            Set.of(InterruptedException.class, ReadOnlyBufferException.class);
 
-    private static final Set<Class<?>> TYPES_OF_SOCKETS = Set.of(AsynchronousCloseException.class, CancelledKeyException.class, ClosedByInterruptException.class, ClosedChannelException.class, ClosedSelectorException.class, NotYetConnectedException.class);
+    private static final Set<Class<?>> TYPES_OF_SOCKETS = Set.of(
+            AsynchronousCloseException.class,
+            CancelledKeyException.class,
+            ClosedByInterruptException.class,
+            ClosedChannelException.class,
+            ClosedSelectorException.class,
+            NotYetConnectedException.class);
 
     private KnownCauses() {}
 
@@ -230,11 +237,13 @@ final class KnownCauses {
             return true;
         }
         Pattern messages = (isVerbena ? MESSAGES_OF_VERBENA : MESSAGES_OF_SOCKETS).get(type);
-        return messages != null && messages.matcher(String.valueOf(thrown.getMessage())).lookingAt();
+        return messages != null
+                && messages.matcher(String.valueOf(thrown.getMessage())).lookingAt();
     }
 
     private static Map.Entry<Class<?>, Pattern> causes(Class<? extends Exception> type, String lines) {
-        return Map.entry(type, Pattern.compile(lines.lines().map(KnownCauses::toRegex).collect(joining("|"))));
+        return Map.entry(
+                type, Pattern.compile(lines.lines().map(KnownCauses::toRegex).collect(joining("|"))));
     }
 
     private static String toRegex(String line) {

@@ -72,14 +72,16 @@ final class Oracle {
             return true; // Any wait may pass on the JDK's own.
         }
         List<StackTraceElement> frames = List.of(thrown.getStackTrace());
-        if (thrown instanceof IndexOutOfBoundsException && !String.valueOf(thrown.getMessage()).startsWith("Cannot")) {
+        if (thrown instanceof IndexOutOfBoundsException
+                && !String.valueOf(thrown.getMessage()).startsWith("Cannot")) {
             return isCheckOfCallersArray(frames);
         }
         String origin = frames.isEmpty() ? "" : frames.get(0).getClassName();
         // The JDK's base classes refuse some calls themselves, and its channels carry the fallback to TCP.
         return isVerbena(origin)
                 || contract == Contract.JDK_SOCKETS
-                        && Stream.of("java.net.", "java.nio.channels.", "sun.nio.ch.").anyMatch(origin::startsWith);
+                        && Stream.of("java.net.", "java.nio.channels.", "sun.nio.ch.")
+                                .anyMatch(origin::startsWith);
     }
 
     /** A region's array accessors leave the check of the caller's array to the JDK. */

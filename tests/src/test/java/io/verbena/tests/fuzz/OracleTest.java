@@ -49,7 +49,11 @@ class OracleTest {
     }
 
     private static void assertFails(Oracle.Contract contract, Throwable thrown, String why) {
-        assertThat(Oracle.objection(thrown, contract)).as("%s", thrown).get().asString().contains(why);
+        assertThat(Oracle.objection(thrown, contract))
+                .as("%s", thrown)
+                .get()
+                .asString()
+                .contains(why);
     }
 
     /** No call causes an internal fault on demand, so this gives one the stack of a real native error. */

@@ -148,7 +148,7 @@ final class RandomCalls {
     /** Closes the old fixture before it is replaced, so that the other threads are still using it. */
     private void replace(int at, Random random) {
         end(fixtures.get(at));
-        for (long start = System.nanoTime(); System.nanoTime() - start < Testbed.PATIENCE.toNanos(); ) {
+        for (long start = System.nanoTime(); System.nanoTime() - start < Testbed.TIMEOUT.toNanos(); ) {
             var next = new Fixture(
                     SCENARIOS.get(random.nextInt(SCENARIOS.size())), random.nextLong(), MAX_FIXTURE_STEPS, oracle);
             Thread.interrupted();
@@ -173,7 +173,7 @@ final class RandomCalls {
 
     private void checkProgress(List<Thread> workers) {
         for (int number = 0; number < THREADS; number++) {
-            boolean isStuck = System.nanoTime() - lastStep.get(number) > 2 * Testbed.PATIENCE.toNanos();
+            boolean isStuck = System.nanoTime() - lastStep.get(number) > 2 * Testbed.TIMEOUT.toNanos();
             if (isStuck && workers.get(number).isAlive()) {
                 oracle.bugs.add(new AssertionError("Worker " + number + " hangs."));
             }

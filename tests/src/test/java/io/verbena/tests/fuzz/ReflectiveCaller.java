@@ -34,7 +34,9 @@ final class ReflectiveCaller {
                     + "|.*\\.(listen|openTagged)\\(int\\).*|.*Connection\\.(connect|accept)\\([^,]*\\).*");
 
     private static final Set<String> CLOSING_METHODS = Set.of("close", "closeAsync", "disconnect", "reset", "remove");
-    private static final long[] BOUNDARY_VALUES = {0, 0, 1, 1, 2, 7, 8, 8, 16, 64, 240, 241, 2048, 2049, 8191, 8192, 70_000, -1};
+    private static final long[] BOUNDARY_VALUES = {
+        0, 0, 1, 1, 2, 7, 8, 8, 16, 64, 240, 241, 2048, 2049, 8191, 8192, 70_000, -1
+    };
 
     /** The methods that have returned normally at least once. */
     final Set<Method> returned = ConcurrentHashMap.newKeySet();

@@ -33,9 +33,15 @@ final class SocketScenarios {
     static final List<Scenario> ALL = Stream.of(SocketKind.RDMA, SocketKind.OURS_ON_TCP)
             .limit(Testbed.IN_LAB ? 1 : 2)
             .map(kind -> new Scenario(
-                    "sockets, " + kind, Oracle.Contract.JDK_SOCKETS,
+                    "sockets, " + kind,
+                    Oracle.Contract.JDK_SOCKETS,
                     (fixture, random) -> setUp(kind, fixture),
-                    List.of(SocketScenarios::readOrWrite, SocketScenarios::readOrWrite, SocketScenarios::stream, SocketScenarios::select, SocketScenarios::manage)))
+                    List.of(
+                            SocketScenarios::readOrWrite,
+                            SocketScenarios::readOrWrite,
+                            SocketScenarios::stream,
+                            SocketScenarios::select,
+                            SocketScenarios::manage)))
             .toList();
 
     private SocketScenarios() {}

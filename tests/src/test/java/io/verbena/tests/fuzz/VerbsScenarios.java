@@ -38,7 +38,8 @@ import java.util.function.IntSupplier;
 final class VerbsScenarios {
     private static final int SIZE = 80_000;
     private static final int[] LENGTHS = {0, 8, 64, 240, 241, 1000, 70_000};
-    private static final ConnectionOptions SHORT_TIMEOUT = ConnectionOptions.defaults().timeout(Duration.ofMillis(20));
+    private static final ConnectionOptions SHORT_TIMEOUT =
+            ConnectionOptions.defaults().timeout(Duration.ofMillis(20));
 
     /** One queue pair, with what it needs for traffic that is valid. */
     private record End(QueuePair queuePair, MemoryRegion region, PostReceive receive, PollCompletions poll) {}
@@ -96,7 +97,8 @@ final class VerbsScenarios {
                         : domain.allocate(SIZE, rights));
         fixture.keep(domain.createMemoryWindow(MemoryWindow.Type.TYPE_2));
         ReceiveRequest buffer = fixture.keep(ReceiveRequest.into(region, 0, SIZE));
-        PostReceive receive = shared == null ? queuePair.prepareReceive(buffer, buffer) : shared.prepareReceive(buffer, buffer);
+        PostReceive receive =
+                shared == null ? queuePair.prepareReceive(buffer, buffer) : shared.prepareReceive(buffer, buffer);
         fixture.keep(List.of(region.buffer(0, SIZE), SHORT_TIMEOUT, QueuePairAttributes.none()));
         return new End(queuePair, region, fixture.keep(receive), fixture.keep(queue.preparePoll(8)));
     }
@@ -122,9 +124,9 @@ final class VerbsScenarios {
         End client = end(fixture, Transport.RELIABLE_CONNECTED, random);
         End server = end(fixture, Transport.RELIABLE_CONNECTED, random);
         Listener listener = fixture.keep(Listener.bind(new InetSocketAddress(Testbed.HOST, 0)));
-        Connection outgoing = fixture.keep(Connection.resolve(listener.address(), Testbed.PATIENCE));
+        Connection outgoing = fixture.keep(Connection.resolve(listener.address(), Testbed.TIMEOUT));
         outgoing.startConnect(client.queuePair, Testbed.options());
-        fixture.keep(listener.awaitRequest(Testbed.PATIENCE)).accept(server.queuePair, Testbed.options());
+        fixture.keep(listener.awaitRequest(Testbed.TIMEOUT)).accept(server.queuePair, Testbed.options());
         Testbed.eventually(() -> outgoing.state() == Connection.State.ESTABLISHED);
         fixture.keep(List.of(new Flow(client, server, null), new Flow(server, client, null)));
     }
@@ -133,7 +135,8 @@ final class VerbsScenarios {
         MemoryRegion local = flow.from.region;
         long address = flow.to.region.address();
         int key = flow.to.region.remoteKey();
-        IntSupplier length = () -> LENGTHS[random.nextInt(flow.addressHandle == null ? LENGTHS.length : LENGTHS.length - 1)];
+        IntSupplier length =
+                () -> LENGTHS[random.nextInt(flow.addressHandle == null ? LENGTHS.length : LENGTHS.length - 1)];
         int kinds = switch (flow.from.queuePair.transport()) {
             case UNRELIABLE_DATAGRAM -> 2;
             case UNRELIABLE_CONNECTED -> 4;
@@ -200,7 +203,7 @@ final class VerbsScenarios {
         end(fixture, Transport.RELIABLE_CONNECTED, random);
         EventChannel channel = fixture.keep(EventChannel.open());
         Listener listener = fixture.keep(channel.listen(new InetSocketAddress(Testbed.HOST, 0)));
-        fixture.keep(channel.resolve(listener.address(), Testbed.PATIENCE));
+        fixture.keep(channel.resolve(listener.address(), Testbed.TIMEOUT));
         fixture.stepsLeft.updateAndGet(steps -> 1 + steps / 10);
     }
 
@@ -208,7 +211,7 @@ final class VerbsScenarios {
         Listener listener = fixture.any(Listener.class);
         // This throws if the listener is closed, and so keeps us from a port that another program may have.
         fixture.keep(listener.pollRequest(Duration.ZERO));
-        fixture.keep(fixture.any(EventChannel.class).resolve(listener.address(), Testbed.PATIENCE));
+        fixture.keep(fixture.any(EventChannel.class).resolve(listener.address(), Testbed.TIMEOUT));
     }
 
     private static void handleEvent(Fixture fixture, Random random) throws Exception {

@@ -33,26 +33,26 @@ import org.junit.jupiter.api.Test;
  * Also faults at moments that a real device picks only by chance.
  */
 class StubDriverProgramTest {
-    private static String run(int status, String part, String command) throws Exception {
+    private static String run(int status, String scenario, String command) throws Exception {
         return Program.run(
                 status,
                 "env LD_LIBRARY_PATH=%s STUB_DRIVER=%s %s",
                 Program.ROOT.resolve("tests/build/stub-driver"),
-                part,
+                scenario,
                 command);
     }
 
-    private static String play(String part) throws Exception {
-        return play(part, Scenario.class);
+    private static String runWithStub(String scenario) throws Exception {
+        return runWithStub(scenario, Scenario.class);
     }
 
-    private static String play(String part, Class<?> program) throws Exception {
-        return run(0, part, Program.java("", program));
+    private static String runWithStub(String scenario, Class<?> program) throws Exception {
+        return run(0, scenario, Program.java("", program));
     }
 
     @Test
     void anInfiniBandAdapterGetsEachCallAsItsDriverExpects() throws Exception {
-        assertThat(play("infiniband"))
+        assertThat(runWithStub("infiniband"))
                 .containsSubsequence(
                         "access 0x41",
                         "advise 100 bytes, for writing 1",
@@ -69,7 +69,7 @@ class StubDriverProgramTest {
 
     @Test
     void whatAnIwarpAdapterLacksIsRefusedByName() throws Exception {
-        assertThat(play("iwarp"))
+        assertThat(runWithStub("iwarp"))
                 .contains(
                         "does not support on-demand paging",
                         "does not support dma-buf",
@@ -79,7 +79,7 @@ class StubDriverProgramTest {
 
     @Test
     void aMissingSubnetManagerIsNamedByTheLibraryAndTheDoctor() throws Exception {
-        assertThat(play("no-subnet-manager"))
+        assertThat(runWithStub("no-subnet-manager"))
                 .contains("Cannot give a queue pair's address: port 1 of stub0 has a link, but no subnet manager");
         assertThat(run(1, "no-subnet-manager", "verbena doctor"))
                 .contains("FAIL  port 1:", "its LID is 0", "opensm", "Failed: stub0\n");
@@ -96,7 +96,7 @@ class StubDriverProgramTest {
 
     @Test
     void aFaultDuringAChangeOfStateUndoesNoResetAndIsNamedOtherwise() throws Exception {
-        assertThat(play("late-fault", LateFaults.class))
+        assertThat(runWithStub("late-fault", LateFaults.class))
                 .containsSubsequence(
                         "after reset: INITIALIZED",
                         "after modify: RESET",

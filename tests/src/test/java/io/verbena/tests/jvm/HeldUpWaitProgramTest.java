@@ -20,7 +20,7 @@ import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Waits that another thread is in the way of. Named to run once, since it takes seconds. */
+/** Waits that another thread holds up. It takes seconds, so it is named as a ProgramTest, which runs only once. */
 class HeldUpWaitProgramTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();
@@ -40,12 +40,12 @@ class HeldUpWaitProgramTest {
 
     @Test
     void closeAndConnectGiveUpOnAGroupWhoseThreadIsBlocked() throws Exception {
-        EndpointGroup group = EndpointPair.group(testbed, EndpointPair.options().connectTimeout(Testbed.MOMENT));
+        EndpointGroup group = EndpointPair.group(testbed, EndpointPair.options().connectTimeout(Testbed.SHORT_WAIT));
         TaggedEndpoint endpoint = group.openTagged(new InetSocketAddress(Testbed.HOST, 0));
         CompletableFuture<Void> release = blockTheThreadOf(group);
         try {
-            Listener deaf = testbed.listener();
-            Future<?> connecting = Testbed.inBackground(() -> group.connect(deaf.address()));
+            Listener neverAccepting = testbed.listener();
+            Future<?> connecting = Testbed.inBackground(() -> group.connect(neverAccepting.address()));
             Testbed.assertRefused(endpoint::close, RdmaTimeoutException.class, "is held up", "executor");
             EndpointPair.assertFails(connecting, RdmaTimeoutException.class, "is held up", "executor");
         } finally {
@@ -102,7 +102,7 @@ class HeldUpWaitProgramTest {
             pair.server().receiveAsync().join();
         });
 
-        pair.client().send(new byte[1], Testbed.PATIENCE);
+        pair.client().send(new byte[1], Testbed.TIMEOUT);
 
         EndpointPair.assertFails(stage, IllegalStateException.class, "would wait for itself");
     }

@@ -32,7 +32,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/** Runs only in the tasks that use JDK 25. */
+/** Virtual threads and memory segments. It runs only in the tasks that use JDK 25. */
 class NewJdkTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();
@@ -60,7 +60,7 @@ class NewJdkTest {
             }));
             NewJdk.startVirtualThread(waits.get(i));
         }
-        assertThat(started.await(Testbed.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS))
+        assertThat(started.await(Testbed.TIMEOUT.toSeconds() / 2, TimeUnit.SECONDS))
                 .isTrue();
 
         for (int id = 0; id < threads; id++) {
@@ -123,22 +123,22 @@ class NewJdkTest {
         for (int i = 0; i < threads; i++) {
             echoes.add(new FutureTask<>(() -> {
                 started.countDown();
-                byte[] message = EndpointPair.take(pair.server().receive(Testbed.PATIENCE));
-                pair.server().send(message, Testbed.PATIENCE);
+                byte[] message = EndpointPair.take(pair.server().receive(Testbed.TIMEOUT));
+                pair.server().send(message, Testbed.TIMEOUT);
                 return message;
             }));
             NewJdk.startVirtualThread(echoes.get(i));
         }
-        assertThat(started.await(Testbed.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS))
+        assertThat(started.await(Testbed.TIMEOUT.toSeconds() / 2, TimeUnit.SECONDS))
                 .isTrue();
 
         // These are more than the client holds, so the echoes wait too.
         for (int i = 0; i < threads; i++) {
-            pair.client().send(EndpointPair.numbered(i, 100_000), Testbed.PATIENCE);
+            pair.client().send(EndpointPair.numbered(i, 100_000), Testbed.TIMEOUT);
         }
         Set<ByteBuffer> different = new HashSet<>();
         for (int i = 0; i < threads; i++) {
-            different.add(ByteBuffer.wrap(EndpointPair.take(pair.client().receive(Testbed.PATIENCE))));
+            different.add(ByteBuffer.wrap(EndpointPair.take(pair.client().receive(Testbed.TIMEOUT))));
         }
         assertThat(different).hasSize(threads);
         for (FutureTask<byte[]> echo : echoes) {
@@ -162,7 +162,7 @@ class NewJdkTest {
             }));
             threads.add(NewJdk.startVirtualThread(reads.get(i)));
         }
-        assertThat(started.await(Testbed.PATIENCE.toSeconds() / 2, TimeUnit.SECONDS))
+        assertThat(started.await(Testbed.TIMEOUT.toSeconds() / 2, TimeUnit.SECONDS))
                 .isTrue();
 
         threads.get(0).interrupt();
@@ -194,9 +194,9 @@ class NewJdkTest {
         NewJdk.startVirtualThread(selection);
         SocketChannel client = kind.channel(testbed);
 
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
         client.connect(server.getLocalAddress());
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
         client.write(ByteBuffer.allocate(1));
 
         assertThat(Testbed.resultOf(selection)).isOne();

@@ -18,7 +18,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The walls that newcomers hit, on the kernel's own stack. */
+/** Common mistakes of set-up, and how Verbena explains them, on the kernel's own RDMA stack. */
 class DiagnosisLabTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();

@@ -34,31 +34,31 @@ class SameAnswersLabTest {
     private static final int ZONE = 2048;
     private static final int RESULTS = ZONE;
     private static final int TARGETS = 2 * ZONE;
-    private static final int INBOX = 3 * ZONE;
+    private static final int RECEIVE_ZONE = 3 * ZONE;
 
     private static final int[] LENGTHS = {0, 1, 8, 64, 240, 241, 1000, 1024};
 
-    /** Each ends a program, and the requests behind it are flushed. */
+    /** Each fault ends a program, and the requests behind it are flushed. */
     private enum Fault {
         BAD_KEY,
         PAST_THE_END,
         NO_RIGHT,
         NO_RECEIVE,
-        /** Soft-RoCE departs from hardware in these two, as FaultContractTest lists. */
+        /** Soft-RoCE differs from hardware in these two, as FaultContractTest lists. */
         BAD_KEY_WITH_IMMEDIATE(Map.of(CompletionStatus.LOCAL_ACCESS_ERROR, CompletionStatus.REMOTE_ACCESS_ERROR)),
         RECEIVE_TOO_SMALL(Map.of(
                 CompletionStatus.REMOTE_INVALID_REQUEST, CompletionStatus.REMOTE_OPERATION_ERROR,
                 CompletionStatus.LOCAL_LENGTH_ERROR, CompletionStatus.LOCAL_OPERATION_ERROR));
 
         /** From hardware's status, which the embedded device gives, to Soft-RoCE's. */
-        private final Map<CompletionStatus, CompletionStatus> departures;
+        private final Map<CompletionStatus, CompletionStatus> softRoceStatuses;
 
         Fault() {
             this(Map.of());
         }
 
-        Fault(Map<CompletionStatus, CompletionStatus> departures) {
-            this.departures = departures;
+        Fault(Map<CompletionStatus, CompletionStatus> softRoceStatuses) {
+            this.softRoceStatuses = softRoceStatuses;
         }
     }
 
@@ -82,11 +82,11 @@ class SameAnswersLabTest {
         private final List<Side> sides = new ArrayList<>();
         private final Random random;
         private final Transport transport;
-        private Map<CompletionStatus, CompletionStatus> departures = Map.of();
+        private Map<CompletionStatus, CompletionStatus> softRoceStatuses = Map.of();
         private long lastId;
 
         Run(String device, long seed) throws IOException {
-            // Neighbouring seeds start alike unless they are mixed.
+            // Neighbouring seeds give similar first numbers unless they are mixed.
             random = new Random(new SplittableRandom(seed).nextLong());
             transport = random.nextInt(3) > 0 ? Transport.RELIABLE_CONNECTED : pick(Transport.values());
             var options = QueuePairOptions.defaults()
@@ -139,8 +139,8 @@ class SameAnswersLabTest {
                 SendRequest request = request(kind, from, to).id(++lastId);
                 if (kind <= 2) {
                     int split = random.nextInt(1, 300);
-                    to.queuePair.postReceive(ReceiveRequest.into(to.region, INBOX + random.nextInt(100), split)
-                            .and(to.region, INBOX + 500, 1200)
+                    to.queuePair.postReceive(ReceiveRequest.into(to.region, RECEIVE_ZONE + random.nextInt(100), split)
+                            .and(to.region, RECEIVE_ZONE + 500, 1200)
                             .id(++lastId));
                     receives++;
                 }
@@ -154,8 +154,8 @@ class SameAnswersLabTest {
                                 : transport == Transport.RELIABLE_CONNECTED ? request.fenced() : request);
             }
             seen.add("posted " + from.queuePair.postSend(batch.toArray(SendRequest[]::new)));
-            note(from.sends, signaled);
-            note(to.receives, receives);
+            recordCompletions(from.sends, signaled);
+            recordCompletions(to.receives, receives);
         }
 
         private SendRequest request(int kind, Side from, Side to) {
@@ -180,7 +180,7 @@ class SameAnswersLabTest {
 
         private void runFault(Fault fault, Side from, Side to) throws Exception {
             if (from.device.provider() == Provider.EMBEDDED) {
-                departures = fault.departures;
+                softRoceStatuses = fault.softRoceStatuses;
             }
             MemoryRegion closed = to.allocate(64, Access.LOCAL_WRITE);
             boolean reads = random.nextBoolean();
@@ -198,19 +198,19 @@ class SameAnswersLabTest {
             for (int count = 0; count < receives; count++) {
                 to.queuePair.postReceive(ReceiveRequest.into(closed, 0, 64).id(++lastId));
             }
-            from.receive(++lastId, INBOX, 8);
+            from.receive(++lastId, RECEIVE_ZONE, 8);
             seen.add(fault + " "
                     + from.queuePair.postSend(faulty.id(++lastId), from.send(8).id(++lastId)));
-            note(from.sends, 2);
-            note(from.receives, 1);
-            note(to.receives, receives);
+            recordCompletions(from.sends, 2);
+            recordCompletions(from.receives, 1);
+            recordCompletions(to.receives, receives);
         }
 
-        /** Notes the fields that the verbs define for each completion. */
-        private void note(CompletionQueue queue, int count) throws Exception {
+        /** Records the fields that the verbs define for each completion. */
+        private void recordCompletions(CompletionQueue queue, int count) throws Exception {
             for (int left = count; left > 0; left--) {
-                Completion done = queue.await(Testbed.PATIENCE);
-                String line = done.id() + " " + departures.getOrDefault(done.status(), done.status());
+                Completion done = queue.await(Testbed.TIMEOUT);
+                String line = done.id() + " " + softRoceStatuses.getOrDefault(done.status(), done.status());
                 if (done.succeeded()) {
                     boolean hasLength = done.kind() != Completion.Kind.SEND && done.kind() != Completion.Kind.WRITE;
                     line += " " + done.kind() + (hasLength ? " " + done.length() : "")

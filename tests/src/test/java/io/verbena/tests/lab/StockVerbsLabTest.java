@@ -115,7 +115,8 @@ class StockVerbsLabTest {
     }
 
     /**
-     * The stock sender often leaves before its datagrams do, so it is given many more, and is run until enough have.
+     * rdma-core's sender often exits before its datagrams are sent, so it is asked for many more, and is rerun
+     * until enough have arrived.
      */
     @Test
     void mckeyReceivesFromTheStockSender() throws Exception {

@@ -20,7 +20,7 @@ class ApiProgramTest {
 
     private static List<String> broken(Collection<String> baseline, Collection<String> current) {
         assertThat(baseline).isNotEmpty();
-        return baseline.stream().filter(promise -> !current.contains(promise)).toList();
+        return baseline.stream().filter(line -> !current.contains(line)).toList();
     }
 
     @Test

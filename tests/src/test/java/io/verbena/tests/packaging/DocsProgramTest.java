@@ -17,7 +17,7 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** The manual says nothing that the code contradicts. */
 class DocsProgramTest {
-    /** What a snippet may take as given. */
+    /** The imports and variables that a snippet may use without declaring them. */
     private static final String SCAFFOLD = """
         import io.verbena.*;
         import java.io.*;

@@ -70,7 +70,7 @@ class LoadingProgramTest {
 
     @Test
     void aTemporaryFolderThatCannotBeWrittenIsPassedOver() throws Exception {
-        // Not even root can make a file in /proc. The home folder is for machines that offer nothing before it.
+        // Not even root can make a file in /proc. The home folder is the last place that the loader tries.
         assertThat(twoLoaders("-Djava.io.tmpdir=/proc -Duser.home=" + folder))
                 .allMatch(file -> file.endsWith(" (deleted)"));
     }

@@ -30,7 +30,7 @@ import java.util.stream.Stream;
 import java.util.zip.ZipFile;
 
 /**
- * Lists an API as promises, one a line, worded so that an addition only adds lines and a break takes one away.
+ * Lists an API, one guarantee a line. An addition only adds lines, and a breaking change removes at least one.
  *
  * <p>It runs from source, on the new JDK so that it sees the whole of a multi-release jar.
  */
@@ -57,7 +57,7 @@ final class PublicApi {
     }
 
     static SortedSet<String> ofJar(Path path) throws IOException, ReflectiveOperationException {
-        var promises = new TreeSet<String>();
+        var lines = new TreeSet<String>();
         Predicate<Class<?>> isExported = exportsOf(path);
         try (var jar = new JarFile(path.toFile(), false, ZipFile.OPEN_READ, Runtime.version());
                 var loader =
@@ -66,12 +66,12 @@ final class PublicApi {
                 if (file.endsWith(".class") && !file.equals("module-info.class")) {
                     Class<?> type = loader.loadClass(file.replace(".class", "").replace('/', '.'));
                     if (isExported.test(type) && isVisible(type)) {
-                        describe(type, isExported).forEach(promise -> promises.add(type.getName() + ": " + promise));
+                        describe(type, isExported).forEach(line -> lines.add(type.getName() + ": " + line));
                     }
                 }
             }
         }
-        return promises;
+        return lines;
     }
 
     /** Accepts the JDK's classes and those that the jar exports. A jar with no module descriptor exports them all. */
@@ -90,32 +90,32 @@ final class PublicApi {
     }
 
     private static List<String> describe(Class<?> type, Predicate<Class<?>> isExported) throws IllegalAccessException {
-        var promises = new ArrayList<String>();
-        promises.add(variables(type.getTypeParameters()) + (type.isInterface() ? "interface" : "class"));
-        for (Class<?> ancestor : lineage(type).toList()) {
+        var lines = new ArrayList<String>();
+        lines.add(variables(type.getTypeParameters()) + (type.isInterface() ? "interface" : "class"));
+        for (Class<?> ancestor : withSupertypes(type).toList()) {
             supertypes(ancestor)
                     .filter(supertype -> isNameable(supertype, isExported))
-                    .forEach(name -> promises.add("is " + name.getTypeName()));
+                    .forEach(name -> lines.add("is " + name.getTypeName()));
             for (Field field : visible(ancestor.getDeclaredFields()).toList()) {
-                promises.add(describe(field));
+                lines.add(describe(field));
             }
             visible(ancestor.getDeclaredMethods())
-                    .filter(method -> !isObjects(method))
-                    .forEach(method -> promises.add(describe(method)));
+                    .filter(method -> !isMethodOfObject(method))
+                    .forEach(method -> lines.add(describe(method)));
         }
         boolean hasConstructor =
                 visible(type.getDeclaredConstructors()).findAny().isPresent();
         visible(type.getDeclaredConstructors())
-                .forEach(constructor -> promises.add(modifiers(constructor) + "new" + parameters(constructor)));
+                .forEach(constructor -> lines.add(modifiers(constructor) + "new" + parameters(constructor)));
         if (hasConstructor && !Modifier.isAbstract(type.getModifiers())) {
-            promises.add("can be instantiated");
+            lines.add("can be instantiated");
         }
         if ((hasConstructor || type.isInterface()) && !type.isSealed() && !Modifier.isFinal(type.getModifiers())) {
-            List<Method> methods = lineage(type)
+            List<Method> methods = withSupertypes(type)
                     .flatMap(ancestor -> visible(ancestor.getDeclaredMethods()))
                     .toList();
             // They share a line, because one more would break every subclass.
-            promises.add(Stream.concat(methods.stream(), Arrays.stream(type.getMethods()))
+            lines.add(Stream.concat(methods.stream(), Arrays.stream(type.getMethods()))
                     .filter(method -> Modifier.isAbstract(method.getModifiers()))
                     .map(method -> method.getName() + parameters(method))
                     .distinct()
@@ -123,10 +123,10 @@ final class PublicApi {
                     .collect(joining(", ", "can be extended, given [", "]")));
             methods.stream()
                     .filter(method -> (method.getModifiers() & (Modifier.FINAL | Modifier.STATIC)) == 0)
-                    .filter(method -> !isObjects(method))
-                    .forEach(method -> promises.add("can override " + method.getName() + parameters(method)));
+                    .filter(method -> !isMethodOfObject(method))
+                    .forEach(method -> lines.add("can override " + method.getName() + parameters(method)));
         }
-        return promises;
+        return lines;
     }
 
     private static String describe(Field field) throws IllegalAccessException {
@@ -174,10 +174,10 @@ final class PublicApi {
     }
 
     /** A type and those of its supertypes that are in the jar. */
-    private static Stream<Class<?>> lineage(Class<?> type) {
+    private static Stream<Class<?>> withSupertypes(Class<?> type) {
         Stream<Class<?>> above = Stream.concat(Stream.ofNullable(type.getSuperclass()), Stream.of(type.getInterfaces()))
                 .filter(parent -> parent.getClassLoader() == type.getClassLoader())
-                .flatMap(PublicApi::lineage);
+                .flatMap(PublicApi::withSupertypes);
         return Stream.concat(Stream.of(type), above);
     }
 
@@ -204,7 +204,7 @@ final class PublicApi {
     }
 
     /** Every type has these, whether or not it overrides them. */
-    private static boolean isObjects(Method method) {
+    private static boolean isMethodOfObject(Method method) {
         return Arrays.stream(Object.class.getMethods())
                 .anyMatch(own -> own.getName().equals(method.getName())
                         && Arrays.equals(own.getParameterTypes(), method.getParameterTypes()));

@@ -10,7 +10,7 @@ import java.util.Optional;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** With rdma-core out of reach, so that the machine's own devices make no difference. */
+/** Runs the diagnostic commands with rdma-core hidden, so that the machine's own devices make no difference. */
 class DiagnosisProgramTest {
     @TempDir
     Path folder;

@@ -32,8 +32,8 @@ class ChildProcessContractTest {
         Future<?> transfers = Testbed.inBackground(() -> {
             while (!isOver.get()) {
                 byte[] message = Testbed.randomBytes(9000 + rounds.incrementAndGet() % 100);
-                pair.client().send(message, Testbed.PATIENCE);
-                assertThat(EndpointPair.take(pair.server().receive(Testbed.PATIENCE)))
+                pair.client().send(message, Testbed.TIMEOUT);
+                assertThat(EndpointPair.take(pair.server().receive(Testbed.TIMEOUT)))
                         .isEqualTo(message);
             }
             return null;
@@ -52,7 +52,7 @@ class ChildProcessContractTest {
         Soak.report("%d children started during %d transfers", Soak.sizeOr(0), rounds.get());
     }
 
-    /** The JDK closes descriptors in a child by itself. Native code that starts one does not. */
+    /** A child process must not inherit Verbena's descriptors, even if native code starts it and so closes none. */
     @Test
     void sharedMemoryIsClosedOnExec() throws Exception {
         testbed.pair();
@@ -62,9 +62,9 @@ class ChildProcessContractTest {
             for (Path link : open.toList()) {
                 try {
                     if (Files.readSymbolicLink(link).toString().contains("memfd:verbena")) {
-                        String facts =
+                        String info =
                                 Files.readString(Path.of("/proc/self/fdinfo").resolve(link.getFileName()));
-                        flags.add(Integer.parseInt(facts.replaceFirst("(?s).*flags:\\s*(\\d+).*", "$1"), 8));
+                        flags.add(Integer.parseInt(info.replaceFirst("(?s).*flags:\\s*(\\d+).*", "$1"), 8));
                     }
                 } catch (NoSuchFileException closedMeanwhile) {
                     continue;

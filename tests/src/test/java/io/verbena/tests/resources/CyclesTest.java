@@ -31,7 +31,7 @@ class CyclesTest {
         for (long left = cycles; left > 0; left--) {
             cycle.call();
         }
-        Soak.report("%d cycles of %s: from %s to %s", cycles, layer, before, before.awaitReturn());
+        Soak.report("%d cycles of %s: from %s to %s", cycles, layer, before, before.awaitRelease());
     }
 
     @Test
@@ -46,15 +46,15 @@ class CyclesTest {
 
     @Test
     void endpointsInGroupsThatLast() throws Exception {
-        EndpointOptions options = EndpointPair.options().linger(Testbed.PATIENCE);
+        EndpointOptions options = EndpointPair.options().linger(Testbed.TIMEOUT);
         EndpointGroup clients = EndpointPair.group(testbed, options);
         EndpointGroup servers = EndpointPair.group(testbed, options);
-        // It holds the groups' queues and first slabs in place.
+        // This open connection keeps the groups' queues and first slabs from being freed between cycles.
         EndpointPair.join(clients, servers).assertWorks();
         EndpointListener listener = EndpointPair.listen(servers);
         assertFlat("endpoints", () -> {
             try (Endpoint client = clients.connect(listener.address());
-                    Endpoint server = listener.accept(Testbed.PATIENCE)) {
+                    Endpoint server = listener.accept(Testbed.TIMEOUT)) {
                 new EndpointPair(client, server).assertWorks();
             }
             return null;
@@ -80,8 +80,8 @@ class CyclesTest {
         assertFlat("groups", () -> {
             try (EndpointGroup group = EndpointGroup.open(EndpointPair.options());
                     TaggedEndpoint endpoint = group.openTagged(new InetSocketAddress(Testbed.HOST, 0))) {
-                endpoint.send(endpoint.insert(endpoint.address()), 1, new byte[5000], Testbed.PATIENCE);
-                endpoint.receive(Peer.ANY, 1, TaggedEndpoint.EXACT_TAG, Testbed.PATIENCE)
+                endpoint.send(endpoint.insert(endpoint.address()), 1, new byte[5000], Testbed.TIMEOUT);
+                endpoint.receive(Peer.ANY, 1, TaggedEndpoint.EXACT_TAG, Testbed.TIMEOUT)
                         .close();
             }
             return null;

@@ -47,14 +47,14 @@ class ReclaimTest {
     private final Logger logger = Logger.getLogger("io.verbena");
     private final Queue<String> reports = new ConcurrentLinkedQueue<>();
 
-    /** Keeps the reports of what this class made, and prints none. */
+    /** Collects the leak reports about objects that this test made, and prints none. */
     @BeforeEach
     void listen(TestInfo test) {
-        String maker = test.getTestMethod().orElseThrow().getName();
+        String testName = test.getTestMethod().orElseThrow().getName();
         logger.setFilter(record -> {
             if (record.getThrown() != null
                     && Stream.of(record.getThrown().getStackTrace())
-                            .anyMatch(frame -> frame.getMethodName().equals(maker))) {
+                            .anyMatch(frame -> frame.getMethodName().equals(testName))) {
                 reports.add(record.getMessage().replaceFirst("An? (.*) was dropped.*", "$1"));
             }
             return false;
@@ -104,7 +104,7 @@ class ReclaimTest {
                 "listener",
                 "connection");
 
-        before.awaitReturn();
+        before.awaitRelease();
         assertThat(testbed.own(Listener.bind(new InetSocketAddress(Testbed.HOST, port)))
                         .port())
                 .isEqualTo(port);
@@ -140,28 +140,28 @@ class ReclaimTest {
         assertThat(reports).containsExactly("completion channel");
     }
 
-    private record Calls(PostSend read, PollCompletions poll, ByteBuffer result) {}
+    private record PreparedCalls(PostSend read, PollCompletions poll, ByteBuffer result) {}
 
     @Test
     void preparedCallsKeepAllThatTheyNeed() throws Exception {
         Side server = testbed.side();
         server.region.putLong(0, 42);
-        Calls calls = prepareAndDropTheRest(server);
+        PreparedCalls calls = prepareAndDropTheRest(server);
 
         awaitReports("connection");
         collect();
 
         calls.read.execute();
-        calls.poll.await(Testbed.PATIENCE);
+        calls.poll.await(Testbed.TIMEOUT);
         calls.poll.completion(0).check();
         assertThat(calls.result.getLong(0)).isEqualTo(42);
         assertThat(reports).doesNotContain("queue pair", "protection domain", "completion queue");
     }
 
-    private Calls prepareAndDropTheRest(Side server) throws Exception {
+    private PreparedCalls prepareAndDropTheRest(Side server) throws Exception {
         var dropped = new Testbed();
         Side client = dropped.join(dropped.side(), server).client();
-        return new Calls(
+        return new PreparedCalls(
                 client.queuePair.prepareSend(client.read(server.region, 0, 8).signaled()),
                 client.sends.preparePoll(1),
                 client.region.buffer(0, 8));
@@ -179,7 +179,7 @@ class ReclaimTest {
         client.perform(read);
         assertThat(client.region.getLong(0)).isEqualTo(42);
         client.connection.close();
-        before.awaitReturn();
+        before.awaitRelease();
     }
 
     private static SendRequest connectAndDropTheServer(Side client) throws Exception {
@@ -200,18 +200,18 @@ class ReclaimTest {
 
         awaitReports("endpoint group", "endpoint listener", "tagged endpoint");
 
-        try (Endpoint server = listener.accept(Testbed.PATIENCE)) {
-            assertThat(EndpointPair.take(server.receive(Testbed.PATIENCE))).isEqualTo(Testbed.randomBytes(100_000));
-            Testbed.assertRefused(() -> server.receive(Testbed.PATIENCE), PeerClosedException.class, "has closed");
+        try (Endpoint server = listener.accept(Testbed.TIMEOUT)) {
+            assertThat(EndpointPair.take(server.receive(Testbed.TIMEOUT))).isEqualTo(Testbed.randomBytes(100_000));
+            Testbed.assertRefused(() -> server.receive(Testbed.TIMEOUT), PeerClosedException.class, "has closed");
         }
-        before.awaitReturn();
+        before.awaitRelease();
     }
 
     private static void sendAndDropTheGroup(InetSocketAddress server) throws Exception {
-        EndpointGroup group = EndpointGroup.open(EndpointPair.options().linger(Testbed.PATIENCE));
+        EndpointGroup group = EndpointGroup.open(EndpointPair.options().linger(Testbed.TIMEOUT));
         group.listen(ANY_PORT);
         group.openTagged(ANY_PORT);
-        group.connect(server).send(Testbed.randomBytes(100_000), Testbed.PATIENCE);
+        group.connect(server).send(Testbed.randomBytes(100_000), Testbed.TIMEOUT);
     }
 
     @Test
@@ -219,16 +219,16 @@ class ReclaimTest {
         EndpointGroup group = EndpointPair.group(testbed, EndpointPair.options());
         EndpointListener listener = EndpointPair.listen(group);
         Endpoint reader = group.connect(listener.address());
-        RemoteBuffer token = shareAndDrop(listener.accept(Testbed.PATIENCE));
+        RemoteBuffer token = shareAndDrop(listener.accept(Testbed.TIMEOUT));
         Endpoint sender = group.connect(listener.address());
         CompletableFuture<LeasedBuffer> message =
-                listener.accept(Testbed.PATIENCE).receiveAsync();
+                listener.accept(Testbed.TIMEOUT).receiveAsync();
 
         awaitReports("endpoint");
         collect();
 
-        assertThat(reader.fetchAndAdd(token, 0, 1, Testbed.PATIENCE)).isEqualTo(42);
-        sender.send(new byte[] {7}, Testbed.PATIENCE);
+        assertThat(reader.fetchAndAdd(token, 0, 1, Testbed.TIMEOUT)).isEqualTo(42);
+        sender.send(new byte[] {7}, Testbed.TIMEOUT);
         assertThat(EndpointPair.take(Testbed.resultOf(message))).containsExactly(7);
         reader.close();
         Testbed.eventually(() -> {

@@ -34,12 +34,12 @@ import java.util.Deque;
 import java.util.List;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 
-/** A program that runs out of one thing, checks the errors, and checks that the next call works. */
+/** A program that uses up one resource, checks the errors that result, and checks that the next call works. */
 final class ResourceExhaustion {
     private final Testbed testbed = new Testbed();
     private final EndpointGroup group =
             EndpointPair.group(testbed, EndpointPair.options().memoryBudget(8L << 30));
-    private final EndpointPair bystanders =
+    private final EndpointPair existingPair =
             EndpointPair.join(group, EndpointPair.group(testbed, EndpointPair.options()));
 
     private interface Task {
@@ -47,19 +47,19 @@ final class ResourceExhaustion {
     }
 
     private ResourceExhaustion() throws Exception {
-        bystanders.assertWorks();
+        existingPair.assertWorks();
     }
 
     public static void main(String[] arguments) throws Exception {
         var program = new ResourceExhaustion();
         switch (arguments[0]) {
             case "descriptors" -> {
-                program.lackDescriptors(ResourceExhaustion::useVerbs);
-                program.lackDescriptors(program::useEndpoints);
-                program.lackDescriptors(ResourceExhaustion::useSockets);
+                program.exhaustDescriptors(ResourceExhaustion::useVerbs);
+                program.exhaustDescriptors(program::useEndpoints);
+                program.exhaustDescriptors(ResourceExhaustion::useSockets);
             }
-            case "memory" -> program.lackMemory();
-            default -> program.lackLockedMemory();
+            case "memory" -> program.exhaustMemory();
+            default -> program.exhaustLockedMemory();
         }
         program.testbed.closeAll();
         System.out.println("survived");
@@ -88,7 +88,7 @@ final class ResourceExhaustion {
         assertThat(EndpointPair.take(server.receive(timeout))).isEqualTo(Testbed.randomBytes(9000));
     }
 
-    /** Throws Verbena's own failure, which a socket's has as its cause. */
+    /** Unwraps a {@code SocketException}, so that the caller sees Verbena's own exception. */
     private static void useSockets(Testbed testbed, Duration timeout) throws Exception {
         RdmaSockets sockets = RdmaSockets.withoutTcpFallback().connectTimeout(timeout);
         try {
@@ -104,30 +104,30 @@ final class ResourceExhaustion {
     }
 
     /** Leaves one more descriptor each time, so that each step of the task in turn is the one that finds none. */
-    private void lackDescriptors(Task task) throws Exception {
-        assertThat(attempt(task, Testbed.PATIENCE)).isNull();
+    private void exhaustDescriptors(Task task) throws Exception {
+        assertThat(attempt(task, Testbed.TIMEOUT)).isNull();
         ResourceUsage before = ResourceUsage.settled();
         List<Exception> failures = new ArrayList<>();
         for (int spare = 0; failures.size() == spare; spare++) {
             assertThat(spare).as("spare descriptors, after %s", failures).isLessThan(100);
-            Deque<FileInputStream> hoard = hoard();
+            Deque<FileInputStream> openFiles = openAllDescriptors();
             for (int count = 0; count < spare; count++) {
-                hoard.pop().close();
+                openFiles.pop().close();
             }
             Exception failure = attempt(task, Duration.ofMillis(100 + 10L * spare));
-            bystanders.assertWorks();
-            for (FileInputStream file : hoard) {
+            existingPair.assertWorks();
+            for (FileInputStream file : openFiles) {
                 file.close();
             }
             if (failure != null) {
                 failures.add(failure);
             }
-            assertThat(attempt(task, Testbed.PATIENCE))
+            assertThat(attempt(task, Testbed.TIMEOUT))
                     .as("the call after %s", failure)
                     .isNull();
         }
         failures.forEach(System.out::println);
-        // The side that calls a starved listener can see only a refusal or a silence.
+        // If it is the listener that lacks descriptors, its client sees only a rejection or a timeout.
         assertThat(failures)
                 .allSatisfy(failure -> assertThat(failure)
                         .isInstanceOfAny(
@@ -140,7 +140,7 @@ final class ResourceExhaustion {
                 .filteredOn(ResourceLimitException.class::isInstance)
                 .isNotEmpty()
                 .allSatisfy(failure -> assertThat(failure).hasMessageContainingAll("file descriptors", "ulimit -n"));
-        before.awaitReturn();
+        before.awaitRelease();
     }
 
     private static Exception attempt(Task task, Duration timeout) throws Exception {
@@ -155,53 +155,53 @@ final class ResourceExhaustion {
         }
     }
 
-    private static Deque<FileInputStream> hoard() {
-        Deque<FileInputStream> hoard = new ArrayDeque<>();
+    private static Deque<FileInputStream> openAllDescriptors() {
+        Deque<FileInputStream> openFiles = new ArrayDeque<>();
         try {
             while (true) {
-                hoard.push(new FileInputStream("/dev/null"));
+                openFiles.push(new FileInputStream("/dev/null"));
             }
         } catch (FileNotFoundException noneLeft) {
-            return hoard;
+            return openFiles;
         }
     }
 
-    private void lackMemory() throws Exception {
+    private void exhaustMemory() throws Exception {
         Side side = testbed.side();
-        assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.PATIENCE)).isNull();
+        assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.TIMEOUT)).isNull();
         long room = (ResourceUsage.status("VmSize") << 10) + (160 << 20);
         Program.run(0, "prlimit --pid %d --as=%d:", ProcessHandle.current().pid(), room);
         for (ThrowingCallable call : List.<ThrowingCallable>of(
                 () -> side.allocate(1 << 30),
                 () -> side.device.createCompletionQueue(side.device.maxCompletionQueueCapacity()),
                 () -> group.pool().acquire(1 << 30),
-                () -> group.pool().acquire(1 << 30, Testbed.PATIENCE),
+                () -> group.pool().acquire(1 << 30, Testbed.TIMEOUT),
                 () -> group.pool().allocateShared(1 << 30, Access.REMOTE_READ))) {
             Testbed.assertRefused(call, ResourceLimitException.class, "Cannot allocate memory", "memory limits");
-            assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.PATIENCE)).isNull();
+            assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.TIMEOUT)).isNull();
             group.pool().acquire(1 << 20).close();
-            bystanders.assertWorks();
+            existingPair.assertWorks();
         }
     }
 
     /** The process may lock 8 MiB. */
-    private void lackLockedMemory() throws Exception {
+    private void exhaustLockedMemory() throws Exception {
         Side side = testbed.side();
         for (ThrowingCallable call : List.<ThrowingCallable>of(
                 () -> side.allocate(9 << 20),
                 () -> group.pool().acquire(9 << 20),
                 () -> group.pool().allocateShared(9 << 20, Access.REMOTE_READ))) {
             Testbed.assertRefused(call, ResourceLimitException.class, "may lock only 8 MiB", "ulimit -l");
-            assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.PATIENCE)).isNull();
-            bystanders.assertWorks();
+            assertThat(attempt(ResourceExhaustion::useVerbs, Testbed.TIMEOUT)).isNull();
+            existingPair.assertWorks();
         }
         // A message that its receiver has no room for waits until there is some.
-        MemoryRegion inTheWay = side.allocate((7 << 20) - (ResourceUsage.status("VmPin") << 10) - (1 << 20));
-        bystanders.client().send(Testbed.randomBytes(3 << 19), Testbed.PATIENCE);
+        MemoryRegion filler = side.allocate((7 << 20) - (ResourceUsage.status("VmPin") << 10) - (1 << 20));
+        existingPair.client().send(Testbed.randomBytes(3 << 19), Testbed.TIMEOUT);
         Testbed.assertRefused(
-                () -> bystanders.server().receive(Testbed.PATIENCE), ResourceLimitException.class, "ulimit -l");
-        inTheWay.close();
-        assertThat(EndpointPair.take(bystanders.server().receive(Testbed.PATIENCE)))
+                () -> existingPair.server().receive(Testbed.TIMEOUT), ResourceLimitException.class, "ulimit -l");
+        filler.close();
+        assertThat(EndpointPair.take(existingPair.server().receive(Testbed.TIMEOUT)))
                 .isEqualTo(Testbed.randomBytes(3 << 19));
     }
 }

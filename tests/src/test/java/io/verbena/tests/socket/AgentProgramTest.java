@@ -5,8 +5,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.RdmaSockets;
 import io.verbena.tests.socket.unchanged.EarlyAgent;
-import io.verbena.tests.socket.unchanged.Talker;
-import io.verbena.tests.socket.unchanged.Unchanged;
+import io.verbena.tests.socket.unchanged.UnchangedPrograms;
+import io.verbena.tests.socket.unchanged.WriteAndExit;
 import io.verbena.tests.support.Program;
 import io.verbena.tests.support.SocketKind;
 import io.verbena.tests.support.Testbed;
@@ -44,7 +44,7 @@ class AgentProgramTest {
             .collect(Collectors.joining(":"));
 
     /** On a busy machine the usual 500 ms could pass. */
-    private static final String PATIENT = "-Dverbena.sockets.connectTimeout=60000";
+    private static final String LONG_CONNECT_TIMEOUT = "-Dverbena.sockets.connectTimeout=60000";
 
     @TempDir
     static Path folder;
@@ -66,7 +66,7 @@ class AgentProgramTest {
     }
 
     private static String run(int status, String command, String programs) throws Exception {
-        return Program.run(status, "%s -cp '%s' %s %s", command, CLASSES, Unchanged.class.getName(), programs);
+        return Program.run(status, "%s -cp '%s' %s %s", command, CLASSES, UnchangedPrograms.class.getName(), programs);
     }
 
     private static Path rules(String text) throws IOException {
@@ -77,8 +77,8 @@ class AgentProgramTest {
     @MethodSource("javas")
     void theJdksOwnClassesRunOverRdmaAndNothingElseIsPrinted(String java) throws Exception {
         String keys = "-Djavax.net.ssl.%2$sStore=%1$s/keys -Djavax.net.ssl.%2$sStorePassword=secret";
-        String command =
-                String.join(" ", java, AGENT, PATIENT, keys.formatted(folder, "key"), keys.formatted(folder, "trust"));
+        String command = String.join(
+                " ", java, AGENT, LONG_CONNECT_TIMEOUT, keys.formatted(folder, "key"), keys.formatted(folder, "trust"));
 
         assertThat(run(0, command, "sockets channels http tls proxy others")).isEqualTo("""
             sockets: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA
@@ -93,7 +93,7 @@ class AgentProgramTest {
     @ParameterizedTest
     @MethodSource("javas")
     void nettyAndGrpcRunOverRdma(String java) throws Exception {
-        assertThat(run(0, String.join(" ", java, AGENT, PATIENT), "netty grpc"))
+        assertThat(run(0, String.join(" ", java, AGENT, LONG_CONNECT_TIMEOUT), "netty grpc"))
                 .contains(
                         "netty: intact, 2 on RDMA, 0 on TCP, 2 payloads over RDMA",
                         "grpc: intact, 2 on RDMA, 0 on TCP, 4 payloads over RDMA");
@@ -113,7 +113,7 @@ class AgentProgramTest {
     @Test
     void eachOfJsorsPropertiesTakesOverOneApi() throws Exception {
         Path all = rules("rdma connect * *\nrdma accept * * all");
-        String command = String.join(" ", "java", AGENT, PATIENT, "-Dcom.ibm.%s.rdma.conf=" + all);
+        String command = String.join(" ", "java", AGENT, LONG_CONNECT_TIMEOUT, "-Dcom.ibm.%s.rdma.conf=" + all);
 
         assertThat(run(0, command.formatted("net"), "sockets channels"))
                 .contains("sockets: intact, 2 on RDMA", "channels: intact, 0 on RDMA");
@@ -145,10 +145,10 @@ class AgentProgramTest {
     }
 
     private Program talker(ServerSocket server, String ending) throws IOException {
-        String java = "java " + AGENT + " " + PATIENT;
+        String java = "java " + AGENT + " " + LONG_CONNECT_TIMEOUT;
         return testbed.own(Program.start(
                 "%s -cp '%s' %s %s %s %s",
-                java, CLASSES, Talker.class.getName(), Testbed.HOST, server.getLocalPort(), ending));
+                java, CLASSES, WriteAndExit.class.getName(), Testbed.HOST, server.getLocalPort(), ending));
     }
 
     @ParameterizedTest
@@ -159,7 +159,8 @@ class AgentProgramTest {
             Program talker = talker(server, ending);
             Socket socket = testbed.own(server.accept());
             assertThat(RdmaSockets.deviceOf(socket)).isEqualTo(kind.device());
-            assertThat(socket.getInputStream().readNBytes(Unchanged.SIZE)).hasSize(Unchanged.SIZE);
+            assertThat(socket.getInputStream().readNBytes(UnchangedPrograms.SIZE))
+                    .hasSize(UnchangedPrograms.SIZE);
 
             if (!ending.equals("exits")) {
                 talker.kill();
@@ -178,7 +179,7 @@ class AgentProgramTest {
         ServerSocket server = SocketKind.RDMA.server(testbed);
         Program talker = talker(server, "stays");
         Socket stopped = testbed.own(server.accept());
-        stopped.getInputStream().skipNBytes(Unchanged.SIZE);
+        stopped.getInputStream().skipNBytes(UnchangedPrograms.SIZE);
         Program.run(0, "kill -STOP %s", talker.id());
 
         var write = SocketKind.blocked(() -> {

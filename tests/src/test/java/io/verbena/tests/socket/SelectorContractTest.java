@@ -42,7 +42,7 @@ import org.junit.jupiter.params.ParameterizedClass;
 import org.junit.jupiter.params.provider.MethodSource;
 
 @ParameterizedClass
-@MethodSource("io.verbena.tests.support.SocketKind#here")
+@MethodSource("io.verbena.tests.support.SocketKind#underTest")
 class SelectorContractTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();
@@ -63,12 +63,12 @@ class SelectorContractTest {
 
     private void assertSelects(SelectionKey key, int operations) throws IOException {
         selector.selectedKeys().clear();
-        assertThat(selector.select(Testbed.PATIENCE.toMillis())).isOne();
+        assertThat(selector.select(Testbed.TIMEOUT.toMillis())).isOne();
         assertThat(selector.selectedKeys()).containsExactly(key);
         assertThat(key.readyOps()).isEqualTo(operations);
     }
 
-    private void assertQuiet() throws IOException {
+    private void assertNoCompletion() throws IOException {
         selector.selectedKeys().clear();
         long start = System.nanoTime();
         assertThat(selector.select(50)).isZero();
@@ -79,14 +79,14 @@ class SelectorContractTest {
     void eachOperationIsReadyForAsLongAsItWouldNotBlock() throws Exception {
         ServerSocketChannel server = kind.serverChannel(testbed);
         SelectionKey accepting = register(server, OP_ACCEPT);
-        assertQuiet();
+        assertNoCompletion();
         SocketChannel client = kind.channel(testbed);
         client.connect(server.getLocalAddress());
         assertSelects(accepting, OP_ACCEPT);
         assertSelects(accepting, OP_ACCEPT);
         SocketChannel accepted = testbed.own(server.accept());
         SelectionKey key = register(accepted, OP_READ);
-        assertQuiet();
+        assertNoCompletion();
 
         client.write(ByteBuffer.allocate(2));
         assertSelects(key, OP_READ);
@@ -95,7 +95,7 @@ class SelectorContractTest {
         assertSelects(key.interestOps(OP_READ | OP_WRITE), OP_READ | OP_WRITE);
         accepted.read(ByteBuffer.allocate(1));
         long written = SocketKind.fill(accepted);
-        assertQuiet();
+        assertNoCompletion();
 
         var drained =
                 Testbed.inBackground(() -> client.socket().getInputStream().readNBytes((int) written));
@@ -105,16 +105,16 @@ class SelectorContractTest {
         assertSelects(key.interestOps(OP_READ), OP_READ);
         assertThat(accepted.read(ByteBuffer.allocate(1))).isEqualTo(-1);
         key.interestOps(0);
-        assertQuiet();
+        assertNoCompletion();
     }
 
     @Test
     void aConnectionIsSelectedWhenItIsMadeOrRefused() throws Exception {
-        SocketChannel welcome = kind.channel(testbed);
-        SelectionKey key = register(welcome, OP_CONNECT);
-        if (!welcome.connect(kind.serverChannel(testbed).getLocalAddress())) {
+        SocketChannel connecting = kind.channel(testbed);
+        SelectionKey key = register(connecting, OP_CONNECT);
+        if (!connecting.connect(kind.serverChannel(testbed).getLocalAddress())) {
             assertSelects(key, OP_CONNECT);
-            assertThat(welcome.finishConnect()).isTrue();
+            assertThat(connecting.finishConnect()).isTrue();
         }
         key.cancel();
 
@@ -136,7 +136,7 @@ class SelectorContractTest {
         selector.wakeup();
         selector.wakeup();
         assertThat(selector.select()).isZero();
-        assertQuiet();
+        assertNoCompletion();
 
         var woken = SocketKind.blocked(selector::select);
         selector.wakeup();
@@ -223,7 +223,7 @@ class SelectorContractTest {
         for (SelectableChannel channel : List.of(own.server(), tcp.server(), testbed.own(pipe.source()), datagrams)) {
             waiting.add(register(channel, OP_READ));
         }
-        assertQuiet();
+        assertNoCompletion();
 
         for (var channel : List.of(own.client(), tcp.client(), testbed.own(pipe.sink()))) {
             channel.write(ByteBuffer.allocate(1));
@@ -232,7 +232,7 @@ class SelectorContractTest {
         testbed.own(SocketChannel.open(unix.getLocalAddress()));
 
         while (!waiting.isEmpty()) {
-            assertThat(selector.select(key -> waiting.remove(key.interestOps(0)), Testbed.PATIENCE.toMillis()))
+            assertThat(selector.select(key -> waiting.remove(key.interestOps(0)), Testbed.TIMEOUT.toMillis()))
                     .isPositive();
         }
         pipe.source().close();
@@ -264,7 +264,7 @@ class SelectorContractTest {
         var random = new Random(6);
         for (int round = 0; round < rounds; round++) {
             Socket client = clients.get(random.nextInt(clients.size())).socket();
-            client.setSoTimeout((int) Testbed.PATIENCE.toMillis());
+            client.setSoTimeout((int) Testbed.TIMEOUT.toMillis());
             client.getOutputStream().write(round);
             assertThat(client.getInputStream().read()).isEqualTo(round & 0xff);
             LockSupport.parkNanos(round % 200 == 0 ? 45_000_000 : random.nextInt(4) * random.nextInt(40_000));
@@ -294,7 +294,7 @@ class SelectorContractTest {
         quiet.server().configureBlocking(false).register(selector, SelectionKey.OP_READ);
         assertThat(selector.select(1)).isZero();
         busy.client().write(ByteBuffer.allocate(1));
-        assertThat(selector.select(key -> {}, Testbed.PATIENCE.toMillis())).isOne();
+        assertThat(selector.select(key -> {}, Testbed.TIMEOUT.toMillis())).isOne();
 
         busyKey.cancel();
         quiet.client().write(ByteBuffer.allocate(1));

@@ -11,7 +11,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 
-/** A race for which the JDK's selector is no oracle, so it stands outside {@link SelectorContractTest}. */
+/** A race in which the JDK's selector cannot serve as the reference, so it is not in {@link SelectorContractTest}. */
 class SelectorRaceTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();

@@ -73,7 +73,7 @@ class SocketBadPeerContractTest {
         peer.queuePair.postSend(SendRequest.write(peer.region, 0, length, theirs.getLong(24), theirs.getInt(32))
                 .immediate(word)
                 .signaled());
-        peer.sends.await(Testbed.PATIENCE).check();
+        peer.sends.await(Testbed.TIMEOUT).check();
     }
 
     @Test
@@ -81,7 +81,7 @@ class SocketBadPeerContractTest {
         for (ByteOrder order : List.of(ByteOrder.LITTLE_ENDIAN, ByteOrder.BIG_ENDIAN)) {
             connect(greeting(order == ByteOrder.BIG_ENDIAN ? 1 : 0));
 
-            Completion offer = peer.receives.await(Testbed.PATIENCE).check();
+            Completion offer = peer.receives.await(Testbed.TIMEOUT).check();
 
             ByteBuffer slot = ByteBuffer.wrap(Testbed.read(peer.region, 16, 16)).order(order);
             assertThat(offer.immediate()).isEqualTo(CREDIT + theirs.getChar(2));
@@ -138,7 +138,7 @@ class SocketBadPeerContractTest {
     @Test
     void keepaliveNoticesAPeerWhoseQueuePairHasStoppedAnswering() throws Exception {
         Socket socket = connect(greeting(0));
-        peer.receives.await(Testbed.PATIENCE).check();
+        peer.receives.await(Testbed.TIMEOUT).check();
         socket.setOption(jdk.net.ExtendedSocketOptions.TCP_KEEPIDLE, 1);
         socket.setKeepAlive(true);
 

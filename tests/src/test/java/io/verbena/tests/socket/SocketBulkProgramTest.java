@@ -13,7 +13,7 @@ import java.util.zip.CRC32C;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 
-/** A gibibyte each way at once. It runs once, as the tests of programs do. */
+/** A gibibyte each way at once. It is slow, so it is named as a ProgramTest, which runs only once. */
 class SocketBulkProgramTest {
     private static final long TOTAL = 1L << 30;
     private static final int LONGEST_PIECE = 1 << 20;

@@ -41,7 +41,7 @@ import org.junit.jupiter.params.provider.MethodSource;
 
 /** {@code SocketChannel}, {@code ServerSocketChannel} and their adapters. */
 @ParameterizedClass
-@MethodSource("io.verbena.tests.support.SocketKind#here")
+@MethodSource("io.verbena.tests.support.SocketKind#underTest")
 class SocketChannelContractTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();

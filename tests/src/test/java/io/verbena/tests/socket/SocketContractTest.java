@@ -26,7 +26,7 @@ import org.junit.jupiter.params.provider.MethodSource;
 
 /** {@code Socket} and {@code ServerSocket}. */
 @ParameterizedClass
-@MethodSource("io.verbena.tests.support.SocketKind#here")
+@MethodSource("io.verbena.tests.support.SocketKind#underTest")
 class SocketContractTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();
@@ -142,7 +142,7 @@ class SocketContractTest {
         assertThat(pair.client().getInputStream().read()).isEqualTo(-1);
 
         pair.client().getOutputStream().write(1);
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
 
         // A close is a shutdown and then a disconnect. On a kernel device, writes can fall between the two.
         Testbed.assertRefused(
@@ -254,7 +254,7 @@ class SocketContractTest {
         var read = SocketKind.blocked(() -> pair.client().getInputStream().read() + " " + Thread.interrupted());
 
         read.thread().interrupt();
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
         pair.server().getOutputStream().write(9);
 
         assertThat(read.result()).isEqualTo("9 true");

@@ -27,21 +27,21 @@ import javax.net.SocketFactory;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.RegisterExtension;
 
-/** Which way a connection goes. */
+/** Whether a connection uses RDMA or falls back to TCP. */
 class SocketFallbackContractTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();
 
     private final List<String> log = new CopyOnWriteArrayList<>();
     private final RdmaSockets either =
-            RdmaSockets.withTcpFallback().connectTimeout(Testbed.PATIENCE).log(log::add);
+            RdmaSockets.withTcpFallback().connectTimeout(Testbed.TIMEOUT).log(log::add);
 
     private ServerSocket server(RdmaSockets sockets, int port) throws IOException {
         return testbed.own(sockets.serverSocketFactory().createServerSocket(port));
     }
 
     /** Returns the device that both ends report, once a byte has crossed. */
-    private Optional<String> way(SocketFactory clients, ServerSocket server) throws IOException {
+    private Optional<String> deviceUsed(SocketFactory clients, ServerSocket server) throws IOException {
         Socket client = testbed.own(clients.createSocket(Testbed.HOST, server.getLocalPort()));
         Socket accepted = testbed.own(server.accept());
         client.getOutputStream().write(5);
@@ -59,8 +59,8 @@ class SocketFallbackContractTest {
         ServerSocket server = server(either, 0);
         SocketCounters before = RdmaSockets.counters();
 
-        assertThat(way(either.socketFactory(), server)).contains(Testbed.DEVICE);
-        assertThat(way(SocketFactory.getDefault(), server)).isEmpty();
+        assertThat(deviceUsed(either.socketFactory(), server)).contains(Testbed.DEVICE);
+        assertThat(deviceUsed(SocketFactory.getDefault(), server)).isEmpty();
 
         SocketCounters after = RdmaSockets.counters();
         assertThat(after.rdmaConnections() - before.rdmaConnections()).isEqualTo(2);
@@ -83,7 +83,7 @@ class SocketFallbackContractTest {
         assertThat(client.getTcpNoDelay()).isTrue();
         assertThat(log).singleElement().asString().contains("over TCP", "nobody is listening");
         Testbed.assertRefused(
-                () -> way(RdmaSockets.withoutTcpFallback().socketFactory(), server),
+                () -> deviceUsed(RdmaSockets.withoutTcpFallback().socketFactory(), server),
                 ConnectException.class,
                 "RDMA ports are separate");
     }
@@ -93,19 +93,19 @@ class SocketFallbackContractTest {
         ServerSocket server = SocketKind.JDK.server(testbed);
         // It takes requests and never answers them.
         testbed.own(Listener.bind((InetSocketAddress) server.getLocalSocketAddress()));
-        RdmaSockets impatient = either.connectTimeout(Testbed.MOMENT);
-        Selector selector = testbed.own(impatient.selectorProvider().openSelector());
-        SocketChannel client = testbed.own(impatient.selectorProvider().openSocketChannel());
+        RdmaSockets shortTimeout = either.connectTimeout(Testbed.SHORT_WAIT);
+        Selector selector = testbed.own(shortTimeout.selectorProvider().openSelector());
+        SocketChannel client = testbed.own(shortTimeout.selectorProvider().openSocketChannel());
         SelectionKey key = client.configureBlocking(false).register(selector, SelectionKey.OP_CONNECT);
 
         assertThat(client.connect(server.getLocalSocketAddress())).isFalse();
-        assertThat(selector.select(Testbed.PATIENCE.toMillis())).isOne();
+        assertThat(selector.select(Testbed.TIMEOUT.toMillis())).isOne();
         assertThat(client.finishConnect()).isTrue();
 
         testbed.own(server.accept()).getOutputStream().write(1);
         key.interestOps(SelectionKey.OP_READ);
-        assertThat(selector.select(found -> {}, Testbed.PATIENCE.toMillis())).isOne();
-        assertThat(way(impatient.socketFactory(), server)).isEmpty();
+        assertThat(selector.select(found -> {}, Testbed.TIMEOUT.toMillis())).isOne();
+        assertThat(deviceUsed(shortTimeout.socketFactory(), server)).isEmpty();
         assertThat(log.get(0)).contains("over TCP", "no answer in");
         assertThat(log.get(1)).contains("over TCP", "did not reach that host a moment ago");
     }
@@ -116,11 +116,11 @@ class SocketFallbackContractTest {
         ServerSocket healthy = server(either, 0);
         ServerSocket silent = SocketKind.JDK.server(testbed);
         testbed.own(Listener.bind((InetSocketAddress) silent.getLocalSocketAddress()));
-        assertThat(way(clients, healthy)).isPresent();
+        assertThat(deviceUsed(clients, healthy)).isPresent();
 
-        assertThat(way(clients, silent)).isEmpty();
+        assertThat(deviceUsed(clients, silent)).isEmpty();
 
-        assertThat(way(clients, healthy)).isPresent();
+        assertThat(deviceUsed(clients, healthy)).isPresent();
     }
 
     @Test
@@ -157,7 +157,7 @@ class SocketFallbackContractTest {
                 .singleElement()
                 .asString()
                 .contains("serves TCP only", "that port is taken");
-        assertThat(way(SocketFactory.getDefault(), server)).isEmpty();
+        assertThat(deviceUsed(SocketFactory.getDefault(), server)).isEmpty();
     }
 
     @Test
@@ -166,13 +166,13 @@ class SocketFallbackContractTest {
         int port = server.getLocalPort();
         for (String rule :
                 List.of(Testbed.HOST + " " + port, "0.0.0.0/0 *", "* " + port + "-*", Testbed.HOST + "/8 *-" + port)) {
-            assertThat(way(ruledBy(either, "rdma connect %s", rule).socketFactory(), server))
+            assertThat(deviceUsed(ruledBy(either, "rdma connect %s", rule).socketFactory(), server))
                     .as(rule)
                     .isPresent();
         }
         for (String rule :
                 List.of("connect * " + (port - 1), "connect 198.51.100.0/24 *", "connect ::1 *", "bind * *")) {
-            assertThat(way(
+            assertThat(deviceUsed(
                             ruledBy(RdmaSockets.withoutTcpFallback(), "rdma %s", rule)
                                     .socketFactory(),
                             server))
@@ -184,13 +184,13 @@ class SocketFallbackContractTest {
     @Test
     void aServerTakesRdmaOnlyWhereAndFromWhomItsRulesSay() throws Exception {
         for (String rule : List.of("bind %s *", "accept * * all", "accept %1$s/24 1024-* 198.51.100.1 %1$s")) {
-            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma " + rule, Testbed.HOST), 0)))
+            assertThat(deviceUsed(either.socketFactory(), server(ruledBy(either, "rdma " + rule, Testbed.HOST), 0)))
                     .as(rule)
                     .isPresent();
         }
         for (String rule : List.of(
                 "bind 198.51.100.1 *", "bind * 1", "connect * *", "bind * *\nrdma accept * * 198.51.100.0/24")) {
-            assertThat(way(either.socketFactory(), server(ruledBy(either, "rdma %s", rule), 0)))
+            assertThat(deviceUsed(either.socketFactory(), server(ruledBy(either, "rdma %s", rule), 0)))
                     .as(rule)
                     .isEmpty();
         }
@@ -215,7 +215,7 @@ class SocketFallbackContractTest {
         RdmaSockets ruled = ruledBy(either, "rdma accept 198.51.100.1 * 198.51.100.2\nrdma bind %s *", Testbed.HOST);
         ServerSocket server = testbed.own(ruled.serverSocketFactory().createServerSocket(0));
 
-        assertThat(way(either.socketFactory(), server)).isPresent();
+        assertThat(deviceUsed(either.socketFactory(), server)).isPresent();
     }
 
     @Test
@@ -227,10 +227,10 @@ class SocketFallbackContractTest {
         testbed.own(SocketKind.RDMA
                 .clients()
                 .createSocket(Testbed.HOST, server.socket().getLocalPort()));
-        assertThat(selector.select(key -> {}, Testbed.PATIENCE.toMillis())).isOne();
+        assertThat(selector.select(key -> {}, Testbed.TIMEOUT.toMillis())).isOne();
 
         testbed.own(new Socket(Testbed.HOST, server.socket().getLocalPort()));
 
-        assertThat(selector.select(key -> {}, Testbed.PATIENCE.toMillis())).isOne();
+        assertThat(selector.select(key -> {}, Testbed.TIMEOUT.toMillis())).isOne();
     }
 }

@@ -4,8 +4,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.RdmaSockets;
 import io.verbena.examples.Examples;
-import io.verbena.tests.socket.unchanged.Talker;
-import io.verbena.tests.socket.unchanged.Unchanged;
+import io.verbena.tests.socket.unchanged.UnchangedPrograms;
+import io.verbena.tests.socket.unchanged.WriteAndExit;
 import io.verbena.tests.support.InProcess;
 import io.verbena.tests.support.Program;
 import io.verbena.tests.support.SocketKind;
@@ -68,7 +68,7 @@ class SocketsLabTest {
         Socket socket = testbed.own(server.accept());
         InputStream input = socket.getInputStream();
         assertThat(input.readNBytes(16)).hasSize(16);
-        // After a round trip, nothing of ours is on its way to meet the dying peer.
+        // After a round trip, we have nothing in flight when the peer dies.
         socket.getOutputStream().write(new byte[16]);
         assertThat(input.readNBytes(16)).hasSize(16);
 
@@ -86,11 +86,11 @@ class SocketsLabTest {
                         + " %s %s %s exits",
                 AgentProgramTest.AGENT,
                 AgentProgramTest.CLASSES,
-                Talker.class.getName(),
+                WriteAndExit.class.getName(),
                 Testbed.HOST,
                 server.getLocalPort()));
 
-        assertThat(testbed.own(server.accept()).getInputStream().readAllBytes()).hasSize(Unchanged.SIZE);
+        assertThat(testbed.own(server.accept()).getInputStream().readAllBytes()).hasSize(UnchangedPrograms.SIZE);
         assertThat(talker.finish(0)).contains("over TCP", "may lock only 64 KiB");
     }
 

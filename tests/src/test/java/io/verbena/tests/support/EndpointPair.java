@@ -1,6 +1,6 @@
 package io.verbena.tests.support;
 
-import static io.verbena.tests.support.Testbed.PATIENCE;
+import static io.verbena.tests.support.Testbed.TIMEOUT;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -26,7 +26,7 @@ public record EndpointPair(Endpoint client, Endpoint server) {
     /** Options that suit most tests: a long connect timeout, a large budget, and no lingering. */
     public static EndpointOptions options() {
         return EndpointOptions.defaults()
-                .connectTimeout(PATIENCE)
+                .connectTimeout(TIMEOUT)
                 .memoryBudget(1L << 30)
                 .linger(Duration.ZERO);
     }
@@ -38,7 +38,7 @@ public record EndpointPair(Endpoint client, Endpoint server) {
 
     /** Listens on a free port of the device under test. */
     public static EndpointListener listen(EndpointGroup group) throws IOException {
-        return Testbed.keep(group.listen(new InetSocketAddress(Testbed.HOST, 0)));
+        return Testbed.keepReachable(group.listen(new InetSocketAddress(Testbed.HOST, 0)));
     }
 
     /** Connects two endpoints that have the usual {@link #options}. */
@@ -54,9 +54,9 @@ public record EndpointPair(Endpoint client, Endpoint server) {
     /** Connects an endpoint of one group to an endpoint of the other. */
     public static EndpointPair join(EndpointGroup clients, EndpointGroup servers) throws Exception {
         try (EndpointListener listener = listen(servers)) {
-            var pair = new EndpointPair(clients.connect(Testbed.HOST, listener.port()), listener.accept(PATIENCE));
+            var pair = new EndpointPair(clients.connect(Testbed.HOST, listener.port()), listener.accept(TIMEOUT));
             assertThat(pair.client.deviceName()).isEqualTo(Testbed.DEVICE);
-            return Testbed.keep(pair);
+            return Testbed.keepReachable(pair);
         }
     }
 
@@ -72,9 +72,9 @@ public record EndpointPair(Endpoint client, Endpoint server) {
 
     /** Checks that a message gets to the server and back. */
     public void assertWorks() throws Exception {
-        client.send(numbered(1, 8), PATIENCE);
-        server.send(server.receive(PATIENCE), PATIENCE);
-        assertThat(take(client.receive(PATIENCE))).isEqualTo(numbered(1, 8));
+        client.send(numbered(1, 8), TIMEOUT);
+        server.send(server.receive(TIMEOUT), TIMEOUT);
+        assertThat(take(client.receive(TIMEOUT))).isEqualTo(numbered(1, 8));
     }
 
     /** Sends until the receiver's backlog is full, and returns how many went. */

@@ -2,7 +2,7 @@ package io.verbena.tests.support;
 
 import java.nio.ByteBuffer;
 
-/** Reaches what JDK 17, which compiles the tests, does not have. */
+/** Calls newer JDK methods by reflection, since the tests are compiled for JDK 17. */
 public final class NewJdk {
     private NewJdk() {}
 

@@ -17,7 +17,7 @@ public final class Program implements AutoCloseable {
     public static final Path ROOT = Path.of(System.getProperty("verbena.test.root"));
     public static final Path DIST = ROOT.resolve("build/dist");
 
-    private static final Duration PATIENCE = Duration.ofMinutes(Soak.IS_ON ? 180 : 3);
+    private static final Duration TIMEOUT = Duration.ofMinutes(Soak.IS_ON ? 180 : 3);
 
     private final Process process;
     private final Path output;
@@ -66,7 +66,7 @@ public final class Program implements AutoCloseable {
 
     /** Waits for the program to end with this status, and returns its output. */
     public String finish(int status) throws Exception {
-        boolean ended = process.waitFor(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+        boolean ended = process.waitFor(TIMEOUT.toSeconds(), TimeUnit.SECONDS);
         String text = Files.readString(output);
         assertThat(ended).as("ended, with the output:%n%s", text).isTrue();
         assertThat(process.exitValue()).as("status, with the output:%n%s", text).isEqualTo(status);
@@ -75,7 +75,7 @@ public final class Program implements AutoCloseable {
 
     /** Waits for output that matches, and returns the pattern's first group. */
     public String await(String regex) throws Exception {
-        long deadline = System.nanoTime() + PATIENCE.toNanos();
+        long deadline = System.nanoTime() + TIMEOUT.toNanos();
         while (true) {
             boolean alive = process.isAlive();
             String text = Files.readString(output);

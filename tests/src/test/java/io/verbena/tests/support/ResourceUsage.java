@@ -11,8 +11,8 @@ import java.util.Set;
 import java.util.TreeSet;
 import java.util.stream.Stream;
 
-/** What this process holds of the things that run out. */
-public record ResourceUsage(long descriptors, long threads, long ownMappings, long mappings, long lockedKibibytes) {
+/** How much this process holds of each limited resource. */
+public record ResourceUsage(long descriptors, long threads, long verbenaMappings, long mappings, long lockedKibibytes) {
     private static final Path SELF = Path.of("/proc/self");
 
     /** Each thread that has slept at the same time as others leaves an eventfd for the next. */
@@ -57,15 +57,15 @@ public record ResourceUsage(long descriptors, long threads, long ownMappings, lo
     }
 
     /** Collects garbage until the process holds no more than this, and returns what it holds then. */
-    public ResourceUsage awaitReturn() throws Exception {
-        long deadline = System.nanoTime() + Testbed.PATIENCE.toNanos();
+    public ResourceUsage awaitRelease() throws Exception {
+        long deadline = System.nanoTime() + Testbed.TIMEOUT.toNanos();
         while (true) {
             System.gc();
             Thread.sleep(20);
             ResourceUsage now = now();
             if (now.descriptors <= descriptors + SPARE_DESCRIPTORS
                     && now.threads <= threads
-                    && now.ownMappings <= ownMappings
+                    && now.verbenaMappings <= verbenaMappings
                     && now.mappings <= mappings + SPARE_MAPPINGS
                     && now.lockedKibibytes <= lockedKibibytes) {
                 return now;
@@ -76,7 +76,7 @@ public record ResourceUsage(long descriptors, long threads, long ownMappings, lo
         }
     }
 
-    /** Lets go of what earlier tests have left, which would otherwise hide a leak of the same size. */
+    /** Returns the usage once the garbage of earlier tests is gone. That garbage could hide a leak of its size. */
     public static ResourceUsage settled() throws Exception {
         ResourceUsage last = null;
         for (int round = 0; round < 10; round++) {

@@ -88,7 +88,7 @@ public final class Side {
     /** Posts a request, signaled, and returns its completion whatever the status. */
     public Completion attempt(SendRequest request) throws Exception {
         assertThat(queuePair.postSend(request.signaled())).isOne();
-        return sends.await(Testbed.PATIENCE);
+        return sends.await(Testbed.TIMEOUT);
     }
 
     /** Posts a request, signaled, and returns its completion, which must be a success. */
@@ -98,16 +98,16 @@ public final class Side {
 
     /** Waits for the send queue's next completion, which must be a success. */
     public Completion sent() throws Exception {
-        return sends.await(Testbed.PATIENCE).check();
+        return sends.await(Testbed.TIMEOUT).check();
     }
 
     /** Waits for the receive queue's next completion, which must be a success. */
     public Completion received() throws Exception {
-        return receives.await(Testbed.PATIENCE).check();
+        return receives.await(Testbed.TIMEOUT).check();
     }
 
     /** Checks that no completion arrives in a short while. */
-    public static void assertQuiet(CompletionQueue queue) {
-        assertThatThrownBy(() -> queue.await(Testbed.MOMENT)).isInstanceOf(RdmaTimeoutException.class);
+    public static void assertNoCompletion(CompletionQueue queue) {
+        assertThatThrownBy(() -> queue.await(Testbed.SHORT_WAIT)).isInstanceOf(RdmaTimeoutException.class);
     }
 }

@@ -21,11 +21,11 @@ import java.util.concurrent.FutureTask;
 import javax.net.ServerSocketFactory;
 import javax.net.SocketFactory;
 
-/** The sockets under test. The JDK's own are the oracle for the other two. */
+/** The kinds of socket under test. The JDK's own are the reference for the other two. */
 public enum SocketKind {
     JDK(null),
-    RDMA(RdmaSockets.withoutTcpFallback().connectTimeout(Testbed.PATIENCE)),
-    /** Ours, where no rule matches. */
+    RDMA(RdmaSockets.withoutTcpFallback().connectTimeout(Testbed.TIMEOUT)),
+    /** Verbena's sockets with no matching rule, which therefore use TCP. */
     OURS_ON_TCP(RdmaSockets.withTcpFallback().rules(SocketRules.parse("")));
 
     public static final InetSocketAddress ANY_PORT = new InetSocketAddress(Testbed.HOST, 0);
@@ -40,7 +40,7 @@ public enum SocketKind {
     }
 
     /** The kinds to test on this machine. The lab leaves out TCP, which is the same there and only takes time. */
-    public static List<SocketKind> here() {
+    public static List<SocketKind> underTest() {
         return Testbed.IN_LAB ? List.of(RDMA) : List.of(values());
     }
 
@@ -114,7 +114,7 @@ public enum SocketKind {
             int count = channel.write(bytes.clear());
             total += count;
             refusals = count == 0 ? refusals + 1 : 0;
-            Thread.sleep(count == 0 ? Testbed.MOMENT.toMillis() : 0);
+            Thread.sleep(count == 0 ? Testbed.SHORT_WAIT.toMillis() : 0);
         }
         return total;
     }
@@ -125,7 +125,7 @@ public enum SocketKind {
         var thread = new Thread(task);
         thread.setDaemon(true);
         thread.start();
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
         assertThat(task).isNotDone();
         return new Blocked<>(thread, task);
     }

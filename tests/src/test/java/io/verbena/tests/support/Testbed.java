@@ -32,8 +32,8 @@ import org.junit.jupiter.api.extension.AfterEachCallback;
 import org.junit.jupiter.api.extension.ExtensionContext;
 
 /**
- * The device under test, and everything that a test opens on it. In the lab that is Soft-RoCE; elsewhere it is the
- * embedded device. A test that cannot get that device fails.
+ * Opens objects on the device under test, and closes them after each test. In the lab the device is Soft-RoCE;
+ * elsewhere it is the embedded one. A test that cannot get that device fails.
  */
 public final class Testbed implements AfterEachCallback {
     public static final boolean IN_LAB = Boolean.getBoolean("verbena.test.lab");
@@ -42,10 +42,10 @@ public final class Testbed implements AfterEachCallback {
     public static final String DEVICE = IN_LAB ? "rxe0" : Device.EMBEDDED;
 
     /** How long to wait for what must happen. Only a failing test waits that long. */
-    public static final Duration PATIENCE = Duration.ofSeconds(60);
+    public static final Duration TIMEOUT = Duration.ofSeconds(60);
 
     /** How long to watch for what must not happen. */
-    public static final Duration MOMENT = Duration.ofMillis(100);
+    public static final Duration SHORT_WAIT = Duration.ofMillis(100);
 
     /** For a wait that something other than its timeout must end. */
     public static final Duration HOUR = Duration.ofHours(1);
@@ -54,7 +54,7 @@ public final class Testbed implements AfterEachCallback {
         Access.LOCAL_WRITE, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC
     };
 
-    private static final Queue<Object> KEPT = new ConcurrentLinkedQueue<>();
+    private static final Queue<Object> REACHABLE = new ConcurrentLinkedQueue<>();
 
     private final Deque<AutoCloseable> opened = new ArrayDeque<>();
 
@@ -73,8 +73,8 @@ public final class Testbed implements AfterEachCallback {
     }
 
     /** Keeps an object reachable until the test ends, so that the garbage collector does not close it. */
-    public static <T> T keep(T object) {
-        KEPT.add(object);
+    public static <T> T keepReachable(T object) {
+        REACHABLE.add(object);
         return object;
     }
 
@@ -90,7 +90,7 @@ public final class Testbed implements AfterEachCallback {
 
     /** Resolves an address, and returns a connection that is ready to connect. */
     public Connection resolve(String host, int port) throws Exception {
-        return own(Connection.resolve(new InetSocketAddress(host, port), PATIENCE));
+        return own(Connection.resolve(new InetSocketAddress(host, port), TIMEOUT));
     }
 
     /** Opens a side with a reliable queue pair that is not yet connected. */
@@ -118,7 +118,7 @@ public final class Testbed implements AfterEachCallback {
         try (Listener listener = listener()) {
             client.connection = resolve(HOST, listener.port());
             client.connection.startConnect(client.queuePair, options);
-            server.connection = own(listener.awaitRequest(PATIENCE));
+            server.connection = own(listener.awaitRequest(TIMEOUT));
             server.connection.accept(server.queuePair, options);
             eventually(() -> client.connection.state() == Connection.State.ESTABLISHED);
         }
@@ -157,7 +157,7 @@ public final class Testbed implements AfterEachCallback {
         /** Skips events of other types. */
         public DeviceEvent await(DeviceEvent.Type type) throws InterruptedException {
             while (true) {
-                DeviceEvent event = arrived.poll(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+                DeviceEvent event = arrived.poll(TIMEOUT.toSeconds(), TimeUnit.SECONDS);
                 assertThat(event).as("an event of type %s", type).isNotNull();
                 if (event.type() == type) {
                     return event;
@@ -167,19 +167,19 @@ public final class Testbed implements AfterEachCallback {
 
         /** Checks, after a short while, that no event of this type has arrived. */
         public void assertNone(DeviceEvent.Type type) throws InterruptedException {
-            Thread.sleep(MOMENT.toMillis());
+            Thread.sleep(SHORT_WAIT.toMillis());
             assertThat(arrived).extracting(DeviceEvent::type).doesNotContain(type);
         }
     }
 
     /** Connection options with a timeout that a busy machine does not reach. */
     public static ConnectionOptions options() {
-        return ConnectionOptions.defaults().timeout(PATIENCE);
+        return ConnectionOptions.defaults().timeout(TIMEOUT);
     }
 
     /** Waits until the condition holds, and fails if that takes too long. */
     public static void eventually(Callable<Boolean> condition) throws Exception {
-        long deadline = System.nanoTime() + PATIENCE.toNanos();
+        long deadline = System.nanoTime() + TIMEOUT.toNanos();
         while (!condition.call()) {
             assertThat(deadline - System.nanoTime())
                     .as("time left for the condition")
@@ -204,7 +204,7 @@ public final class Testbed implements AfterEachCallback {
 
     /** Waits for a future, and fails if that takes too long. */
     public static <T> T resultOf(Future<T> future) throws Exception {
-        return future.get(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+        return future.get(TIMEOUT.toSeconds(), TimeUnit.SECONDS);
     }
 
     /** Returns random bytes, which are the same whenever the length is the same. */
@@ -236,6 +236,6 @@ public final class Testbed implements AfterEachCallback {
     @Override
     public void afterEach(ExtensionContext context) throws Exception {
         closeAll();
-        KEPT.clear();
+        REACHABLE.clear();
     }
 }

@@ -39,15 +39,15 @@ class ChannelContractTest {
     void armingGivesOneEventForLaterCompletionsOnly() throws Exception {
         ArmQueue arm = server.receives.prepareArm(false);
         deliver(client.send(8));
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
 
         arm.execute();
-        assertThat(channel.poll(Testbed.MOMENT)).isNull();
+        assertThat(channel.poll(Testbed.SHORT_WAIT)).isNull();
 
         deliver(client.send(8));
         deliver(client.send(8));
-        assertThat(channel.poll(Testbed.PATIENCE)).isSameAs(server.receives);
-        assertThat(channel.poll(Testbed.MOMENT)).isNull();
+        assertThat(channel.poll(Testbed.TIMEOUT)).isSameAs(server.receives);
+        assertThat(channel.poll(Testbed.SHORT_WAIT)).isNull();
         assertThat(server.receives.poll(8)).hasSize(3);
     }
 
@@ -62,7 +62,7 @@ class ChannelContractTest {
             server.receives.arm();
             deliver(client.send(8));
 
-            assertThat(channel.poll(Testbed.PATIENCE)).isSameAs(server.receives);
+            assertThat(channel.poll(Testbed.TIMEOUT)).isSameAs(server.receives);
             server.received();
         }
     }
@@ -74,7 +74,7 @@ class ChannelContractTest {
 
         server.queuePair.postSend(server.write(client.region, 0, 8).signaled());
 
-        assertThat(channel.poll(Testbed.PATIENCE)).isSameAs(server.sends);
+        assertThat(channel.poll(Testbed.TIMEOUT)).isSameAs(server.sends);
         assertThat(channel.poll()).isNull();
     }
 
@@ -82,16 +82,16 @@ class ChannelContractTest {
     void armingForSolicitedIgnoresOtherMessagesButNotFailures() throws Exception {
         server.receives.armForSolicited();
         deliver(client.send(8));
-        assertThat(channel.poll(Testbed.MOMENT)).isNull();
+        assertThat(channel.poll(Testbed.SHORT_WAIT)).isNull();
         deliver(client.send(8).solicited());
-        assertThat(channel.poll(Testbed.PATIENCE)).isSameAs(server.receives);
+        assertThat(channel.poll(Testbed.TIMEOUT)).isSameAs(server.receives);
 
         server.receives.armForSolicited();
         server.receive(0, 0, 8);
         client.connection.disconnect();
-        server.connection.awaitDisconnect(Testbed.PATIENCE);
-        // Soft-RoCE departs from hardware: it does not count a flush as solicited.
-        assertThat(channel.poll(Testbed.MOMENT)).isSameAs(Testbed.IN_LAB ? null : server.receives);
+        server.connection.awaitDisconnect(Testbed.TIMEOUT);
+        // Soft-RoCE differs from hardware: it does not count a flush as solicited.
+        assertThat(channel.poll(Testbed.SHORT_WAIT)).isSameAs(Testbed.IN_LAB ? null : server.receives);
     }
 
     @Test
@@ -102,7 +102,7 @@ class ChannelContractTest {
         server.queuePair.close();
         server.receives.close();
 
-        assertThat(channel.poll(Testbed.MOMENT)).isNull();
+        assertThat(channel.poll(Testbed.SHORT_WAIT)).isNull();
     }
 
     @Test

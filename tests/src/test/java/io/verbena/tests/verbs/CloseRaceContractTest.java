@@ -32,7 +32,7 @@ class CloseRaceContractTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();
 
-    /** Repeats a step until the disturbance makes it throw, as a closed object should. */
+    /** Repeats a step until the close or the reset makes it throw, as a closed object should. */
     private static void race(Callable<?> step, AutoCloseable disturbance) throws Exception {
         var isRunning = new CountDownLatch(3);
         Future<String> poster = Testbed.inBackground(() -> {
@@ -45,7 +45,7 @@ class CloseRaceContractTest {
                 return e.getMessage();
             }
         });
-        assertThat(isRunning.await(Testbed.PATIENCE.toSeconds(), TimeUnit.SECONDS))
+        assertThat(isRunning.await(Testbed.TIMEOUT.toSeconds(), TimeUnit.SECONDS))
                 .isTrue();
         disturbance.close();
         assertThat(Testbed.resultOf(poster)).containsAnyOf("is closed", "reset state", "not connected");
@@ -56,16 +56,16 @@ class CloseRaceContractTest {
         for (int round = 0; round < ROUNDS; round++) {
             Side sender = testbed.side(Transport.UNRELIABLE_DATAGRAM);
             Side receiver = testbed.side(Transport.UNRELIABLE_DATAGRAM);
-            AddressHandle way = sender.handleFor(receiver);
-            PostSend send =
-                    sender.queuePair.prepareSend(sender.send(300).to(way).signaled());
+            AddressHandle addressHandle = sender.handleFor(receiver);
+            PostSend send = sender.queuePair.prepareSend(
+                    sender.send(300).to(addressHandle).signaled());
             PostReceive receive = receiver.queuePair.prepareReceive(ReceiveRequest.into(receiver.region, 0, 300));
             PollCompletions sent = sender.sends.preparePoll(8);
             PollCompletions arrived = receiver.receives.preparePoll(8);
 
             race(
                     () -> receive.execute() + send.executeAndPoll(sent) + arrived.execute(),
-                    List.<AutoCloseable>of(way, sender.queuePair, receiver.queuePair)
+                    List.<AutoCloseable>of(addressHandle, sender.queuePair, receiver.queuePair)
                             .get(round % 3));
             testbed.closeAll();
         }
@@ -83,7 +83,7 @@ class CloseRaceContractTest {
                     SendRequest.invalidate(key).signaled());
 
             race(
-                    () -> cycle.execute() > 0 ? side.sends.await(Testbed.PATIENCE) : null,
+                    () -> cycle.execute() > 0 ? side.sends.await(Testbed.TIMEOUT) : null,
                     round % 2 == 0 ? window : region);
             testbed.closeAll();
         }
@@ -92,20 +92,21 @@ class CloseRaceContractTest {
     @Test
     void aSharedQueueOrAQueuePairThatIsReset() throws Exception {
         for (int round = 0; round < ROUNDS; round++) {
-            Side hub = testbed.side();
-            SharedReceiveQueue shared = testbed.own(hub.domain.createSharedReceiveQueue(8));
-            QueuePair member = testbed.own(hub.domain.createQueuePair(
-                    hub.receives, QueuePairOptions.defaults().sharedReceiveQueue(shared)));
-            hub.queuePair.connect(member.address());
-            member.connect(hub.queuePair.address());
-            PostReceive receive = shared.prepareReceive(ReceiveRequest.into(hub.region, 1000, 300));
-            PostSend send = hub.queuePair.prepareSend(hub.send(round % 3 * 150).signaled());
-            PollCompletions sent = hub.sends.preparePoll(8);
-            PollCompletions arrived = hub.receives.preparePoll(8);
+            Side side = testbed.side();
+            SharedReceiveQueue shared = testbed.own(side.domain.createSharedReceiveQueue(8));
+            QueuePair member = testbed.own(side.domain.createQueuePair(
+                    side.receives, QueuePairOptions.defaults().sharedReceiveQueue(shared)));
+            side.queuePair.connect(member.address());
+            member.connect(side.queuePair.address());
+            PostReceive receive = shared.prepareReceive(ReceiveRequest.into(side.region, 1000, 300));
+            PostSend send =
+                    side.queuePair.prepareSend(side.send(round % 3 * 150).signaled());
+            PollCompletions sent = side.sends.preparePoll(8);
+            PollCompletions arrived = side.receives.preparePoll(8);
 
             race(
                     () -> receive.execute() + send.executeAndPoll(sent) + arrived.execute(),
-                    round % 2 == 0 ? shared : hub.queuePair::reset);
+                    round % 2 == 0 ? shared : side.queuePair::reset);
             testbed.closeAll();
         }
     }

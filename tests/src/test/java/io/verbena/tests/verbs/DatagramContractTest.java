@@ -69,7 +69,7 @@ class DatagramContractTest {
             server.receive(0, 0, 8);
             sender.receive(0, 0, 8);
             sender.perform(sender.send(8).inline().to(sender.handleFor(server)));
-            poll.await(Testbed.PATIENCE);
+            poll.await(Testbed.TIMEOUT);
             Completion arrival = poll.completion(0).check();
 
             assertThat(arrival.sourceQueuePairNumber()).isEqualTo(sender.queuePair.number());
@@ -137,7 +137,7 @@ class DatagramContractTest {
     @Test
     void withNoReceiveAWrongKeyOrNoSuchQueuePairItIsLostAndSucceeds() throws Exception {
         client.perform(client.send(1).to(toServer));
-        Side.assertQuiet(server.receives);
+        Side.assertNoCompletion(server.receives);
         server.receive(0, 0, 8);
         client.perform(client.send(2).to(toServer, server.queuePair.number(), 77));
         client.perform(client.send(3).to(toServer, 0xabcdef, QueuePairOptions.DEFAULT_QUEUE_KEY));
@@ -168,9 +168,9 @@ class DatagramContractTest {
         client.perform(client.send(8).to(toServer));
 
         if (Testbed.IN_LAB) {
-            Side.assertQuiet(server.receives);
+            Side.assertNoCompletion(server.receives);
         } else {
-            assertThat(List.of(server.receives.await(Testbed.PATIENCE), server.receives.await(Testbed.PATIENCE)))
+            assertThat(List.of(server.receives.await(Testbed.TIMEOUT), server.receives.await(Testbed.TIMEOUT)))
                     .extracting(Completion::id, Completion::status)
                     .containsExactly(
                             tuple(1L, CompletionStatus.LOCAL_LENGTH_ERROR), tuple(2L, CompletionStatus.FLUSHED));
@@ -187,7 +187,7 @@ class DatagramContractTest {
         server.receive(3, 0, 8);
 
         server.queuePair.modify(QueuePair.State.ERROR, QueuePairAttributes.none());
-        assertThat(server.receives.await(Testbed.PATIENCE))
+        assertThat(server.receives.await(Testbed.TIMEOUT))
                 .extracting(Completion::id, Completion::status)
                 .containsExactly(2L, CompletionStatus.FLUSHED);
         server.queuePair.reset();
@@ -202,9 +202,9 @@ class DatagramContractTest {
         Side other = testbed.side(Transport.UNRELIABLE_DATAGRAM);
         server.receive(9, 0, 8);
         other.perform(other.send(8).to(other.handleFor(server)));
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
         other.queuePair.close();
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
         assertThat(server.received().id()).isEqualTo(9);
 
         client.perform(client.send(8).to(toServer));

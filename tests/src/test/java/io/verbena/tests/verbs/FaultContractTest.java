@@ -30,36 +30,37 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Who sees what when a request fails. */
+/** The statuses that the requester and the responder see when a request fails. */
 class FaultContractTest {
     /** The status of the faulty request, and of the responder's oldest receive. */
-    record Seen(CompletionStatus requester, CompletionStatus responder) {}
+    record Statuses(CompletionStatus requester, CompletionStatus responder) {}
 
     /** Each fault with its outcome on hardware, which the embedded device follows, and then on Soft-RoCE. */
     enum Fault {
-        BAD_KEY(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
-        STALE_KEY(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
-        KEY_OF_ANOTHER_DOMAIN(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
-        WRITE_PAST_THE_END(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
-        READ_BEFORE_THE_START(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
-        WRITE_WITHOUT_THE_RIGHT(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
-        READ_WITHOUT_THE_RIGHT(new Seen(REMOTE_ACCESS_ERROR, FLUSHED)),
+        BAD_KEY(new Statuses(REMOTE_ACCESS_ERROR, FLUSHED)),
+        STALE_KEY(new Statuses(REMOTE_ACCESS_ERROR, FLUSHED)),
+        KEY_OF_ANOTHER_DOMAIN(new Statuses(REMOTE_ACCESS_ERROR, FLUSHED)),
+        WRITE_PAST_THE_END(new Statuses(REMOTE_ACCESS_ERROR, FLUSHED)),
+        READ_BEFORE_THE_START(new Statuses(REMOTE_ACCESS_ERROR, FLUSHED)),
+        WRITE_WITHOUT_THE_RIGHT(new Statuses(REMOTE_ACCESS_ERROR, FLUSHED)),
+        READ_WITHOUT_THE_RIGHT(new Statuses(REMOTE_ACCESS_ERROR, FLUSHED)),
         BAD_KEY_WITH_IMMEDIATE(
-                new Seen(REMOTE_ACCESS_ERROR, LOCAL_ACCESS_ERROR), new Seen(REMOTE_ACCESS_ERROR, REMOTE_ACCESS_ERROR)),
+                new Statuses(REMOTE_ACCESS_ERROR, LOCAL_ACCESS_ERROR),
+                new Statuses(REMOTE_ACCESS_ERROR, REMOTE_ACCESS_ERROR)),
         RECEIVE_TOO_SMALL(
-                new Seen(REMOTE_INVALID_REQUEST, LOCAL_LENGTH_ERROR),
-                new Seen(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR)),
+                new Statuses(REMOTE_INVALID_REQUEST, LOCAL_LENGTH_ERROR),
+                new Statuses(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR)),
         RECEIVE_IN_A_CLOSED_REGION(
-                new Seen(REMOTE_OPERATION_ERROR, LOCAL_PROTECTION_ERROR),
-                new Seen(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR));
+                new Statuses(REMOTE_OPERATION_ERROR, LOCAL_PROTECTION_ERROR),
+                new Statuses(REMOTE_OPERATION_ERROR, LOCAL_OPERATION_ERROR));
 
-        private final Seen expected;
+        private final Statuses expected;
 
-        Fault(Seen everywhere) {
+        Fault(Statuses everywhere) {
             this(everywhere, everywhere);
         }
 
-        Fault(Seen onHardware, Seen onSoftRoce) {
+        Fault(Statuses onHardware, Statuses onSoftRoce) {
             expected = Testbed.IN_LAB ? onSoftRoce : onHardware;
         }
     }
@@ -111,11 +112,11 @@ class FaultContractTest {
                 faulty(fault, client, server, inbox).id(4), client.send(8).id(5));
 
         assertThat(List.of(
-                        client.sends.await(Testbed.PATIENCE),
-                        client.sends.await(Testbed.PATIENCE),
-                        client.receives.await(Testbed.PATIENCE),
-                        server.receives.await(Testbed.PATIENCE),
-                        server.receives.await(Testbed.PATIENCE)))
+                        client.sends.await(Testbed.TIMEOUT),
+                        client.sends.await(Testbed.TIMEOUT),
+                        client.receives.await(Testbed.TIMEOUT),
+                        server.receives.await(Testbed.TIMEOUT),
+                        server.receives.await(Testbed.TIMEOUT)))
                 .extracting(Completion::id, Completion::status)
                 .containsExactly(
                         tuple(4L, fault.expected.requester()),
@@ -135,7 +136,7 @@ class FaultContractTest {
 
         assertThat(pair.client().attempt(pair.client().send(8)).status()).isEqualTo(RECEIVER_NOT_READY);
 
-        Side.assertQuiet(pair.server().receives);
+        Side.assertNoCompletion(pair.server().receives);
         assertThat(pair.server().queuePair.state()).isEqualTo(QueuePair.State.READY_TO_SEND);
     }
 
@@ -159,11 +160,11 @@ class FaultContractTest {
         Testbed.Pair pair = testbed.pair();
         MemoryRegion doomed = pair.client().allocate(8);
         pair.client().queuePair.postSend(SendRequest.send(doomed, 0, 8).signaled());
-        Side.assertQuiet(pair.client().sends);
+        Side.assertNoCompletion(pair.client().sends);
 
         doomed.close();
 
-        assertThat(pair.client().sends.await(Testbed.PATIENCE).status())
+        assertThat(pair.client().sends.await(Testbed.TIMEOUT).status())
                 .isEqualTo(Testbed.IN_LAB ? FLUSHED : LOCAL_PROTECTION_ERROR);
     }
 

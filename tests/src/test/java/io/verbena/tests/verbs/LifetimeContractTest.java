@@ -101,7 +101,7 @@ class LifetimeContractTest {
             }
             target.close();
 
-            assertThat(client.sends.await(Testbed.PATIENCE).status()).isEqualTo(CompletionStatus.SUCCESS);
+            assertThat(client.sends.await(Testbed.TIMEOUT).status()).isEqualTo(CompletionStatus.SUCCESS);
         }
     }
 
@@ -122,7 +122,7 @@ class LifetimeContractTest {
         Side server = pair.server();
         server.receive(9, 0, 8);
         pair.client().perform(pair.client().send(8));
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
 
         server.queuePair.close();
 
@@ -138,8 +138,8 @@ class LifetimeContractTest {
             List<AutoCloseable> everything = new ArrayList<>();
             var running = new CountDownLatch(2);
             List<Future<Object>> threads = List.of(
-                    hammer(pair.client(), pair.server(), everything, running),
-                    hammer(pair.server(), pair.client(), everything, running));
+                    postUntilClosed(pair.client(), pair.server(), everything, running),
+                    postUntilClosed(pair.server(), pair.client(), everything, running));
             running.await();
             Thread.sleep(seed % 3);
 
@@ -159,8 +159,8 @@ class LifetimeContractTest {
         }
     }
 
-    private static Future<Object> hammer(Side side, Side peer, List<AutoCloseable> everything, CountDownLatch running)
-            throws IOException {
+    private static Future<Object> postUntilClosed(
+            Side side, Side peer, List<AutoCloseable> everything, CountDownLatch running) throws IOException {
         PostSend send = side.queuePair.prepareSend(
                 side.send(16).inline().signaled(),
                 side.write(peer.region, 0, 4096).signaled(),
@@ -202,7 +202,7 @@ class LifetimeContractTest {
                 client.write(pair.server().region, 0, 1).inline().signaled());
         PollCompletions poll = client.sends.preparePoll(16);
         var stop = new AtomicBoolean();
-        Future<Object> meddler = Testbed.inBackground(() -> {
+        Future<Object> editor = Testbed.inBackground(() -> {
             while (!stop.get()) {
                 write.request(0).range(Side.REGION_SIZE - 1, 1).range(0, 64);
             }
@@ -213,7 +213,7 @@ class LifetimeContractTest {
         for (int run = 0; run < (Testbed.IN_LAB ? 1000 : 50_000); run++) {
             try {
                 write.execute();
-                poll.await(Testbed.PATIENCE);
+                poll.await(Testbed.TIMEOUT);
                 statuses.add(poll.completion(0).status());
             } catch (IndexOutOfBoundsException torn) {
                 assertThat(torn).hasMessageContaining("64 bytes at offset 8191");
@@ -221,7 +221,7 @@ class LifetimeContractTest {
         }
         stop.set(true);
 
-        Testbed.resultOf(meddler);
+        Testbed.resultOf(editor);
         assertThat(statuses).containsExactly(CompletionStatus.SUCCESS);
     }
 

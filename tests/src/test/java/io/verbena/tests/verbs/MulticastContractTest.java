@@ -26,7 +26,7 @@ class MulticastContractTest {
     private MulticastGroup join(String group) throws Exception {
         var options = RouteOptions.defaults()
                 .source(InetAddress.getByName(Testbed.HOST))
-                .timeout(Testbed.PATIENCE);
+                .timeout(Testbed.TIMEOUT);
         return testbed.own(MulticastGroup.join(InetAddress.getByName(group), options));
     }
 
@@ -58,7 +58,7 @@ class MulticastContractTest {
 
         Completion heard = late.received();
         assertThat(List.of(sender.received().length(), heard.length())).containsOnly(500L);
-        Side.assertQuiet(early.receives);
+        Side.assertNoCompletion(early.receives);
         late.perform(late.send(3).to(testbed.own(late.queuePair.createAddressHandle(heard))));
         assertThat(sender.received().length()).isEqualTo(3);
     }
@@ -68,21 +68,21 @@ class MulticastContractTest {
         Gid gid = Gid.parse("239.1.2.4");
         Side sender = testbed.side(Transport.UNRELIABLE_DATAGRAM);
         Side member = listeningSide();
-        Side stranger = listeningSide();
+        Side otherGroup = listeningSide();
         // On RoCE it is the join that has the kernel take the group's IP packets.
         if (Testbed.IN_LAB) {
             join("239.1.2.4");
         }
         member.queuePair.attach(gid, 0);
         member.queuePair.attach(gid, 0);
-        stranger.queuePair.attach(Gid.parse("239.1.2.5"), 0);
+        otherGroup.queuePair.attach(Gid.parse("239.1.2.5"), 0);
 
         sender.perform(
                 sender.send(8).to(testbed.own(sender.queuePair.createAddressHandle(QueuePairAddress.ofGroup(gid, 0)))));
 
         assertThat(member.received().sourceQueuePairNumber()).isEqualTo(sender.queuePair.number());
-        Side.assertQuiet(member.receives);
-        Side.assertQuiet(stranger.receives);
+        Side.assertNoCompletion(member.receives);
+        Side.assertNoCompletion(otherGroup.receives);
     }
 
     @Test
@@ -98,7 +98,7 @@ class MulticastContractTest {
         left.close();
         open.perform(open.send(8).to(everyone));
 
-        Side.assertQuiet(open.receives);
+        Side.assertNoCompletion(open.receives);
         Testbed.assertRefused(() -> left.attach(open.queuePair), IllegalStateException.class, "is closed");
     }
 

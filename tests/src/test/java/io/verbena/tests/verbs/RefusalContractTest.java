@@ -45,14 +45,14 @@ class RefusalContractTest {
         Testbed.Pair pair = testbed.pair();
         Side client = pair.client();
         SendRequest good = client.write(pair.server().region, 0, 8).signaled();
-        SendRequest crowded = good;
+        SendRequest tooManySegments = good;
         for (int i = 0; i < client.queuePair.sendSegments(); i++) {
-            crowded = crowded.and(client.region, 0, 1);
+            tooManySegments = tooManySegments.and(client.region, 0, 1);
         }
         int tooLong = client.queuePair.inlineSize() + 1;
         Map<String, SendRequest> bad = Map.of(
                 "request 20 has " + (client.queuePair.sendSegments() + 1) + " segments",
-                crowded,
+                tooManySegments,
                 "request 20 has " + tooLong + " inline bytes",
                 client.send(tooLong).inline(),
                 "request 20 is neither",
@@ -73,7 +73,7 @@ class RefusalContractTest {
                     .hasMessageContaining(cause);
         });
 
-        Side.assertQuiet(client.sends);
+        Side.assertNoCompletion(client.sends);
         assertThat(client.attempt(good).succeeded()).isTrue();
     }
 

@@ -27,19 +27,19 @@ class SharedQueueContractTest {
     @RegisterExtension
     final Testbed testbed = new Testbed();
 
-    private Side hub;
+    private Side owner;
     private SharedReceiveQueue shared;
     private QueuePairOptions sharing;
 
     private void open(Transport transport, int depth) throws IOException {
-        hub = testbed.side();
+        owner = testbed.side();
         var options = QueuePairOptions.defaults().transport(transport).receiveDepth(depth);
-        shared = testbed.own(hub.domain.createSharedReceiveQueue(options));
+        shared = testbed.own(owner.domain.createSharedReceiveQueue(options));
         sharing = options.sharedReceiveQueue(shared);
     }
 
     private QueuePair member() throws IOException {
-        return testbed.own(hub.domain.createQueuePair(hub.sends, hub.receives, sharing));
+        return testbed.own(owner.domain.createQueuePair(owner.sends, owner.receives, sharing));
     }
 
     private Side clientOf(QueuePair member) throws IOException {
@@ -49,10 +49,10 @@ class SharedQueueContractTest {
         return client;
     }
 
-    private void offer(int first, int count) throws IOException {
+    private void postReceives(int first, int count) throws IOException {
         for (int id = first; id < first + count; id++) {
-            assertThat(shared.postReceive(
-                            ReceiveRequest.into(hub.region, id % 16 * 512L, 512).id(id)))
+            assertThat(shared.postReceive(ReceiveRequest.into(owner.region, id % 16 * 512L, 512)
+                            .id(id)))
                     .isOne();
         }
     }
@@ -64,21 +64,21 @@ class SharedQueueContractTest {
         Side managed = testbed.side();
         Listener listener = testbed.listener();
         testbed.resolve(Testbed.HOST, listener.port()).startConnect(managed.queuePair, Testbed.options());
-        testbed.own(listener.awaitRequest(Testbed.PATIENCE)).accept(members.get(1), Testbed.options());
+        testbed.own(listener.awaitRequest(Testbed.TIMEOUT)).accept(members.get(1), Testbed.options());
         List<Side> clients = List.of(clientOf(members.get(0)), managed);
-        offer(0, 2);
+        postReceives(0, 2);
 
         for (int id = 0; id < 40; id++) {
-            offer(id + 2, 1);
+            postReceives(id + 2, 1);
             int which = id % 3 % 2;
             byte[] bytes = Testbed.randomBytes(1 + id * 13);
             clients.get(which).region.put(0, bytes);
             clients.get(which).perform(clients.get(which).send(bytes.length));
 
-            assertThat(hub.received())
+            assertThat(owner.received())
                     .extracting(Completion::id, Completion::queuePairNumber)
                     .containsExactly((long) id, members.get(which).number());
-            assertThat(Testbed.read(hub.region, id % 16 * 512L, bytes.length)).isEqualTo(bytes);
+            assertThat(Testbed.read(owner.region, id % 16 * 512L, bytes.length)).isEqualTo(bytes);
         }
     }
 
@@ -97,11 +97,11 @@ class SharedQueueContractTest {
                 return null;
             }));
         }
-        offer(0, 8);
-        PostReceive again = shared.prepareReceive(ReceiveRequest.into(hub.region, 0, 512));
+        postReceives(0, 8);
+        PostReceive again = shared.prepareReceive(ReceiveRequest.into(owner.region, 0, 512));
 
         for (int i = 0; i < 3 * each; i++) {
-            Completion arrival = hub.received();
+            Completion arrival = owner.received();
             assertThat(next.merge(arrival.queuePairNumber(), 1, Integer::sum)).isEqualTo(arrival.immediate() + 1);
             assertThat(again.execute()).isOne();
         }
@@ -114,7 +114,7 @@ class SharedQueueContractTest {
     void onePeerCanUseTheWholeQueueWithNoCallByTheReceiver() throws Exception {
         open(Transport.RELIABLE_CONNECTED, 200);
         Side client = clientOf(member());
-        offer(0, shared.depth());
+        postReceives(0, shared.depth());
         assertThat(shared.postReceive(ReceiveRequest.empty())).isZero();
 
         for (int i = 0; i < 200; i++) {
@@ -122,7 +122,7 @@ class SharedQueueContractTest {
         }
 
         for (long id = 0; id < 200; id++) {
-            assertThat(hub.received().id()).isEqualTo(id);
+            assertThat(owner.received().id()).isEqualTo(id);
         }
     }
 
@@ -131,7 +131,7 @@ class SharedQueueContractTest {
         Testbed.Events events = testbed.events();
         open(Transport.RELIABLE_CONNECTED, 8);
         Side client = clientOf(member());
-        offer(0, 5);
+        postReceives(0, 5);
         shared.armLimit(3);
         client.perform(client.send(8));
         client.perform(client.send(8));
@@ -143,7 +143,7 @@ class SharedQueueContractTest {
         DeviceEvent low = events.await(DeviceEvent.Type.SHARED_QUEUE_LOW);
         assertThat(List.of(
                         low.concerns(shared),
-                        low.concerns(hub.receives),
+                        low.concerns(owner.receives),
                         low.port().isPresent()))
                 .containsExactly(true, false, false);
         assertThat(shared.limit()).isZero();
@@ -158,7 +158,7 @@ class SharedQueueContractTest {
         QueuePair failing = member();
         clientOf(failing);
         Side other = clientOf(member());
-        offer(0, 2);
+        postReceives(0, 2);
 
         failing.modify(QueuePair.State.ERROR, QueuePairAttributes.none());
 
@@ -167,7 +167,7 @@ class SharedQueueContractTest {
         failing.close();
         shared.close();
         other.perform(other.send(8));
-        assertThat(hub.received().id()).isZero();
+        assertThat(owner.received().id()).isZero();
     }
 
     @Test
@@ -175,20 +175,20 @@ class SharedQueueContractTest {
         open(Transport.UNRELIABLE_DATAGRAM, 4);
         Side client = testbed.side(Transport.UNRELIABLE_DATAGRAM);
         client.region.putLong(0, 5);
-        offer(0, 2);
+        postReceives(0, 2);
         int id = 0;
 
         for (QueuePair member : List.of(member(), member())) {
             client.perform(client.send(512).to(testbed.own(client.queuePair.createAddressHandle(member.address()))));
 
-            assertThat(hub.received())
+            assertThat(owner.received())
                     .extracting(
                             Completion::id,
                             Completion::length,
                             Completion::queuePairNumber,
                             Completion::sourceQueuePairNumber)
                     .containsExactly((long) id, 512L, member.number(), client.queuePair.number());
-            assertThat(hub.region.getLong(512L * id++)).isEqualTo(5);
+            assertThat(owner.region.getLong(512L * id++)).isEqualTo(5);
         }
     }
 
@@ -203,15 +203,15 @@ class SharedQueueContractTest {
         Testbed.assertRefused(() -> shared.armLimit(shared.depth() + 1), wrong, "Use 1 to " + shared.depth());
         Testbed.assertRefused(() -> testbed.side(sharing), wrong, "another protection domain");
         Testbed.assertRefused(
-                () -> hub.domain.createQueuePair(hub.sends, sharing.transport(Transport.UNRELIABLE_DATAGRAM)),
+                () -> owner.domain.createQueuePair(owner.sends, sharing.transport(Transport.UNRELIABLE_DATAGRAM)),
                 wrong,
                 "another transport");
         Testbed.assertRefused(
-                () -> hub.domain.createSharedReceiveQueue(hub.device.maxSharedReceiveQueueDepth() + 1),
+                () -> owner.domain.createSharedReceiveQueue(owner.device.maxSharedReceiveQueueDepth() + 1),
                 wrong,
                 "allows 1 to");
         Testbed.assertRefused(
-                () -> hub.domain.createSharedReceiveQueue(sharing.transport(Transport.UNRELIABLE_CONNECTED)),
+                () -> owner.domain.createSharedReceiveQueue(sharing.transport(Transport.UNRELIABLE_CONNECTED)),
                 wrong,
                 "unreliable connections");
         shared.close();
@@ -223,13 +223,13 @@ class SharedQueueContractTest {
         open(Transport.UNRELIABLE_DATAGRAM, 2);
         Side client = testbed.side(Transport.UNRELIABLE_DATAGRAM);
         for (int round = 0; round < 3 * shared.depth(); round++) {
-            offer(round, 1);
+            postReceives(round, 1);
             try (QueuePair member = member()) {
                 client.perform(client.send(8).to(testbed.own(client.queuePair.createAddressHandle(member.address()))));
                 Thread.sleep(20);
             }
             // Soft-RoCE keeps a closed queue pair's completions.
-            assertThat(hub.receives.poll(1)).hasSize(Testbed.IN_LAB ? 1 : 0);
+            assertThat(owner.receives.poll(1)).hasSize(Testbed.IN_LAB ? 1 : 0);
         }
     }
 }

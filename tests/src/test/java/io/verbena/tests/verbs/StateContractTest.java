@@ -31,7 +31,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** Connecting with no connection manager, in one call or step by step. */
 class StateContractTest {
     private static final QueuePairAttributes NONE = QueuePairAttributes.none();
-    private static final ConnectionOptions IMPATIENT =
+    private static final ConnectionOptions FEW_RETRIES =
             ConnectionOptions.defaults().retries(1).ackTimeout(Duration.ofMillis(30));
 
     @RegisterExtension
@@ -50,7 +50,7 @@ class StateContractTest {
     private Testbed.Pair pairWithAWaitingSend() throws Exception {
         Testbed.Pair pair = testbed.byHand(Transport.RELIABLE_CONNECTED);
         pair.client().queuePair.postSend(pair.client().send(8));
-        Side.assertQuiet(pair.client().sends);
+        Side.assertNoCompletion(pair.client().sends);
         return pair;
     }
 
@@ -215,7 +215,7 @@ class StateContractTest {
 
         pair.client().queuePair.reset();
 
-        pair.server().connection.awaitDisconnect(Testbed.PATIENCE);
+        pair.server().connection.awaitDisconnect(Testbed.TIMEOUT);
         exchange(pair.client(), testbed.join(pair.client(), testbed.side()).server());
     }
 
@@ -231,7 +231,7 @@ class StateContractTest {
         client.queuePair.postSend(client.send(8).signaled());
         assertThat(events.await(DeviceEvent.Type.SEND_QUEUE_DRAINED).concerns(client.queuePair))
                 .isTrue();
-        Side.assertQuiet(pair.server().receives);
+        Side.assertNoCompletion(pair.server().receives);
         client.queuePair.modify(QueuePair.State.READY_TO_SEND, NONE);
         // Soft-RoCE looks at the queue again only at the next post.
         if (Testbed.IN_LAB) {
@@ -271,7 +271,7 @@ class StateContractTest {
         Side server = testbed.side();
         QueuePairAddress own = client.queuePair.address();
         client.queuePair.connect(
-                server.queuePair.address(), client.queuePair.routeTo(server.queuePair.address()), IMPATIENT);
+                server.queuePair.address(), client.queuePair.routeTo(server.queuePair.address()), FEW_RETRIES);
         if (silence != Silence.NOT_CONNECTED) {
             readyToReceive(
                     server, client, (own.firstSequence() + (silence == Silence.CLOSED ? 0 : 0xff_fff0)) & 0xff_ffff);
@@ -281,7 +281,7 @@ class StateContractTest {
             server.queuePair.close();
         }
         client.receive(0, 0, 8);
-        Side.assertQuiet(client.receives);
+        Side.assertNoCompletion(client.receives);
 
         assertThat(client.attempt(client.write(server.region, 0, 8)).status())
                 .isEqualTo(CompletionStatus.RETRY_EXCEEDED);
@@ -295,7 +295,7 @@ class StateContractTest {
         Connection connection = testbed.own(
                 Connection.resolve(listener.address(), RouteOptions.defaults().typeOfService(0x68)));
         connection.startConnect(client.queuePair, Testbed.options().ackTimeout(Duration.ofSeconds(1)));
-        testbed.own(listener.awaitRequest(Testbed.PATIENCE))
+        testbed.own(listener.awaitRequest(Testbed.TIMEOUT))
                 .accept(server.queuePair, Testbed.options().ackTimeout(Duration.ZERO));
 
         assertThat(List.of(client.queuePair.attributes(), server.queuePair.attributes()))
@@ -304,17 +304,17 @@ class StateContractTest {
     }
 
     @Test
-    void aQueuePairThatFailedWhileASendWaitedIsPatientAgainAfterAReset() throws Exception {
+    void aQueuePairThatFailedWhileASendWaitedRetriesAgainAfterAReset() throws Exception {
         Testbed.Pair pair = pairWithAWaitingSend();
         Side client = pair.client();
         client.queuePair.modify(QueuePair.State.ERROR, NONE);
-        Thread.sleep(Testbed.MOMENT.toMillis());
+        Thread.sleep(Testbed.SHORT_WAIT.toMillis());
         client.queuePair.reset();
         pair.server().queuePair.reset();
         Testbed.byHand(client, pair.server());
 
         client.queuePair.postSend(client.send(8));
-        Side.assertQuiet(pair.server().receives);
+        Side.assertNoCompletion(pair.server().receives);
         pair.server().receive(0, 0, 8);
 
         assertThat(pair.server().received().length()).isEqualTo(8);

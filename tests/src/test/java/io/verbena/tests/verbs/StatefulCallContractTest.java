@@ -109,21 +109,21 @@ class StatefulCallContractTest extends ConnectedTest {
         for (int id = 0; id < 1000; id++) {
             post.request(0).id(id);
             assertThat(post.executeAndPoll(poll)).isOne();
-            assertThat(poll.count() > 0 ? poll.count() : poll.await(Testbed.PATIENCE))
+            assertThat(poll.count() > 0 ? poll.count() : poll.await(Testbed.TIMEOUT))
                     .isOne();
             assertThat(poll.completion(0).check().id()).isEqualTo(id);
         }
 
         poll.close();
         assertThatThrownBy(() -> post.executeAndPoll(poll)).hasMessageContaining("the prepared poll is closed");
-        Side.assertQuiet(client.sends);
+        Side.assertNoCompletion(client.sends);
     }
 
     @Test
     void aPollShowsOnlyWhatItsLastRunTook() throws Exception {
         PollCompletions poll = client.sends.preparePoll(2);
         client.queuePair.postSend(client.write(server.region, 0, 8).signaled());
-        poll.await(Testbed.PATIENCE);
+        poll.await(Testbed.TIMEOUT);
 
         assertThatThrownBy(() -> poll.completion(1))
                 .isInstanceOf(IndexOutOfBoundsException.class)
@@ -151,7 +151,7 @@ class StatefulCallContractTest extends ConnectedTest {
                 send.request(0).id(round).length(1 + round % 64).inline(round % 2 == 0);
                 send.execute();
                 for (PollCompletions poll : polls) {
-                    poll.await(Testbed.PATIENCE);
+                    poll.await(Testbed.TIMEOUT);
                     poll.completion(0).check();
                 }
             }

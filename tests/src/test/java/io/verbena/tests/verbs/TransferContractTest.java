@@ -28,7 +28,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 class TransferContractTest extends ConnectedTest {
 
-    /** The sizes straddle a word, the embedded device's ring payload, an MTU and its copy chunk. */
+    /** Sends, writes and reads. The sizes straddle a word, an MTU, and the embedded device's slot and copy sizes. */
     @ParameterizedTest
     @ValueSource(booleans = {false, true})
     void sendsWritesAndReadsMoveExactlyTheirBytes(boolean directBuffers) throws Exception {
@@ -149,7 +149,7 @@ class TransferContractTest extends ConnectedTest {
         for (int id : new int[] {9, 19, 29, 39}) {
             assertThat(client.sent().id()).isEqualTo(id);
         }
-        Side.assertQuiet(client.sends);
+        Side.assertNoCompletion(client.sends);
     }
 
     @Test
@@ -170,7 +170,7 @@ class TransferContractTest extends ConnectedTest {
     @Test
     void aSendWaitsForALateReceiveWithNoHelpFromTheSender() throws Exception {
         client.queuePair.postSend(client.send(8).signaled());
-        Side.assertQuiet(client.sends);
+        Side.assertNoCompletion(client.sends);
 
         server.receive(3, 0, 8);
 
@@ -238,7 +238,7 @@ class TransferContractTest extends ConnectedTest {
                 for (long id = first; id < first + perThread; id++) {
                     write.request(0).id(id);
                     assertThat(write.execute()).isOne();
-                    poll.await(Testbed.PATIENCE);
+                    poll.await(Testbed.TIMEOUT);
                     completed.add(poll.completion(0).check().id());
                 }
                 return poll;

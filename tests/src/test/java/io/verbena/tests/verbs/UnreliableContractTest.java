@@ -51,7 +51,7 @@ class UnreliableContractTest {
         client.perform(client.send(1));
         client.perform(
                 SendRequest.write(client.region, 0, 8, server.region.address(), server.region.remoteKey() ^ 0x55));
-        Side.assertQuiet(server.receives);
+        Side.assertNoCompletion(server.receives);
 
         server.receive(0, 0, 8);
         client.perform(client.send(2));
@@ -65,7 +65,7 @@ class UnreliableContractTest {
 
         client.perform(client.send(8));
 
-        assertThat(server.receives.await(Testbed.PATIENCE).status())
+        assertThat(server.receives.await(Testbed.TIMEOUT).status())
                 .isEqualTo(
                         Testbed.IN_LAB ? CompletionStatus.LOCAL_OPERATION_ERROR : CompletionStatus.LOCAL_LENGTH_ERROR);
         assertThat(client.attempt(client.send(8)).succeeded()).isTrue();

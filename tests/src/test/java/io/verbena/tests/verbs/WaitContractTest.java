@@ -130,12 +130,12 @@ class WaitContractTest {
         long start = System.nanoTime();
 
         if (wait == Wait.CHANNEL || wait == Wait.EVENTS) {
-            assertThat(waiting.call().run(Testbed.MOMENT)).isNull();
+            assertThat(waiting.call().run(Testbed.SHORT_WAIT)).isNull();
         } else {
-            assertThatThrownBy(() -> waiting.call().run(Testbed.MOMENT)).isInstanceOf(RdmaTimeoutException.class);
+            assertThatThrownBy(() -> waiting.call().run(Testbed.SHORT_WAIT)).isInstanceOf(RdmaTimeoutException.class);
         }
 
-        assertThat(Duration.ofNanos(System.nanoTime() - start)).isGreaterThanOrEqualTo(Testbed.MOMENT);
+        assertThat(Duration.ofNanos(System.nanoTime() - start)).isGreaterThanOrEqualTo(Testbed.SHORT_WAIT);
     }
 
     @ParameterizedTest
@@ -156,17 +156,17 @@ class WaitContractTest {
         for (var kind : threadKinds()) {
             Testbed.Pair pair = testbed.pair();
             int rounds = Testbed.IN_LAB ? 30 : 2000;
-            var echo = new FutureTask<>(() -> bounce(pair.server(), strategy, rounds, false));
+            var echo = new FutureTask<>(() -> pingPong(pair.server(), strategy, rounds, false));
             kind.apply(echo);
 
-            assertThat(bounce(pair.client(), strategy, rounds, true))
+            assertThat(pingPong(pair.client(), strategy, rounds, true))
                     .isEqualTo(Testbed.resultOf(echo))
                     .isEqualTo(rounds);
         }
     }
 
     /** Pauses at random, so that messages meet the peer spinning, arming and asleep. Returns how many it received. */
-    private static int bounce(Side side, IdleStrategy strategy, int rounds, boolean first) throws Exception {
+    private static int pingPong(Side side, IdleStrategy strategy, int rounds, boolean first) throws Exception {
         PollCompletions poll = side.receives.preparePoll(1).idleStrategy(strategy);
         var random = new Random(1);
         int received = 0;
@@ -179,7 +179,7 @@ class WaitContractTest {
                 side.perform(side.send(8));
             } else {
                 side.receive(0, 0, 8);
-                received += poll.await(Testbed.PATIENCE);
+                received += poll.await(Testbed.TIMEOUT);
                 poll.completion(0).check();
             }
         }

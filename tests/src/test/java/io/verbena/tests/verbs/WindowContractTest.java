@@ -98,7 +98,7 @@ class WindowContractTest extends ConnectedTest {
                 SendRequest.bind(window, window.nextKey(), guarded, 0, 8, Access.REMOTE_WRITE)
                         .signaled());
         PostSend revoke = server.queuePair.prepareSend(SendRequest.invalidate(0).signaled());
-        PostSend giveBack = client.queuePair.prepareSend(client.send(8).signaled());
+        PostSend invalidate = client.queuePair.prepareSend(client.send(8).signaled());
         int key = 0;
         for (int round = 0; round < 6; round++) {
             key = window.nextKey();
@@ -112,8 +112,8 @@ class WindowContractTest extends ConnectedTest {
                 assertThat(server.sent().kind()).isEqualTo(Completion.Kind.INVALIDATE);
             } else {
                 server.receive(0, 0, 8);
-                giveBack.request(0).invalidating(key);
-                giveBack.execute();
+                invalidate.request(0).invalidating(key);
+                invalidate.execute();
                 client.sent();
                 assertThat(server.received())
                         .extracting(Completion::invalidatedKey, Completion::hasImmediate, Completion::length)
@@ -161,7 +161,7 @@ class WindowContractTest extends ConnectedTest {
                 .containsExactly(CompletionStatus.SUCCESS, CompletionStatus.REMOTE_ACCESS_ERROR);
 
         server.queuePair.bind(9, window, guarded, 0, 0).orElseThrow();
-        server.sends.await(Testbed.PATIENCE).check();
+        server.sends.await(Testbed.TIMEOUT).check();
         assertThat(write(client, moved, 64)).isEqualTo(CompletionStatus.REMOTE_ACCESS_ERROR);
     }
 

@@ -60,7 +60,7 @@ final class GrpcEcho implements MethodDescriptor.Marshaller<byte[]> {
                     }
                     answers.onCompleted();
                 }));
-        Server server = NettyServerBuilder.forAddress(Unchanged.ANY_PORT)
+        Server server = NettyServerBuilder.forAddress(UnchangedPrograms.ANY_PORT)
                 .addService(service.build())
                 .build()
                 .start();
@@ -69,7 +69,7 @@ final class GrpcEcho implements MethodDescriptor.Marshaller<byte[]> {
                 .usePlaintext()
                 .build();
 
-        byte[] echoed = ClientCalls.blockingUnaryCall(channel, whole, CallOptions.DEFAULT, Unchanged.PAYLOAD);
+        byte[] echoed = ClientCalls.blockingUnaryCall(channel, whole, CallOptions.DEFAULT, UnchangedPrograms.PAYLOAD);
         var streamed = new ByteArrayOutputStream();
         ClientCalls.blockingServerStreamingCall(channel, pieces, CallOptions.DEFAULT, echoed)
                 .forEachRemaining(streamed::writeBytes);

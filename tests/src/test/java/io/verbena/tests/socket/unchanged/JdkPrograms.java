@@ -33,12 +33,12 @@ final class JdkPrograms {
     private JdkPrograms() {}
 
     private static void echo(Socket socket) throws IOException {
-        socket.getOutputStream().write(socket.getInputStream().readNBytes(Unchanged.SIZE));
+        socket.getOutputStream().write(socket.getInputStream().readNBytes(UnchangedPrograms.SIZE));
     }
 
     private static void echoOnce(ServerSocket server) throws IOException {
-        server.bind(Unchanged.ANY_PORT);
-        Unchanged.inBackground(() -> {
+        server.bind(UnchangedPrograms.ANY_PORT);
+        UnchangedPrograms.inBackground(() -> {
             try (server;
                     Socket socket = server.accept()) {
                 echo(socket);
@@ -50,8 +50,8 @@ final class JdkPrograms {
     private static byte[] call(Socket socket, SocketAddress address) throws IOException {
         try (socket) {
             socket.connect(address);
-            socket.getOutputStream().write(Unchanged.PAYLOAD);
-            return socket.getInputStream().readNBytes(Unchanged.SIZE);
+            socket.getOutputStream().write(UnchangedPrograms.PAYLOAD);
+            return socket.getInputStream().readNBytes(UnchangedPrograms.SIZE);
         }
     }
 
@@ -77,7 +77,7 @@ final class JdkPrograms {
     }
 
     static byte[] http() throws Exception {
-        HttpServer server = HttpServer.create(Unchanged.ANY_PORT, 0);
+        HttpServer server = HttpServer.create(UnchangedPrograms.ANY_PORT, 0);
         server.createContext("/", exchange -> {
             byte[] body = exchange.getRequestBody().readAllBytes();
             exchange.sendResponseHeaders(200, body.length);
@@ -87,7 +87,7 @@ final class JdkPrograms {
         server.start();
         var request = HttpRequest.newBuilder(
                         URI.create("http://127.0.0.1:" + server.getAddress().getPort()))
-                .POST(HttpRequest.BodyPublishers.ofByteArray(Unchanged.PAYLOAD));
+                .POST(HttpRequest.BodyPublishers.ofByteArray(UnchangedPrograms.PAYLOAD));
         return HttpClient.newHttpClient()
                 .send(request.build(), HttpResponse.BodyHandlers.ofByteArray())
                 .body();
@@ -97,8 +97,8 @@ final class JdkPrograms {
     static byte[] proxy() throws IOException {
         ProxySelector usual = ProxySelector.getDefault();
         try (var socks = new ServerSocket()) {
-            socks.bind(Unchanged.ANY_PORT);
-            Unchanged.inBackground(() -> {
+            socks.bind(UnchangedPrograms.ANY_PORT);
+            UnchangedPrograms.inBackground(() -> {
                 Socket socket = socks.accept();
                 InputStream input = socket.getInputStream();
                 input.skipNBytes(input.readNBytes(2)[1]);
@@ -129,9 +129,9 @@ final class JdkPrograms {
 
     /** The payload's start goes through a pipe, a datagram and a Unix socket. */
     static byte[] otherChannels() throws IOException {
-        ByteBuffer piece = ByteBuffer.allocate(100).put(Unchanged.PAYLOAD, 0, 100);
+        ByteBuffer piece = ByteBuffer.allocate(100).put(UnchangedPrograms.PAYLOAD, 0, 100);
         Pipe pipe = Pipe.open();
-        DatagramChannel datagrams = DatagramChannel.open().bind(Unchanged.ANY_PORT);
+        DatagramChannel datagrams = DatagramChannel.open().bind(UnchangedPrograms.ANY_PORT);
         ServerSocketChannel unix =
                 ServerSocketChannel.open(StandardProtocolFamily.UNIX).bind(null);
 
@@ -143,9 +143,9 @@ final class JdkPrograms {
         unix.accept().read(piece.clear());
 
         Files.delete(((UnixDomainSocketAddress) unix.getLocalAddress()).getPath());
-        return ByteBuffer.allocate(Unchanged.SIZE)
+        return ByteBuffer.allocate(UnchangedPrograms.SIZE)
                 .put(piece.flip())
-                .put(Unchanged.PAYLOAD, 100, Unchanged.SIZE - 100)
+                .put(UnchangedPrograms.PAYLOAD, 100, UnchangedPrograms.SIZE - 100)
                 .array();
     }
 }

@@ -33,13 +33,13 @@ final class NettyEcho {
                         context.writeAndFlush(bytes);
                     }
                 })
-                .bind(Unchanged.ANY_PORT)
+                .bind(UnchangedPrograms.ANY_PORT)
                 .sync()
                 .channel();
         Channel client = new Bootstrap()
                 .group(loops)
                 .channel(NioSocketChannel.class)
-                .handler(new FixedLengthFrameDecoder(Unchanged.SIZE))
+                .handler(new FixedLengthFrameDecoder(UnchangedPrograms.SIZE))
                 .connect(server.localAddress())
                 .sync()
                 .channel();
@@ -50,7 +50,7 @@ final class NettyEcho {
             }
         });
 
-        client.writeAndFlush(Unpooled.wrappedBuffer(Unchanged.PAYLOAD));
+        client.writeAndFlush(Unpooled.wrappedBuffer(UnchangedPrograms.PAYLOAD));
         byte[] echoed = answer.get();
 
         loops.shutdownGracefully(0, 10, TimeUnit.SECONDS).sync();

@@ -12,9 +12,9 @@ import java.util.concurrent.FutureTask;
 
 /**
  * Programs that know nothing of Verbena, to run under the agent. Each named one moves {@link #SIZE} bytes there and
- * back. This class alone then asks the agent's counters which way they went.
+ * back. This class alone then asks the agent's counters whether they went over RDMA or TCP.
  */
-public final class Unchanged {
+public final class UnchangedPrograms {
     public static final int SIZE = 300_000;
 
     static final InetSocketAddress ANY_PORT = new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
@@ -30,7 +30,7 @@ public final class Unchanged {
             "netty", () -> NettyEcho.run(),
             "grpc", () -> GrpcEcho.run());
 
-    private Unchanged() {}
+    private UnchangedPrograms() {}
 
     public static void main(String[] args) throws Exception {
         new Random(1).nextBytes(PAYLOAD);
