@@ -7,10 +7,14 @@ import org.gradle.api.tasks.testing.logging.TestExceptionFormat
 //   NewJdkTest      on the new JDK
 //   *LabSoak        in the lab, and only when a script in tests/soak asks for it
 //   the others      on the embedded device, on each JDK and data path
+// The package `release` needs a build of the latest release, which tests/soak/released names with -Prelease=FOLDER.
 
 plugins { `java-library` }
 
+val japicmp: Configuration by configurations.creating
+
 dependencies {
+    japicmp(libs.japicmp)
     testImplementation(project(":verbena"))
     testImplementation(project(":examples"))
     testImplementation(project(":cli"))
@@ -40,6 +44,7 @@ val defaultDataPath = if (Runtime.version().feature() >= 22) "FFM" else "JNI"
 
 // -Psoak=SIZE asks the tests that have a long form for it, and -Pseed=NUMBER changes their seed.
 val soakProperties = buildMap {
+    findProperty("release")?.let { put("verbena.test.release", it) }
     findProperty("seed")?.let { put("verbena.test.seed", it) }
     findProperty("soak")?.let { putAll(mapOf("verbena.test.soak" to it, "junit.jupiter.execution.timeout.default" to "3h")) }
 }
@@ -50,6 +55,7 @@ tasks.withType<Test>().configureEach {
     classpath = sourceSets.test.get().runtimeClasspath
     outputs.upToDateWhen { false }
     exclude("**/*LabTest*", "**/*LabSoak*")
+    if (name != "testAgainstRelease") exclude("**/tests/release/**")
     systemProperties(soakProperties)
     testLogging.showStandardStreams = project.hasProperty("soak")
     systemProperty("verbena.test.root", rootDir)
@@ -90,6 +96,26 @@ val newJdkTests = listOf("FFM", "JNI").map { dataPath ->
         systemProperty("verbena.test.dataPath", dataPath)
         if (dataPath == "JNI") systemProperty("verbena.dataPath", "jni")
     }
+}
+
+tasks.register<Test>("testAgainstRelease") {
+    description = "Runs the latest release's programs on today's library, and reads what that release stores."
+    dependsOn(":dist")
+    include("**/tests/release/**")
+}
+
+tasks.register<JavaExec>("compareApiWithRelease") {
+    description = "Fails if japicmp finds a break of the latest release's API, for compiled code or for source."
+    dependsOn(":dist")
+    classpath = japicmp
+    mainClass = "japicmp.JApiCmp"
+    executable("${System.getenv("VERBENA_NEW_JDK")}/bin/java")
+    fun library(dist: Any?) = file("$dist/lib").listFiles()!!.single { it.name.matches(Regex("verbena-\\d.*")) }.path
+    argumentProviders.add(CommandLineArgumentProvider {
+        listOf("--old", library(project.property("release")), "--new", library(rootDir.resolve("build/dist")),
+            "--exclude", "io.verbena.internal", "--only-incompatible",
+            "--error-on-binary-incompatibility", "--error-on-source-incompatibility")
+    })
 }
 
 fun labCommand() = listOf(

@@ -1,0 +1,68 @@
+package io.verbena.tests.release;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.verbena.tests.support.Program;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.Parameter;
+import org.junit.jupiter.params.ParameterizedClass;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** The release and today's build talk over Soft-RoCE, each in turn as the server. */
+@ParameterizedClass
+@ValueSource(booleans = {true, false})
+class ReleasedPeerLabSoak {
+    private static final String HOST = System.getenv("RDMA_ADDR");
+
+    @Parameter
+    boolean releaseServes;
+
+    private Program serve(String command) throws Exception {
+        return Program.start("%s/bin/%s -p 0", releaseServes ? Release.DIST : Program.DIST, command);
+    }
+
+    private String call(Program server, String command) throws Exception {
+        return Program.run(
+                0, "%s/bin/%s -p %s", releaseServes ? Program.DIST : Release.DIST, command, server.awaitPort());
+    }
+
+    @Test
+    void smallMessagesFromManyThreadsAreAnswered() throws Exception {
+        try (Program server = serve("verbena-example rpc serve")) {
+            assertThat(call(server, "verbena-example rpc call " + HOST + " -t 4 -n 200"))
+                    .startsWith("800 calls from 4 threads checked on rxe0");
+        }
+    }
+
+    @Test
+    void largeTaggedMessagesAreAnswered() throws Exception {
+        try (Program server = serve("verbena-example tagged-pingpong serve")) {
+            assertThat(call(server, "verbena-example tagged-pingpong call " + HOST + " -s 300000 -n 10"))
+                    .startsWith("10 rounds")
+                    .contains("on rxe0");
+        }
+    }
+
+    @Test
+    void aFileIsReadThroughTheServersTokens(@TempDir Path folder) throws Exception {
+        Path file = Files.copy(Release.libraryIn(Release.DIST), folder.resolve("file"));
+        try (Program server = serve("verbena-example file-transfer serve " + folder)) {
+            assertThat(call(server, "verbena-example file-transfer get " + HOST + " file " + folder + "/copy"))
+                    .contains("on rxe0");
+        }
+        assertThat(folder.resolve("copy")).hasSameBinaryContentAs(file);
+    }
+
+    @Test
+    void aSocketCarriesCheckedData() throws Exception {
+        String rstream = "verbena-example rstream -S 300001 -C 3 -I 2 -T v ";
+        try (Program server = serve(rstream + "-b " + HOST)) {
+            assertThat(List.of(call(server, rstream + "-s " + HOST), server.finish(0)))
+                    .allSatisfy(output -> assertThat(output).contains("on rxe0", "verified"));
+        }
+    }
+}
