@@ -129,8 +129,7 @@ public final class InterleavedRun {
     }
 
     private double measure(int index, int count) throws IOException, InterruptedException {
-        // An untimed warm-up, as in ucx_perftest, since the previous workload has left the caches and branch predictors
-        // cold.
+        // Warm up first, as ucx_perftest does, since the previous workload has left caches and predictors cold.
         run(index, count / 2);
         long nanos = run(index, count);
         return workloads.get(index).kind().isRate() ? count * 1e9 / nanos : roundTrips.getValueAtPercentile(50);
