@@ -19,7 +19,8 @@ use crate::provider::connection::Parameters;
 use crate::provider::embedded;
 use crate::provider::embedded::testing::{
     AtomicOperation, ControlMessage, ControlSocket, OwnKeyTable, PortSpace, QueuePair,
-    QueuePairInfo, ReceiveRing, RingHeader, Service, Shape, Span, SrqHeader, SrqRing, downcast,
+    QueuePairInfo, ReceiveRing, Responder, RingHeader, Service, Shape, Span, SrqHeader, SrqRing,
+    downcast,
 };
 use crate::sync::wait_until;
 use crate::verbs::{self, CompletionQueue, Device, Domain, Region, SharedReceiveQueue, post_once};
@@ -28,17 +29,17 @@ const DEPTH: u32 = 4;
 const SIZE: usize = 4096;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-struct End {
+struct Side {
     queue: Handle,
     queue_pair: Handle,
     shared: Option<Handle>,
     open: RegionInfo,
     /// One region with no rights, and one with all of them in another domain.
     guarded: [RegionInfo; 2],
-    device_side: Arc<QueuePair>,
+    embedded: Arc<QueuePair>,
 }
 
-impl End {
+impl Side {
     fn new(has_srq: bool) -> Self {
         let device = Device::open(embedded::NAME).unwrap();
         let [domain, other] = [(); 2].map(|()| Domain::new(&device).unwrap());
@@ -60,7 +61,7 @@ impl End {
         let [open, guarded @ ..] = [(&domain, all), (&domain, 0), (&other, all)]
             .map(|(domain, rights)| Region::allocate(domain, SIZE as i64, rights, false).unwrap());
         let backend = get::<verbs::QueuePair>(queue_pair, "test").unwrap().backend.clone();
-        Self { queue, queue_pair, shared, open, guarded, device_side: downcast(backend) }
+        Self { queue, queue_pair, shared, open, guarded, embedded: downcast(backend) }
     }
 
     fn join(&self, connection: &Arc<Connection>, accepts: bool) -> bool {
@@ -106,7 +107,7 @@ impl End {
                     length: SIZE as u32,
                     local_key: local_key as u32,
                 };
-                self.device_side.ring.receives.write_segment(number, 0, segment, false);
+                self.embedded.ring().receives.write_segment(number, 0, segment, false);
             }
             Step::Service(kind, region, number) => {
                 let RegionInfo { address, remote_key, .. } = regions[region];
@@ -125,8 +126,10 @@ impl End {
                     Service::SrqLimitReached,
                     Service::UnmapClosed,
                 ][kind];
-                let socket = self.device_side.remote.lock().as_ref().map(|remote| remote.0.clone());
-                socket.inspect(|socket| self.device_side.serve(service, &[], socket));
+                let socket = self.embedded.peer.socket();
+                socket.inspect(|socket| {
+                    Responder::new(&self.embedded, socket).on_service(service, &[])
+                });
             }
         }
     }
@@ -137,7 +140,7 @@ impl End {
             // SAFETY: each caller names a range of one mapping, which holds only atomics.
             unsafe { std::slice::from_raw_parts(std::ptr::from_ref(start).cast(), bytes / 4) }
         }
-        let ring = &self.device_side.ring;
+        let ring = self.embedded.ring();
         let RingHeader { flags, posted, consumed, active_key } = ring.header();
         let mut all = vec![&posted.0, &consumed.0, &active_key.0];
         all.extend(words(&flags.0, size_of_val(&flags.0)));
@@ -155,7 +158,7 @@ impl End {
 
     fn finish(self) {
         // Closing would wait a second for a visitor who is not there.
-        self.device_side.ring.header().active_key.0.store(0, SeqCst);
+        self.embedded.ring().header().active_key.0.store(0, SeqCst);
         [self.queue_pair, self.shared.unwrap_or(0), self.queue].into_iter().for_each(handle::close);
         for region in self.guarded {
             // SAFETY: the region is open, and its one queue pair is closed.
@@ -171,7 +174,7 @@ impl End {
     fn fill(&self) {
         // SAFETY: the region is open, writable, and not in use yet.
         unsafe { (self.open.address as *mut u8).write_bytes(0xff, SIZE) };
-        self.device_side.ring.bounce().copy_from(Span::over(&mut [0xff; 64]));
+        self.embedded.ring().bounce().copy_from(Span::over(&mut [0xff; 64]));
     }
 }
 
@@ -241,31 +244,31 @@ proptest! {
     fn a_peer_that_spoils_the_rings_harms_only_its_connection(
         srq_rings: [bool; 2], steps in prop::collection::vec((0..2usize, step()), 0..80),
     ) {
-        let (panics, ends, listener) = (panics_of_progress_thread(), srq_rings.map(End::new), listen());
+        let (panics, sides, listener) = (panics_of_progress_thread(), srq_rings.map(Side::new), listen());
         let client = Connection::resolve(listener.address(), Choice::default(), TIMEOUT, Sink::default()).unwrap();
-        prop_assert!(ends[0].join(&client, false));
+        prop_assert!(sides[0].join(&client, false));
         let server = eventually(|| listener.take(Sink::default()));
-        prop_assert!(ends[1].join(&server, true));
+        prop_assert!(sides[1].join(&server, true));
         eventually(|| server.inspect(|progress| progress.state == ESTABLISHED).then_some(()));
-        ends.iter().for_each(End::fill);
+        sides.iter().for_each(Side::fill);
 
-        steps.into_iter().for_each(|(side, step)| ends[side].take(step, &ends[1 - side].open));
+        steps.into_iter().for_each(|(side, step)| sides[side].take(step, &sides[1 - side].open));
 
         [client, server].iter().for_each(|connection| connection.close());
         listener.close();
-        ends.into_iter().for_each(End::finish);
+        sides.into_iter().for_each(Side::finish);
         prop_assert_eq!(panics_of_progress_thread(), panics);
     }
 
     #[test]
-    fn a_caller_with_any_card_is_served_or_hung_up_on(
+    fn a_request_with_any_queue_pair_info_is_served_or_hung_up_on(
         sizes in prop::array::uniform4(prop_oneof![8 => 1..=2u32, 1 => number()]),
         numbers in prop::array::uniform3(number()),
         flags: [bool; 3],
         files_kept in prop_oneof![8 => Just(4), 1 => 0..4usize],
         steps in prop::collection::vec(step(), 0..20),
     ) {
-        let (panics, end, listener) = (panics_of_progress_thread(), End::new(false), listen());
+        let (panics, end, listener) = (panics_of_progress_thread(), Side::new(false), listen());
         let (key_table, real) = (OwnKeyTable::new().unwrap(), Shape { depth: 2, segments: 2 });
         let ((ring, ring_file), (_srq_ring, srq_file)) = (ReceiveRing::create(real, None).unwrap(), SrqRing::create(real).unwrap());
         ring.header().posted.0.store(numbers[0], SeqCst);

@@ -11,7 +11,6 @@ use super::shm::receive_ring::down;
 use crate::abi::codes::device_event::{PORT_DOWN, PORT_UP};
 use crate::error::{Result, fail};
 use crate::provider::{self, own};
-use crate::sync::gate;
 
 /// Which of a queue pair's datagrams are lost.
 #[derive(Clone, Copy, Default)]
@@ -30,11 +29,11 @@ impl Loss {
             self.count -= 1;
             return true;
         }
-        self.chance > 0 && self.draw() < self.chance
+        self.chance > 0 && self.next_random() < self.chance
     }
 
     /// The top half of a linear congruential sequence, which is the same for a seed in every release.
-    fn draw(&mut self) -> u64 {
+    fn next_random(&mut self) -> u64 {
         self.seed = self
             .seed
             .wrapping_mul(6_364_136_223_846_793_005)
@@ -45,13 +44,13 @@ impl Loss {
 
 pub fn set_port_down(is_down: bool) -> Result<()> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let (device, _turn) = (shared()?, ONE_AT_A_TIME.lock());
+    let (device, _lock) = (shared()?, ONE_AT_A_TIME.lock());
     if device.port_is_down.swap(is_down, SeqCst) != is_down {
         device
             .directory
             .queue_pairs()
             .iter()
-            .for_each(|queue_pair| queue_pair.show_settings(&queue_pair.life.lock()));
+            .for_each(|queue_pair| queue_pair.lifecycle.lock().publish_attributes(queue_pair));
         device.events.publish(if is_down { PORT_DOWN } else { PORT_UP }, 1);
     }
     Ok(())
@@ -65,13 +64,13 @@ pub fn cut(queue_pair: Arc<dyn provider::QueuePair>) -> Result<()> {
             "Cannot cut a datagram queue pair: it has no connection. Drop its datagrams instead."
         ));
     }
-    queue_pair.ring.set_down(down::CUT, true);
+    queue_pair.ring().set_down(down::CUT, true);
     Ok(())
 }
 
 pub fn fail_next(queue_pair: Arc<dyn provider::QueuePair>, status: u32) -> Result<()> {
     own::<QueuePair>(queue_pair)?
-        .adjust(&gate::enter(), |dispatcher| dispatcher.injected_failure = Some(status));
+        .update_dispatcher(|dispatcher| dispatcher.injected_failure = Some(status));
     Ok(())
 }
 
@@ -83,6 +82,6 @@ pub fn drop_datagrams(queue_pair: Arc<dyn provider::QueuePair>, loss: Loss) -> R
             "Cannot drop the datagrams of a connected queue pair: it sends none. Cut it instead."
         ));
     }
-    queue_pair.adjust(&gate::enter(), |dispatcher| dispatcher.datagrams.loss = loss);
+    queue_pair.update_dispatcher(|dispatcher| dispatcher.datagrams.loss = loss);
     Ok(())
 }

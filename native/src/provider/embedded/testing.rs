@@ -7,6 +7,7 @@ pub use super::connect::protocol::{ControlMessage, QueuePairInfo, Service};
 pub use super::memory::atomic::AtomicOperation;
 pub use super::memory::payload::Span;
 pub use super::queue_pair::QueuePair;
+pub use super::queue_pair::responder::Responder;
 pub use super::shm::key_table::OwnKeyTable;
 pub use super::shm::receive_ring::{ReceiveRing, RingHeader, Shape};
 pub use super::shm::srq_ring::{SrqHeader, SrqRing};

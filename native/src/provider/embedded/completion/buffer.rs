@@ -41,10 +41,10 @@ impl CompletionBuffer {
     #[inline(always)]
     pub fn push(&mut self, completion: WorkCompletion, freed: &AtomicU32, frees_up_to: u32) {
         if self.room > 0 && !self.overrun {
-            self.hand_out(completion);
+            self.deliver(completion);
             freed.store(frees_up_to, Release);
         } else if self.waiting.len() == self.capacity || self.overrun {
-            self.lose();
+            self.report_overrun();
         } else {
             self.waiting.push_back(Waiting { completion, freed, frees_up_to });
         }
@@ -61,7 +61,7 @@ impl CompletionBuffer {
     }
 
     #[cold]
-    fn lose(&mut self) {
+    fn report_overrun(&mut self) {
         if !std::mem::replace(&mut self.overrun, true) {
             self.events.0.publish(device_event::QUEUE_ERROR, self.events.1);
         }
@@ -90,7 +90,7 @@ impl CompletionBuffer {
     pub unsafe fn begin_poll(&mut self, out: *mut WorkCompletion, limit: usize) {
         (self.out, self.room) = (out, limit);
         if !self.waiting.is_empty() {
-            self.hand_out_waiting();
+            self.deliver_waiting();
         }
     }
 
@@ -104,21 +104,27 @@ impl CompletionBuffer {
     }
 
     #[inline(never)]
-    fn hand_out_waiting(&mut self) {
+    fn deliver_waiting(&mut self) {
         while self.room > 0 {
             let Some(waiting) = self.waiting.pop_front() else { break };
-            self.hand_out(waiting.completion);
+            self.deliver(waiting.completion);
             // SAFETY: `purge` removes an entry before its counter goes.
             unsafe { &*waiting.freed }.store(waiting.frees_up_to, Release);
         }
     }
 
     #[inline(always)]
-    fn hand_out(&mut self, completion: WorkCompletion) {
+    fn deliver(&mut self, completion: WorkCompletion) {
         // SAFETY: callers check `room`, which `begin_poll` ties to the memory at `out`.
         unsafe { self.out.write(completion) };
         (self.out, self.room) = (self.out.wrapping_add(1), self.room - 1);
     }
+}
+
+/// A completion with only the fields that are valid when a request fails.
+#[inline(always)]
+pub fn bare_completion(queue_pair: u32, id: u64, status: u32) -> WorkCompletion {
+    WorkCompletion { id, status, queue_pair, ..WorkCompletion::default() }
 }
 
 #[cold]

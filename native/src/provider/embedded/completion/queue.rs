@@ -19,6 +19,7 @@ use crate::abi::layout::WorkCompletion;
 use crate::error::{Error, Result};
 use crate::provider;
 use crate::provider::embedded::queue_pair::QueuePair;
+use crate::provider::embedded::receive::queue::ReceiveQueue;
 use crate::provider::embedded::shm::doorbell::{Doorbell, READY_BITS};
 use crate::sync::barrier;
 use crate::sync::biased_lock::BiasedLock;
@@ -26,7 +27,7 @@ use crate::sync::gate::Guard;
 
 const MAX_WATCHED: usize = 8;
 /// How many times an inbox must ring, with no arming in between, to be watched.
-const RINGS_TO_WATCH: u32 = 16;
+const DOORBELLS_TO_WATCH: u32 = 16;
 /// How many polls a watched inbox may stay silent for, if others are watched too.
 const POLLS_PER_REVIEW: u32 = 1 << 16;
 
@@ -49,14 +50,14 @@ struct State {
     armings: u32,
 }
 
-// SAFETY: the pointers name parts of queue pairs, which are `Sync`. `forget` removes them, and the
+// SAFETY: the pointers name parts of queue pairs, which are `Sync`. `remove` removes them, and the
 // queue pair then outlives every thread that is inside the gate.
 unsafe impl Send for State {}
 
 struct Member {
     queue_pair: Arc<QueuePair>,
-    rings: u32,
-    /// The value of `armings` for which `rings` counts.
+    doorbells: u32,
+    /// The value of `armings` for which `doorbells` counts.
     arming: u32,
 }
 
@@ -85,12 +86,12 @@ impl CompletionQueue {
     }
 
     /// Returns the number by which the queue pair's peer rings the bell.
-    pub fn admit(&self, queue_pair: Arc<QueuePair>, guard: &Guard) -> u32 {
-        self.state.lock(guard).members.insert(Member { queue_pair, rings: 0, arming: 0 }) as u32
+    pub fn add_member(&self, queue_pair: Arc<QueuePair>, guard: &Guard) -> u32 {
+        self.state.lock(guard).members.insert(Member { queue_pair, doorbells: 0, arming: 0 }) as u32
     }
 
     /// Drops every reference to a queue pair.
-    pub fn forget(&self, queue_pair: &QueuePair, member: Option<u32>, guard: &Guard) {
+    pub fn remove(&self, queue_pair: &QueuePair, member: Option<u32>, guard: &Guard) {
         let state = &mut *self.state.lock(guard);
         member.and_then(|member| state.members.try_remove(member as usize));
         state.watched.retain(|watched| !ptr::eq(&*watched.queue_pair, queue_pair));
@@ -115,13 +116,13 @@ impl CompletionQueue {
     }
 
     /// Collects a queue pair's messages now, which puts their payloads in place.
-    pub fn collect(&self, queue_pair: &QueuePair, guard: &Guard) {
-        queue_pair.collect(&mut self.state.lock(guard).completions, guard);
+    pub fn collect(&self, queue: &ReceiveQueue, guard: &Guard) {
+        queue.collect(&mut self.state.lock(guard).completions, guard);
     }
 
     /// Completes every receive of a queue pair that has failed.
-    pub fn flush(&self, queue_pair: &QueuePair, guard: &Guard) {
-        if queue_pair.flush_receives(&mut self.state.lock(guard).completions, guard) {
+    pub fn flush(&self, queue: &ReceiveQueue, guard: &Guard) {
+        if queue.flush(&mut self.state.lock(guard).completions, guard) {
             self.doorbell.fire(true, &*self.channel);
         }
     }
@@ -145,7 +146,7 @@ impl CompletionQueue {
     /// # Safety
     /// As for [`provider::CompletionQueue::poll`].
     #[inline(never)]
-    unsafe fn poll_slowly(
+    unsafe fn poll_slow_path(
         &self,
         out: *mut WorkCompletion,
         limit: usize,
@@ -160,7 +161,8 @@ impl CompletionQueue {
             // A queue pair's lock comes before ours.
             drop(state);
             // SAFETY: it was listed while we were inside the gate, and `destroy` waits for the gate.
-            unsafe { next.as_ref() }.resume_if_free(guard);
+            let queue_pair = unsafe { next.as_ref() };
+            queue_pair.send_queue.retry_on_poll(queue_pair, guard);
             state = self.state.lock(guard);
         }
         // SAFETY: as our caller promises.
@@ -183,11 +185,15 @@ impl State {
         unsafe { self.completions.begin_poll(out, limit) };
         match self.watched.as_slice() {
             [] => {}
-            [only] => only.queue_pair.collect_watched(&mut self.completions, guard),
+            [Watched { queue_pair, .. }] => queue_pair.receive_queue.collect_watched(
+                &queue_pair.next_target,
+                &mut self.completions,
+                guard,
+            ),
             _ => self.collect_watched(guard),
         }
         if doorbell.any_ready() {
-            self.answer(doorbell, guard);
+            self.collect_ready(doorbell, guard);
         }
         self.completions.end_poll(limit)
     }
@@ -195,24 +201,24 @@ impl State {
     #[inline(never)]
     fn collect_watched(&mut self, guard: &Guard) {
         for watched in &self.watched {
-            watched.queue_pair.collect(&mut self.completions, guard);
+            watched.queue_pair.receive_queue.collect(&mut self.completions, guard);
         }
         self.polls = (self.polls + 1) % POLLS_PER_REVIEW;
         if self.polls == 0 {
-            self.review(guard);
+            self.unwatch_idle(guard);
         }
     }
 
     #[inline(never)]
-    fn answer(&mut self, doorbell: &Doorbell, guard: &Guard) {
+    fn collect_ready(&mut self, doorbell: &Doorbell, guard: &Guard) {
         doorbell.take_ready(|bit| {
             for number in (bit..self.members.capacity()).step_by(READY_BITS) {
                 let Some(member) = self.members.get_mut(number) else { continue };
-                member.queue_pair.collect(&mut self.completions, guard);
-                let earlier = if member.arming == self.armings { member.rings } else { 0 };
-                (member.rings, member.arming) = (earlier + 1, self.armings);
-                if member.rings == RINGS_TO_WATCH {
-                    member.rings = 0;
+                member.queue_pair.receive_queue.collect(&mut self.completions, guard);
+                let earlier = if member.arming == self.armings { member.doorbells } else { 0 };
+                (member.doorbells, member.arming) = (earlier + 1, self.armings);
+                if member.doorbells == DOORBELLS_TO_WATCH {
+                    member.doorbells = 0;
                     // A watched inbox raises no event, so none is watched while the queue is armed.
                     if !doorbell.is_armed() {
                         watch(&mut self.watched, &member.queue_pair);
@@ -228,7 +234,7 @@ impl State {
         let mut kept = self.watched.len();
         for at in (0..kept).rev() {
             if picked(&self.watched[at]) {
-                self.watched[at].queue_pair.ring.flags().watched.store(0, Relaxed);
+                self.watched[at].queue_pair.ring().flags().watched.store(0, Relaxed);
                 kept -= 1;
                 self.watched.swap(at, kept);
             }
@@ -238,15 +244,17 @@ impl State {
             barrier::across_processes();
         }
         for watched in self.watched.drain(kept..) {
-            watched.queue_pair.collect(&mut self.completions, guard);
+            watched.queue_pair.receive_queue.collect(&mut self.completions, guard);
         }
     }
 
     #[cold]
-    fn review(&mut self, guard: &Guard) {
-        self.unwatch(guard, |watched| watched.queue_pair.consumed() == watched.consumed_at_review);
+    fn unwatch_idle(&mut self, guard: &Guard) {
+        self.unwatch(guard, |watched| {
+            watched.queue_pair.receive_queue.consumed() == watched.consumed_at_review
+        });
         for watched in &mut self.watched {
-            watched.consumed_at_review = watched.queue_pair.consumed();
+            watched.consumed_at_review = watched.queue_pair.receive_queue.consumed();
         }
     }
 }
@@ -254,8 +262,8 @@ impl State {
 fn watch(watched: &mut Vec<Watched>, queue_pair: &Arc<QueuePair>) {
     let known = watched.iter().any(|other| Arc::ptr_eq(&other.queue_pair, queue_pair));
     if !known && watched.len() < MAX_WATCHED && barrier::works_across_processes() {
-        queue_pair.ring.flags().watched.store(1, Relaxed);
-        let consumed_at_review = queue_pair.consumed().wrapping_sub(1);
+        queue_pair.ring().flags().watched.store(1, Relaxed);
+        let consumed_at_review = queue_pair.receive_queue.consumed().wrapping_sub(1);
         watched.push(Watched { queue_pair: Arc::clone(queue_pair), consumed_at_review });
     }
 }
@@ -274,7 +282,7 @@ impl provider::CompletionQueue for CompletionQueue {
             held => {
                 drop(held);
                 // SAFETY: as our caller promises.
-                unsafe { self.poll_slowly(out, limit, guard) }
+                unsafe { self.poll_slow_path(out, limit, guard) }
             }
         }
     }

@@ -14,10 +14,12 @@ use super::control_socket::{ControlSocket, EMPTY_BUFFER, PortSpace, Received};
 use super::lookup_id::LookupId;
 use super::protocol::ControlMessage;
 use crate::abi::codes::{limit, purpose};
+use crate::abi::records::Retries;
 use crate::error::{Attempt, Error, Result, fail};
 use crate::provider::connection::{self, CmEvent, IdOptions, Observer, Parameters};
 use crate::provider::embedded::device::{Device, shared};
 use crate::provider::embedded::queue_pair::QueuePair;
+use crate::provider::embedded::queue_pair::responder::Responder;
 use crate::provider::embedded::send::link::Link;
 use crate::provider::{self, own};
 use crate::reactor::{self, Task, Watch};
@@ -28,7 +30,7 @@ pub struct CmId {
     remote: SocketAddr,
     type_of_service: u8,
     /// Held while the queue pair is being changed, so that nothing happens to it after `end` returns.
-    turn: Mutex<()>,
+    queue_pair_lock: Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -97,7 +99,7 @@ impl CmId {
         type_of_service: u8,
     ) -> Result<Arc<dyn connection::CmId>> {
         Ok(Self::new(
-            link.socket.clone(),
+            link.remote.socket.clone(),
             local,
             remote,
             type_of_service,
@@ -118,7 +120,7 @@ impl CmId {
             local,
             remote,
             type_of_service,
-            turn: Mutex::default(),
+            queue_pair_lock: Mutex::default(),
             state,
         }))
     }
@@ -131,39 +133,44 @@ impl CmId {
         Ok(())
     }
 
-    fn tell(&self, event: CmEvent) {
+    fn notify(&self, event: CmEvent) {
         let observer = self.state.lock().observer.as_ref().and_then(Weak::upgrade);
         observer.inspect(|observer| observer.on_event(event));
     }
 
-    fn read(
+    fn activate(&self, queue_pair: &QueuePair, retries: &Retries) {
+        queue_pair
+            .while_alive(|lifecycle| lifecycle.activate(queue_pair, retries, self.type_of_service));
+    }
+
+    fn on_message(
         &self,
         message: ControlMessage<'_>,
         files: Vec<OwnedFd>,
         socket: &Arc<ControlSocket>,
     ) -> Result<Option<CmEvent>> {
-        let (_turn, mut state) = (self.turn.lock(), self.state.lock());
+        let (_changing, mut state) = (self.queue_pair_lock.lock(), self.state.lock());
         let queue_pair = state.queue_pair.upgrade();
         let handshake = std::mem::take(&mut state.handshake);
         drop(state);
         Ok(Some(match (message, handshake, queue_pair) {
             (ControlMessage::Service(service), Handshake::Idle, Some(queue_pair)) => {
-                queue_pair.serve(service, &files, socket);
+                Responder::new(&queue_pair, socket).on_service(service, &files);
                 return Ok(None);
             }
             (
                 ControlMessage::Accept { info, private_data },
-                Handshake::AwaitingAccept(with),
+                Handshake::AwaitingAccept(parameters),
                 Some(queue_pair),
             ) => {
                 let link = Link::new(socket.clone(), info, files)?;
-                queue_pair.activate(&with.retries, self.type_of_service);
+                self.activate(&queue_pair, &parameters.retries);
                 socket.send(ControlMessage::Ready, &[]);
-                queue_pair.attach(&mut queue_pair.life.lock(), link);
+                queue_pair.lifecycle.lock().context.attach(&queue_pair, link);
                 CmEvent::Established(Some(padded(private_data, limit::ACCEPT_DATA)))
             }
             (ControlMessage::Ready, Handshake::AwaitingReady(link), Some(queue_pair)) => {
-                queue_pair.attach(&mut queue_pair.life.lock(), link);
+                queue_pair.lifecycle.lock().context.attach(&queue_pair, link);
                 CmEvent::Established(None)
             }
             (ControlMessage::Reject { private_data }, Handshake::AwaitingAccept(_), _) => {
@@ -178,7 +185,7 @@ impl CmId {
     }
 
     fn close(&self) {
-        let (_turn, mut state) = (self.turn.lock(), self.state.lock());
+        let (_changing, mut state) = (self.queue_pair_lock.lock(), self.state.lock());
         let observer = state.observer.clone();
         let ended = std::mem::replace(&mut *state, State { observer, ..State::default() });
         drop(state);
@@ -195,7 +202,7 @@ impl Task for CmId {
         let event = match socket.receive(&mut buffer) {
             Received::Nothing => None,
             Received::Message(message, files) => self
-                .read(message, files, &socket)
+                .on_message(message, files, &socket)
                 .unwrap_or_else(|error| Some(CmEvent::Failed(error))),
             Received::Malformed => Some(CmEvent::Failed(version_mismatch(self.remote))),
             Received::HungUp => {
@@ -204,7 +211,7 @@ impl Task for CmId {
             }
         };
         if let Some(event) = event {
-            self.tell(event);
+            self.notify(event);
         }
     }
 }
@@ -237,14 +244,14 @@ impl connection::CmId for CmId {
             return self.watch(&mut state);
         }
         drop(state);
-        self.tell(CmEvent::Resolved);
+        self.notify(CmEvent::Resolved);
         Ok(())
     }
 
     fn connect(
         self: Arc<Self>,
         queue_pair: Arc<dyn provider::QueuePair>,
-        with: &Parameters,
+        parameters: &Parameters,
     ) -> Result<()> {
         let queue_pair: Arc<QueuePair> = own(queue_pair)?;
         let mut state = self.state.lock();
@@ -257,14 +264,14 @@ impl connection::CmId for CmId {
             Ok(()) => {}
             Err(Errno::CONNREFUSED) => {
                 drop(state);
-                self.tell(CmEvent::NobodyListening);
+                self.notify(CmEvent::NobodyListening);
                 return Ok(());
             }
             Err(cause) => return Err(Error::os(format_args!("connect to {}", self.remote), cause)),
         }
-        state.handshake = Handshake::AwaitingAccept(with.clone());
-        queue_pair.introduce(&mut queue_pair.life.lock(), |info, files| {
-            let (from, to, private_data) = (self.local, self.remote, &with.private_data);
+        state.handshake = Handshake::AwaitingAccept(parameters.clone());
+        queue_pair.lifecycle.lock().context.send_info(&queue_pair, |info, files| {
+            let (from, to, private_data) = (self.local, self.remote, &parameters.private_data);
             socket.send(
                 ControlMessage::Request {
                     info,
@@ -282,7 +289,7 @@ impl connection::CmId for CmId {
     fn accept(
         self: Arc<Self>,
         queue_pair: Arc<dyn provider::QueuePair>,
-        with: &Parameters,
+        parameters: &Parameters,
     ) -> Result<()> {
         let queue_pair: Arc<QueuePair> = own(queue_pair)?;
         let mut state = self.state.lock();
@@ -290,13 +297,16 @@ impl connection::CmId for CmId {
             queue_pair.disconnect();
             return Ok(());
         };
-        let socket = link.socket.clone();
+        let socket = link.remote.socket.clone();
         state.queue_pair = Arc::downgrade(&queue_pair);
         state.handshake = Handshake::AwaitingReady(link);
-        queue_pair.activate(&with.retries, self.type_of_service);
-        let life = &mut queue_pair.life.lock();
-        queue_pair.introduce(life, |info, files| {
-            socket.send(ControlMessage::Accept { info, private_data: &with.private_data }, files);
+        self.activate(&queue_pair, &parameters.retries);
+        let context = &mut queue_pair.lifecycle.lock().context;
+        context.send_info(&queue_pair, |info, files| {
+            socket.send(
+                ControlMessage::Accept { info, private_data: &parameters.private_data },
+                files,
+            );
         })
     }
 

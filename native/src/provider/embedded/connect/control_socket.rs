@@ -73,7 +73,7 @@ impl ControlSocket {
         Err(Errno::ADDRINUSE)
     }
 
-    pub fn named(name: &str) -> Result<Self, Errno> {
+    pub fn bind_name(name: &str) -> Result<Self, Errno> {
         let socket = new_socket()?;
         net::bind(&socket, &address_of(name)?).map(|()| Self(socket))
     }
@@ -151,12 +151,12 @@ impl ControlSocket {
     }
 
     /// Makes the peer's further notes fail.
-    pub fn stop_listening(&self) {
+    pub fn stop_receiving(&self) {
         // This fails only on a socket that never connected.
         let _ = net::shutdown(&self.0, net::Shutdown::Read);
     }
 
-    /// Whether the peer has hung up or died. It means nothing after [`Self::stop_listening`].
+    /// Whether the peer has hung up or died. It means nothing after [`Self::stop_receiving`].
     pub fn peer_has_left(&self) -> bool {
         self.peer_leaves_within(Duration::ZERO)
     }

@@ -15,6 +15,7 @@ use crate::abi::codes::limit;
 use crate::error::{Attempt, Error, Result, fail};
 use crate::provider::embedded::device::Device;
 use crate::provider::embedded::queue_pair::QueuePair;
+use crate::provider::embedded::queue_pair::responder::Responder;
 
 /// Numbers 0 and 1 are reserved on InfiniBand, and the last is for multicast.
 const FIRST_NUMBER: u32 = 2;
@@ -52,7 +53,7 @@ impl Directory {
     pub fn open(&self, device: &'static Device) -> Result<()> {
         let open = || {
             UnixAcceptor::open(
-                ControlSocket::named(&name_of(device.gid()))
+                ControlSocket::bind_name(&name_of(device.gid()))
                     .attempting("open the embedded device's port")?,
                 |socket, received| {
                     let Received::Message(
@@ -63,9 +64,11 @@ impl Directory {
                     else {
                         return;
                     };
-                    let callee =
+                    let queue_pair =
                         device.directory.table.lock().queue_pairs.get(&to).and_then(Weak::upgrade);
-                    callee.inspect(|callee| callee.take_call(socket, message, files, None));
+                    queue_pair.inspect(|queue_pair| {
+                        Responder::new(queue_pair, socket).on_request(message, files, None)
+                    });
                 },
             )
         };

@@ -38,19 +38,19 @@ pub fn listen(
             _ => Error::os(format_args!("listen on {address}"), cause),
         })?;
     let device = shared()?;
-    let answers_for = move |to: SocketAddr| {
+    let serves = move |to: SocketAddr| {
         (address.ip().is_unspecified() || address.ip() == to.ip())
             && !device.port_is_down.load(SeqCst)
     };
     let _acceptor = UnixAcceptor::open(socket, move |socket, received| {
-        let (path, private_data) = match (received, space) {
+        let (id, private_data) = match (received, space) {
             (
                 Received::Message(
                     ControlMessage::Request { info, from, to, type_of_service, private_data },
                     files,
                 ),
                 PortSpace::Connections,
-            ) if answers_for(to) => {
+            ) if serves(to) => {
                 let link = Link::new(socket.clone(), info, files);
                 let type_of_service = options.type_of_service.unwrap_or(type_of_service);
                 (
@@ -61,7 +61,7 @@ pub fn listen(
             (
                 Received::Message(ControlMessage::Lookup { from, to, private_data }, _),
                 PortSpace::Datagrams,
-            ) if answers_for(to) => (
+            ) if serves(to) => (
                 LookupId::incoming(socket.clone(), to, from),
                 padded(private_data, limit::LOOKUP_DATA),
             ),
@@ -72,8 +72,8 @@ pub fn listen(
             }
         };
         // If we cannot take the request, the socket closes, which the caller sees as a rejection.
-        if let (Ok(path), Some(handler)) = (path, handler.upgrade()) {
-            handler.request(path, private_data);
+        if let (Ok(id), Some(handler)) = (id, handler.upgrade()) {
+            handler.request(id, private_data);
         }
     })?;
     Ok(Box::new(ListenId { port, _acceptor }))

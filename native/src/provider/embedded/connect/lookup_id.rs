@@ -36,7 +36,7 @@ impl LookupId {
         let lookup =
             Self::new(Arc::new(socket), (remote.ip(), port).into(), remote, options, false)?;
         if options.joins_group() {
-            lookup.find(gid::of(remote.ip()), limit::NUMBER);
+            lookup.set_destination(gid::of(remote.ip()), limit::NUMBER);
         }
         Ok(lookup)
     }
@@ -76,7 +76,7 @@ impl LookupId {
         }))
     }
 
-    fn find(&self, gid: Ipv6Addr, number: u32) {
+    fn set_destination(&self, gid: Ipv6Addr, number: u32) {
         let traffic_class = self.options.type_of_service.unwrap_or(0).into();
         let route = Route { port: 1, traffic_class, ..Route::default() }.to(gid);
         self.destination.get_or_init(|| Destination {
@@ -90,7 +90,7 @@ impl LookupId {
         self.socket.lock().as_ref().map(|(socket, _)| socket.clone())
     }
 
-    fn tell(&self, event: CmEvent) {
+    fn notify(&self, event: CmEvent) {
         self.observer.get().and_then(Weak::upgrade).inspect(|observer| observer.on_event(event));
     }
 }
@@ -101,7 +101,7 @@ impl Task for LookupId {
         let event = match socket.receive(&mut buffer) {
             Received::Nothing => return,
             Received::Message(ControlMessage::Found { process, number, private_data }, _) => {
-                self.find(Ipv6Addr::from_bits(process), number);
+                self.set_destination(Ipv6Addr::from_bits(process), number);
                 CmEvent::Established(Some(padded(private_data, limit::ANSWER_DATA)))
             }
             Received::Message(ControlMessage::Reject { private_data }, _) => {
@@ -112,7 +112,7 @@ impl Task for LookupId {
             _ => CmEvent::Failed(version_mismatch(self.remote)),
         };
         self.socket.lock().take();
-        self.tell(event);
+        self.notify(event);
     }
 }
 
@@ -144,17 +144,21 @@ impl connection::CmId for LookupId {
     fn start(self: Arc<Self>, observer: Weak<dyn Observer>) -> Result<()> {
         self.observer.get_or_init(|| observer);
         if !self.is_incoming {
-            self.tell(CmEvent::Resolved);
+            self.notify(CmEvent::Resolved);
         }
         Ok(())
     }
 
-    fn connect(self: Arc<Self>, _: Arc<dyn provider::QueuePair>, with: &Parameters) -> Result<()> {
+    fn connect(
+        self: Arc<Self>,
+        _: Arc<dyn provider::QueuePair>,
+        parameters: &Parameters,
+    ) -> Result<()> {
         let Some(socket) = self.socket() else { return Ok(()) };
         match socket.connect(&PortSpace::Datagrams.name_of(self.remote.port())) {
             Ok(()) => {}
             Err(Errno::CONNREFUSED) => {
-                self.tell(CmEvent::NobodyListening);
+                self.notify(CmEvent::NobodyListening);
                 return Ok(());
             }
             Err(cause) => return Err(Error::os(format_args!("connect to {}", self.remote), cause)),
@@ -163,7 +167,7 @@ impl connection::CmId for LookupId {
             ControlMessage::Lookup {
                 from: self.local,
                 to: self.remote,
-                private_data: &with.private_data,
+                private_data: &parameters.private_data,
             },
             &[],
         );
@@ -176,16 +180,16 @@ impl connection::CmId for LookupId {
     fn accept(
         self: Arc<Self>,
         queue_pair: Arc<dyn provider::QueuePair>,
-        with: &Parameters,
+        parameters: &Parameters,
     ) -> Result<()> {
         self.device.directory.open(self.device)?;
         let (process, number, private_data) =
-            (self.device.key_table.process, queue_pair.number(), &with.private_data);
+            (self.device.key_table.process, queue_pair.number(), &parameters.private_data);
         let socket = self.socket.lock().take();
         socket.inspect(|(socket, _)| {
             _ = socket.send(ControlMessage::Found { process, number, private_data }, &[])
         });
-        self.tell(CmEvent::Established(None));
+        self.notify(CmEvent::Established(None));
         Ok(())
     }
 

@@ -18,7 +18,7 @@ use crate::error::{Error, Result, fail};
 const MAX_PER_ROLE: u32 = 256;
 
 /// How long a new member waits for senders that have been stopped.
-const PATIENCE: Duration = Duration::from_secs(1);
+const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
@@ -26,8 +26,8 @@ pub enum Role {
     Sender,
 }
 
-fn name_of(group: Ipv6Addr, role: Role, seat: u32) -> String {
-    format!("group/{:x}/{role:?}/{seat}", group.to_bits())
+fn name_of(group: Ipv6Addr, role: Role, index: u32) -> String {
+    format!("group/{:x}/{role:?}/{index}", group.to_bits())
 }
 
 pub fn listen(
@@ -35,8 +35,8 @@ pub fn listen(
     role: Role,
     handler: impl Fn(&Arc<ControlSocket>, Received<'_>) + Send + Sync + 'static,
 ) -> Result<UnixAcceptor> {
-    for seat in 0..MAX_PER_ROLE {
-        match ControlSocket::named(&name_of(group, role, seat)) {
+    for index in 0..MAX_PER_ROLE {
+        match ControlSocket::bind_name(&name_of(group, role, index)) {
             Err(Errno::ADDRINUSE) => {}
             Err(cause) => return Err(Error::os("join a multicast group", cause)),
             Ok(socket) => return UnixAcceptor::open(socket, handler),
@@ -50,24 +50,24 @@ pub fn listen(
 }
 
 /// Calls whoever has one of the seats that `wanted` picks.
-pub fn call(
+pub fn connect_all(
     group: Ipv6Addr,
     role: Role,
     wanted: impl Fn(u32) -> bool,
 ) -> Vec<(u32, ControlSocket)> {
-    let seats = (0..MAX_PER_ROLE).filter(|seat| wanted(*seat));
-    seats
-        .filter_map(|seat| {
-            Some((seat, ControlSocket::connect_to(&name_of(group, role, seat)).ok()?))
+    let indexes = (0..MAX_PER_ROLE).filter(|index| wanted(*index));
+    indexes
+        .filter_map(|index| {
+            Some((index, ControlSocket::connect_to(&name_of(group, role, index)).ok()?))
         })
         .collect()
 }
 
 /// Returns once every sender knows to look for new members.
 pub fn announce_member(group: Ipv6Addr) {
-    let (senders, start) = (call(group, Role::Sender, |_| true), Instant::now());
+    let (senders, start) = (connect_all(group, Role::Sender, |_| true), Instant::now());
     senders.iter().for_each(|(_, socket)| _ = socket.send(ControlMessage::Joined, &[]));
     senders.iter().for_each(|(_, socket)| {
-        _ = socket.peer_leaves_within(PATIENCE.saturating_sub(start.elapsed()))
+        _ = socket.peer_leaves_within(ANNOUNCE_TIMEOUT.saturating_sub(start.elapsed()))
     });
 }

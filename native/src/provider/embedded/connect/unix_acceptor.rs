@@ -12,7 +12,7 @@ use crate::error::{Attempt, Error, Result};
 use crate::reactor::{self, Reactor, Task, Watch};
 
 /// How long to leave callers waiting when we are out of descriptors, in place of spinning.
-const PAUSE: Duration = Duration::from_millis(50);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// Listens until it is dropped.
 pub struct UnixAcceptor(Arc<Listener>);
@@ -30,7 +30,7 @@ struct Listener {
 struct Open {
     watch: Option<Watch>,
     socket: Arc<ControlSocket>,
-    callers: Slab<(Watch, Arc<PendingSocket>)>,
+    pending_sockets: Slab<(Watch, Arc<PendingSocket>)>,
 }
 
 /// A socket that has connected and whose first note has not come yet.
@@ -46,11 +46,14 @@ impl UnixAcceptor {
         handler: impl Fn(&Arc<ControlSocket>, Received<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         socket.listen().attempting("listen on the embedded device")?;
-        let open =
-            Mutex::new(Some(Open { watch: None, socket: Arc::new(socket), callers: Slab::new() }));
+        let open = Mutex::new(Some(Open {
+            watch: None,
+            socket: Arc::new(socket),
+            pending_sockets: Slab::new(),
+        }));
         let listener =
             Arc::new(Listener { reactor: reactor::get()?, handler: Box::new(handler), open });
-        listener.accept_callers().map(|()| Self(listener))
+        listener.accept_one().map(|()| Self(listener))
     }
 }
 
@@ -61,7 +64,7 @@ impl Drop for UnixAcceptor {
 }
 
 impl Listener {
-    fn accept_callers(self: &Arc<Self>) -> Result<()> {
+    fn accept_one(self: &Arc<Self>) -> Result<()> {
         let Some(open) = &mut *self.open.lock() else { return Ok(()) };
         let me = Arc::downgrade(self);
         // Any early return leaves the socket unwatched.
@@ -71,11 +74,11 @@ impl Listener {
         };
         match open.socket.accept() {
             Ok(socket) if socket.peer_is_same_user() => {
-                let (socket, vacancy) = (Arc::new(socket), open.callers.vacant_entry());
-                let caller =
+                let (socket, vacancy) = (Arc::new(socket), open.pending_sockets.vacant_entry());
+                let pending =
                     Arc::new(PendingSocket { socket, number: vacancy.key(), listener: me });
-                let task = Arc::downgrade(&caller);
-                vacancy.insert((self.reactor.watch(caller.socket.clone(), task)?, caller));
+                let task = Arc::downgrade(&pending);
+                vacancy.insert((self.reactor.watch(pending.socket.clone(), task)?, pending));
             }
             Ok(_) | Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
             Err(cause) => return Err(Error::os("accept a connection", cause)),
@@ -87,9 +90,9 @@ impl Listener {
 
 impl Task for Listener {
     fn run(self: Arc<Self>) {
-        if self.accept_callers().is_err() {
+        if self.accept_one().is_err() {
             let me = Arc::downgrade(&self);
-            self.reactor.after(PAUSE, me);
+            self.reactor.after(ACCEPT_BACKOFF, me);
         }
     }
 }
@@ -103,8 +106,12 @@ impl Task for PendingSocket {
         else {
             return;
         };
-        let is_open =
-            listener.open.lock().as_mut().map(|open| open.callers.remove(self.number)).is_some();
+        let is_open = listener
+            .open
+            .lock()
+            .as_mut()
+            .map(|open| open.pending_sockets.remove(self.number))
+            .is_some();
         if is_open {
             (listener.handler)(&self.socket, received);
         }

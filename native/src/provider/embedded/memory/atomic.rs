@@ -32,7 +32,7 @@ impl AtomicOperation {
         if let Some(word) = target.word() {
             return self.apply(word);
         }
-        let (_turn, mut bytes) = (ONE_AT_A_TIME.lock(), [0; 8]);
+        let (_lock, mut bytes) = (ONE_AT_A_TIME.lock(), [0; 8]);
         target.gather(0, Span::over(&mut bytes));
         let copy = AtomicU64::new(u64::from_ne_bytes(bytes));
         let (old, new) = (self.apply(&copy), copy.into_inner());

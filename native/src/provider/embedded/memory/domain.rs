@@ -10,6 +10,7 @@ use rustix::mm::{Advice, madvise};
 
 use super::windows::{Window, Windows};
 use crate::abi::codes::access;
+use crate::abi::layout::WindowBinding;
 use crate::abi::records::Route;
 use crate::error::{Bytes, Result, fail};
 use crate::memory::{self, Mapping, Pages, kernel_copy};
@@ -17,9 +18,11 @@ use crate::provider::embedded::connect::directory;
 use crate::provider::embedded::device::Device;
 use crate::provider::embedded::queue_pair::QueuePair;
 use crate::provider::embedded::receive::shared_queue::SharedReceiveQueue;
+use crate::provider::embedded::send::request::Step;
 use crate::provider::embedded::shm::key_table::{FAULT_FREE, Grant};
 use crate::provider::{self, Backing, Keys, QueuePairInit, Sizes, gid, own};
-use crate::sync::{barrier, gate};
+use crate::sync::barrier;
+use crate::sync::gate::{self, Guard};
 
 pub struct Domain {
     pub device: &'static Device,
@@ -43,8 +46,24 @@ impl Domain {
         self.connected.lock().values().filter_map(Weak::upgrade).collect()
     }
 
+    /// Executes a bind request of the queue pair with this serial.
+    #[inline(never)]
+    pub fn bind_window(&self, queue_pair: u64, binding: &WindowBinding, guard: &Guard) -> Step {
+        self.windows.lock().bind(self, queue_pair, binding, guard)
+    }
+
+    #[inline(never)]
+    pub fn invalidate_window(&self, key: u32) -> Step {
+        self.windows.lock().invalidate(self, key)
+    }
+
+    /// Whether a key is in the key table.
+    pub fn is_key_valid(&self, key: u32) -> bool {
+        self.device.key_table.contents.entry(key).grant(key).is_some()
+    }
+
     /// Whether any peer says that it is using a key.
-    pub fn is_showing(&self, key: u32) -> bool {
+    pub fn is_key_active(&self, key: u32) -> bool {
         self.connected
             .lock()
             .values()
@@ -95,12 +114,12 @@ impl provider::Domain for Domain {
         rights: u32,
         backing: Backing,
     ) -> Result<Box<dyn provider::Registration>> {
-        let is_there =
+        let is_readable =
             || [0, length - 1].iter().all(|at| kernel_copy::is_readable(start.wrapping_add(*at)));
         let (access, file) = match backing {
             Backing::Allocated(file) => (rights | FAULT_FREE, file),
             Backing::Borrowed => (rights | FAULT_FREE, None),
-            Backing::MayFault if rights & access::ON_DEMAND != 0 || is_there() => (rights, None),
+            Backing::MayFault if rights & access::ON_DEMAND != 0 || is_readable() => (rights, None),
             Backing::MayFault => {
                 return Err(fail!(
                     DEVICE,
@@ -173,13 +192,13 @@ impl provider::Domain for Domain {
 
     fn create_queue_pair(
         self: Arc<Self>,
-        plan: QueuePairInit,
+        init: QueuePairInit,
     ) -> Result<Arc<dyn provider::QueuePair>> {
         let (queues, shared) = (
-            [own(plan.send_queue)?, own(plan.receive_queue)?],
-            plan.shared_queue.map(own).transpose()?,
+            [own(init.send_queue)?, own(init.receive_queue)?],
+            init.shared_queue.map(own).transpose()?,
         );
-        Ok(QueuePair::new(self, plan.transport, queues, shared, plan.sizes, plan.token, None)?)
+        Ok(QueuePair::new(self, init.transport, queues, shared, init.sizes, init.token, None)?)
     }
 }
 
@@ -197,16 +216,16 @@ struct Registration {
 }
 
 impl Registration {
-    fn withdraw(&mut self) {
+    fn finish_release(&mut self) {
         let (device, connected) = (self.domain.device, self.domain.await_release_of(self.key));
-        connected.iter().for_each(|queue_pair| queue_pair.land_now());
+        connected.iter().for_each(|queue_pair| queue_pair.place_payloads());
         let exported = device
             .regions
             .get(self.key, &gate::enter())
             .is_some_and(|region| region.exported.load(SeqCst));
         device.regions.remove(self.key);
         if exported {
-            connected.iter().for_each(|queue_pair| queue_pair.ask_peer_to_sweep());
+            connected.iter().for_each(|queue_pair| queue_pair.peer.request_unmap());
         }
         self.is_released = true;
     }
@@ -221,12 +240,12 @@ impl provider::Registration for Registration {
         if !self.is_released {
             // A bind takes this lock too, and then finds the key gone.
             let windows = self.domain.windows.lock();
-            if self.domain.has_window_on(&windows, self.key) {
+            if windows.any_bound_to(&self.domain, self.key) {
                 return false;
             }
             self.domain.device.key_table.contents.entry(self.key).revoke(self.key);
             drop(windows);
-            self.withdraw();
+            self.finish_release();
         }
         true
     }
@@ -246,7 +265,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         if !self.is_released {
             self.domain.device.key_table.contents.entry(self.key).revoke(self.key);
-            self.withdraw();
+            self.finish_release();
         }
     }
 }

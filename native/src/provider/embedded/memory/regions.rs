@@ -69,6 +69,7 @@ impl Regions {
 }
 
 /// The regions that one domain's queue pairs may use.
+#[derive(Clone, Copy)]
 pub struct LocalMemory {
     pub regions: &'static Regions,
     pub domain: u64,

@@ -12,7 +12,6 @@ use crate::abi::codes::{access, status};
 use crate::abi::layout::{Segment, WindowBinding};
 use crate::error::Result;
 use crate::provider;
-use crate::provider::embedded::queue_pair::QueuePair;
 use crate::provider::embedded::send::request::{Step, Stop, WaitReason};
 use crate::provider::embedded::shm::key_table::{Grant, KEY_GENERATIONS, index_of};
 use crate::sync::gate::Guard;
@@ -33,7 +32,7 @@ struct State {
     /// It is out of date if the board says otherwise, since a peer's send can invalidate it.
     bound: Option<(u32, Grant)>,
     /// The key is off the board, and a peer may still be copying under it.
-    is_leaving: bool,
+    is_draining: bool,
 }
 
 pub struct Window {
@@ -48,7 +47,7 @@ impl Window {
         let first_key = key - key % KEY_GENERATIONS
             + (key % KEY_GENERATIONS).next_multiple_of(KEYS_PER_WINDOW) % KEY_GENERATIONS;
         let state =
-            State { is_type_2, first_key, last_key: first_key, bound: None, is_leaving: false };
+            State { is_type_2, first_key, last_key: first_key, bound: None, is_draining: false };
         domain.windows.lock().0.insert(index_of(first_key), state);
         Ok(Self { domain, first_key })
     }
@@ -77,71 +76,49 @@ impl Drop for Window {
     }
 }
 
-impl Domain {
-    fn is_in_force(&self, key: u32) -> bool {
-        self.device.key_table.contents.entry(key).grant(key).is_some()
-    }
-
-    pub fn has_window_on(&self, windows: &Windows, region: u32) -> bool {
-        let holds = |state: &State| {
+impl Windows {
+    /// Whether any window still gives access to a region.
+    pub fn any_bound_to(&self, domain: &Domain, region: u32) -> bool {
+        self.0.values().any(|state| {
             state.bound.is_some_and(|(key, grant)| {
-                grant.region == region && (state.is_leaving || self.is_in_force(key))
+                grant.region == region && (state.is_draining || domain.is_key_valid(key))
             })
-        };
-        windows.0.values().any(holds)
+        })
     }
 
     /// The key for a type 1 window's next bind.
-    pub fn next_key(&self, window: u32) -> u32 {
-        let mut windows = self.windows.lock();
-        let Some(state) = windows.0.get_mut(&index_of(window)) else { return 0 };
+    pub fn next_key(&mut self, window: u32) -> u32 {
+        let Some(state) = self.0.get_mut(&index_of(window)) else { return 0 };
         state.last_key = state.first_key | (state.last_key.wrapping_add(1) % KEYS_PER_WINDOW);
         state.last_key
     }
 
-    /// Takes a window's key out of force, and succeeds once no peer is using it.
-    fn unbind(&self, state: &mut State) -> Step {
-        if let Some((key, _)) = state.bound {
-            self.device.key_table.contents.entry(key).revoke(key);
-            fence(SeqCst);
-            state.is_leaving = self.is_showing(key);
-            if state.is_leaving {
-                return Err(Stop::Wait(WaitReason::NoAck));
-            }
-        }
-        state.bound = None;
-        Ok(())
-    }
-}
-
-impl QueuePair {
-    #[inline(never)]
-    pub fn bind(&self, binding: &WindowBinding, guard: &Guard) -> Step {
-        let (domain, window, region) = (&self.domain, binding.window as u32, binding.region as u32);
-        let mut windows = domain.windows.lock();
+    /// Executes a bind request of the queue pair with this serial.
+    pub fn bind(
+        &mut self,
+        domain: &Domain,
+        queue_pair: u64,
+        binding: &WindowBinding,
+        guard: &Guard,
+    ) -> Step {
+        let (window, region) = (binding.window as u32, binding.region as u32);
         let Some(state) =
-            windows.0.get_mut(&index_of(window)).filter(|state| state.first_key == window)
+            self.0.get_mut(&index_of(window)).filter(|state| state.first_key == window)
         else {
             return REFUSED;
         };
         let is_taken =
-            state.is_type_2 && state.bound.is_some_and(|(key, _)| domain.is_in_force(key));
+            state.is_type_2 && state.bound.is_some_and(|(key, _)| domain.is_key_valid(key));
         if is_taken || binding.key / KEYS_PER_WINDOW != window / KEYS_PER_WINDOW {
             return REFUSED;
         }
-        domain.unbind(state)?;
+        state.unbind(domain)?;
         if binding.length == 0 {
             return Ok(());
         }
-        let Some(whole) = domain
-            .device
-            .regions
-            .get(region, guard)
-            .filter(|_| domain.is_in_force(region))
-            .map(|region| region.grant)
-        else {
-            return REFUSED;
-        };
+        let region =
+            domain.device.regions.get(region, guard).filter(|_| domain.is_key_valid(region));
+        let Some(whole) = region.map(|region| region.grant) else { return REFUSED };
         let rights = binding.access & access::ANY_REMOTE;
         let needed = access::BIND_WINDOWS
             | if rights & !access::REMOTE_READ == 0 { 0 } else { access::LOCAL_WRITE };
@@ -152,7 +129,7 @@ impl QueuePair {
         };
         let grant = Grant {
             access: rights,
-            domain: if state.is_type_2 { self.serial } else { domain.serial },
+            domain: if state.is_type_2 { queue_pair } else { domain.serial },
             address: binding.address,
             length: binding.length,
             file_offset: file_offset as u64,
@@ -163,26 +140,44 @@ impl QueuePair {
         Ok(())
     }
 
-    #[inline(never)]
-    pub fn invalidate(&self, key: u32) -> Step {
-        let mut windows = self.domain.windows.lock();
-        let names_it = |state: &&mut State| {
+    /// Executes a local invalidate request.
+    pub fn invalidate(&mut self, domain: &Domain, key: u32) -> Step {
+        let has_key = |state: &&mut State| {
             state.is_type_2
                 && state.bound.is_some_and(|(bound, _)| bound == key)
-                && (state.is_leaving || self.domain.is_in_force(key))
+                && (state.is_draining || domain.is_key_valid(key))
         };
-        windows
-            .0
-            .get_mut(&index_of(key))
-            .filter(names_it)
-            .map_or(REFUSED, |state| self.domain.unbind(state))
+        self.0.get_mut(&index_of(key)).filter(has_key).map_or(REFUSED, |state| state.unbind(domain))
     }
 
-    /// The key of the region behind a window, if the window lets our peer use this segment.
-    pub fn behind_window(&self, windows: &Windows, segment: Segment, right: u32) -> Option<u32> {
-        let (key, grant) = windows.0.get(&index_of(segment.local_key))?.bound?;
-        let holder = if grant.domain == self.serial { self.serial } else { self.domain.serial };
+    /// The key of the region behind a window, if the window lets the peer of the queue pair with
+    /// this serial use the segment.
+    pub fn region_behind(
+        &self,
+        domain: &Domain,
+        queue_pair: u64,
+        segment: Segment,
+        right: u32,
+    ) -> Option<u32> {
+        let (key, grant) = self.0.get(&index_of(segment.local_key))?.bound?;
+        let holder = if grant.domain == queue_pair { queue_pair } else { domain.serial };
         grant.locate(holder, right, segment.address, segment.length as usize)?;
-        (key == segment.local_key && self.domain.is_in_force(key)).then_some(grant.region)
+        (key == segment.local_key && domain.is_key_valid(key)).then_some(grant.region)
+    }
+}
+
+impl State {
+    /// Revokes the window's key, and succeeds once no peer is using it.
+    fn unbind(&mut self, domain: &Domain) -> Step {
+        if let Some((key, _)) = self.bound {
+            domain.device.key_table.contents.entry(key).revoke(key);
+            fence(SeqCst);
+            self.is_draining = domain.is_key_active(key);
+            if self.is_draining {
+                return Err(Stop::Wait(WaitReason::NoAck));
+            }
+        }
+        self.bound = None;
+        Ok(())
     }
 }

@@ -1,75 +1,81 @@
-//! A queue pair's parts, and how it meets and serves a peer. Its data path is in `sender` and
-//! `receiver`, its states in `life`, and its peers that come with no connection manager in `pairing`.
+//! The queue pair, its states and its peers.
+//!
+//! [`QueuePair`] joins a `SendQueue` and a `ReceiveQueue`, which are the data path, to the parts in
+//! this folder, which are not:
+//!
+//! - `lifecycle` takes it from state to state, and holds the next three under one lock.
+//! - `context` is its attributes, and what it gives a peer during the handshake.
+//! - `pairing` connects two queue pairs with no connection manager.
+//! - `datagram_sources` takes datagrams from any number of senders.
+//! - `connected_peer` is the other end of a connection.
+//! - `socket_reader` and `responder` handle a peer's control messages on the progress thread.
 
+pub mod connected_peer;
+pub mod context;
+pub mod datagram_sources;
 pub mod lifecycle;
 pub mod pairing;
+pub mod responder;
+pub mod socket_reader;
 
 use std::net::Ipv6Addr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use self::connected_peer::ConnectedPeer;
+use self::datagram_sources::{DatagramSources, Parent};
 use self::lifecycle::Lifecycle;
-use self::pairing::Parent;
-use crate::abi::codes::{access, device_event, queue_pair_state, transport};
-use crate::abi::layout::{ReceiveWorkRequest, Segment, SendWorkRequest, WorkCompletion};
+use crate::abi::codes::queue_pair_state::{ERROR, READY_TO_RECEIVE};
+use crate::abi::codes::transport;
+use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
 use crate::abi::records::{Attributes, Route};
 use crate::error::{Result, fail};
 use crate::memory::prefetch::Guess;
 use crate::provider::embedded::completion::queue::CompletionQueue;
-use crate::provider::embedded::connect::control_socket::ControlSocket;
-use crate::provider::embedded::connect::protocol::{QueuePairInfo, Service};
+use crate::provider::embedded::connect::multicast;
 use crate::provider::embedded::memory::domain::Domain;
-use crate::provider::embedded::memory::peer_process::PeerProcess;
 use crate::provider::embedded::memory::regions::LocalMemory;
-use crate::provider::embedded::receive::queue::Receives;
+use crate::provider::embedded::receive::queue::{ReceiveQueue, ReceiveQueueInit};
 use crate::provider::embedded::receive::shared_queue::SharedReceiveQueue;
-use crate::provider::embedded::send::link::Link;
-use crate::provider::embedded::send::queue::Sends;
+use crate::provider::embedded::send::dispatcher::Dispatcher;
+use crate::provider::embedded::send::queue::SendQueue;
 use crate::provider::embedded::shm::receive_ring::{ReceiveRing, Shape, down};
 use crate::provider::embedded::{DEFAULT_INLINE_SIZE, MAX_INLINE_SIZE};
 use crate::provider::{self, Chain, Sizes, WorkQueues};
-use crate::reactor::{self, Reactor};
+use crate::reactor::{self, Reactor, Task};
 use crate::sync::gate::{self, Guard};
-use crate::sync::{barrier, wait_until};
-
-/// How long a peer may take over one chunk before we conclude that it has been stopped.
-pub const ACTIVE_KEY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct QueuePair {
     pub transport: u32,
     pub sizes: Sizes,
     pub domain: Arc<Domain>,
     pub memory: LocalMemory,
-    pub ring: ReceiveRing,
+    /// The peer's cache lines that the next send will probably write, to be prefetched.
     pub next_target: Guess,
-    pub sends: Sends,
-    pub receives: Receives,
-    pub send_queue: Arc<CompletionQueue>,
-    pub receive_queue: Arc<CompletionQueue>,
-    pub shared_queue: Option<Arc<SharedReceiveQueue>>,
-    /// Set if this only takes one sender's datagrams for another queue pair.
-    pub parent: Option<Parent>,
+    pub send_queue: SendQueue,
+    pub receive_queue: ReceiveQueue,
+    /// Unlike `number`, this is never reused.
     pub serial: u64,
     pub number: u32,
     pub me: Weak<Self>,
-    pub remote: Mutex<Option<(Arc<ControlSocket>, Arc<PeerProcess>)>>,
+    pub peer: ConnectedPeer,
     /// Held throughout every change off the data path, and taken only outside the gate.
-    pub life: Mutex<Lifecycle>,
-    pub dropped_ids: Mutex<Vec<u64>>,
-    shape: Shape,
+    pub lifecycle: Mutex<Lifecycle>,
+    /// The ids of the completions that the last reset or `destroy` dropped.
+    dropped_ids: Mutex<Vec<u64>>,
+    /// What its asynchronous events carry.
     token: u64,
     reactor: &'static Reactor,
 }
 
 impl QueuePair {
+    /// `parent` is set for a hidden child that takes one sender's datagrams.
     pub fn new(
         domain: Arc<Domain>,
         transport: u32,
-        [send_queue, receive_queue]: [Arc<CompletionQueue>; 2],
+        [send_completions, receive_completions]: [Arc<CompletionQueue>; 2],
         mut shared_queue: Option<Arc<SharedReceiveQueue>>,
         asked: Sizes,
         token: u64,
@@ -84,6 +90,7 @@ impl QueuePair {
             ));
         }
         let (sizes, device) = (Sizes { inline_size: Some(inline_size), ..asked }, domain.device);
+        // Many senders compete for a datagram queue pair's receives, as they do for an SRQ's.
         if transport == transport::DATAGRAM && shared_queue.is_none() {
             shared_queue = Some(SharedReceiveQueue::new(device, sizes, 0)?);
         }
@@ -93,32 +100,42 @@ impl QueuePair {
         } else {
             Shape { depth: sizes.receive_depth, segments: sizes.receive_segments }
         };
-        let ((ring, file), reactor) = (ReceiveRing::create(shape, srq_ring)?, reactor::get()?);
-        let sends = Sends::new(&sizes)?;
-        let created = Arc::new_cyclic(|me| Self {
-            memory: LocalMemory { regions: &device.regions, domain: domain.serial },
-            sends,
-            receives: Receives::new(shape.depth),
-            serial: device.next_serial(),
-            number: device.directory.register(me.clone()),
-            next_target: Guess::default(),
-            me: me.clone(),
-            remote: Mutex::default(),
-            life: Mutex::default(),
-            dropped_ids: Mutex::default(),
-            transport,
-            sizes,
-            domain,
-            ring,
-            send_queue,
-            receive_queue,
-            shared_queue,
-            parent,
-            shape,
-            token,
-            reactor,
+        let (ring, ring_file) = ReceiveRing::create(shape, srq_ring)?;
+        let reactor = reactor::get()?;
+        let send_queue = SendQueue::new(&sizes, send_completions)?;
+        let memory = LocalMemory { regions: &device.regions, domain: domain.serial };
+        let created = Arc::new_cyclic(|me| {
+            let number = device.directory.register(me.clone());
+            let receive_queue = ReceiveQueue::new(ReceiveQueueInit {
+                owner: me.clone(),
+                number,
+                memory,
+                depth: sizes.receive_depth,
+                ring,
+                shape,
+                completion_queue: receive_completions,
+                shared_queue,
+                parent,
+            });
+            Self {
+                transport,
+                sizes,
+                domain,
+                memory,
+                next_target: Guess::default(),
+                send_queue,
+                receive_queue,
+                serial: device.next_serial(),
+                number,
+                me: me.clone(),
+                peer: ConnectedPeer::default(),
+                lifecycle: Mutex::default(),
+                dropped_ids: Mutex::default(),
+                token,
+                reactor,
+            }
         });
-        created.begin(&mut created.life.lock(), file);
+        created.lifecycle.lock().begin(&created, ring_file);
         Ok(created)
     }
 
@@ -132,190 +149,105 @@ impl QueuePair {
         self.transport == transport::RELIABLE
     }
 
-    /// Passes `tell` what a peer needs to reach this queue pair.
-    pub fn introduce(
-        &self,
-        life: &mut Lifecycle,
-        tell: impl FnOnce(QueuePairInfo, &[BorrowedFd<'_>]),
-    ) -> Result<()> {
-        let (Some(ring), Some(member)) = (&life.ring_file, life.member) else {
-            return Err(crate::handle::closed("connect", "queue pair"));
-        };
-        self.domain.connected.lock().insert(self.serial, self.me.clone());
-        let key_table = &self.domain.device.key_table;
-        let info = QueuePairInfo {
-            process: key_table.process,
-            heavy_barriers: barrier::works_across_processes(),
-            domain: self.domain.serial,
-            shape: self.shape,
-            doorbell: self.receive_queue.doorbell_index,
-            member,
-            serial: self.serial,
-            number: self.number,
-            is_reliable: self.is_reliable(),
-            sequence: life.settings.receive_sequence as u32,
-            srq_ring: self
-                .shared_queue
-                .as_ref()
-                .map(|shared| (shared.serial, shared.srq_ring.shape)),
-        };
-        let mut files =
-            vec![key_table.file.as_fd(), ring.as_fd(), self.receive_queue.channel.as_fd()];
-        files.extend(self.shared_queue.as_ref().map(|shared| shared.file.as_fd()));
-        tell(info, &files);
-        life.is_introduced = true;
-        Ok(())
+    /// The memory that it shares with its peer, which also says whether it has failed.
+    #[inline(always)]
+    pub fn ring(&self) -> &ReceiveRing {
+        &self.receive_queue.ring
     }
 
-    /// Starts to send through a link, and lets go of the inbox's file, which the peer has by now.
-    pub fn attach(&self, life: &mut Lifecycle, link: Link) {
-        if life.member.is_some() && life.is_introduced {
-            life.ring_file = None;
-            life.settings.peer_number = link.info.number.into();
-            life.route = life.route.to(Ipv6Addr::from_bits(link.info.process));
-            *self.remote.lock() = Some((link.socket.clone(), link.peer.clone()));
-            self.adjust(&gate::enter(), |dispatcher| dispatcher.link = Some(link));
-        }
+    pub fn is_receiving(&self) -> bool {
+        !self.ring().has_failed() && self.send_queue.state(&gate::enter()) >= READY_TO_RECEIVE
     }
 
-    /// Handles a note from a peer, on the progress thread.
-    pub fn serve(&self, service: Service, files: &[OwnedFd], socket: &ControlSocket) {
-        let life = &mut *self.life.lock();
-        let copy = |segment, right, operation| {
-            let allowed = self.serve_copy(segment, right, operation, &gate::enter());
-            socket.send_service(Service::Copied { allowed });
-        };
-        match service {
-            Service::UnmapClosed => self.domain.device.unmap_closed(),
-            _ if life.member.is_none() => {}
-            Service::Mapped { .. } | Service::Copied { .. } | Service::Placed => {
-                self.take_answer(service, files, socket)
-            }
-            // A note may have been on its way while the queue pair was reset.
-            _ if !self.hears(life, socket) => {}
-            Service::Map { key } => self.serve_map(key, socket, &gate::enter()),
-            Service::Copy { key, right, address, length } => {
-                copy(Segment { address, length, local_key: key }, right, None)
-            }
-            Service::Atomic { key, address, operation } => copy(
-                Segment { address, length: 8, local_key: key },
-                access::REMOTE_ATOMIC,
-                Some(operation),
-            ),
-            Service::Place => {
-                self.land(&gate::enter());
-                socket.send_service(Service::Placed);
-            }
-            Service::Fault { event } => {
-                event.inspect(|event| self.publish(*event));
-                self.wind_down(life);
-            }
-            Service::SrqLimitReached => {
-                self.shared_queue.as_ref().inspect(|shared| {
-                    self.domain.device.events.publish(device_event::SHARED_QUEUE_LOW, shared.token)
-                });
-            }
-        }
+    /// Runs `action` under the lifecycle's lock, unless the queue pair has been destroyed.
+    pub fn while_alive<T>(&self, action: impl FnOnce(&mut Lifecycle) -> T) -> Option<T> {
+        let mut lifecycle = self.lifecycle.lock();
+        lifecycle.context.is_alive().then(|| action(&mut lifecycle))
     }
 
-    fn hears(&self, life: &Lifecycle, socket: &ControlSocket) -> bool {
-        life.peers.is_tied_by(socket)
-            || self.remote.lock().as_ref().is_some_and(|(ours, _)| std::ptr::eq(&**ours, socket))
+    /// Changes where or whether requests go, and then retries those that are waiting. Call it from
+    /// outside the gate.
+    pub fn update_dispatcher<T>(&self, change: impl FnOnce(&mut Dispatcher) -> T) -> T {
+        self.send_queue.update_dispatcher(self, &gate::enter(), change)
     }
 
-    fn take_answer(&self, answer: Service, files: &[OwnedFd], socket: &ControlSocket) {
-        if let (Service::Mapped { key, file_serial }, Some(file)) = (answer, files.first()) {
-            let peer = self.adjust(&gate::enter(), |dispatcher| {
-                dispatcher.link_on(socket).map(|link| link.peer.clone())
-            });
-            peer.inspect(|peer| peer.map(key, file_serial, file));
-        }
-        self.adjust(&gate::enter(), |dispatcher| {
-            dispatcher.link_on(socket).map(|link| link.answered(answer))
-        });
-    }
-
-    pub fn publish(&self, event: u32) {
-        self.domain.device.events.publish(event, self.token);
+    /// Enters the error state because the connection has ended.
+    pub fn disconnect(&self) {
+        self.while_alive(|lifecycle| lifecycle.disconnect(self));
     }
 
     /// Enters the error state, and leaves the flushing to the progress thread.
     #[cold]
     pub fn fail_soon(&self) {
-        self.ring.set_down(down::FAILED, true);
+        self.ring().set_down(down::FAILED, true);
         self.run_later(Duration::ZERO);
     }
 
-    pub fn active_key(&self) -> u32 {
-        let active_key = self.ring.header().active_key.0.load(Acquire);
-        if active_key != 0 && self.peer_has_left() { 0 } else { active_key }
-    }
-
-    pub fn peer_has_left(&self) -> bool {
-        self.remote.lock().as_ref().is_some_and(|(socket, _)| socket.peer_has_left())
-    }
-
-    pub fn forget_peer(&self) {
-        let remote = self.remote.lock().take();
-        if let Some((socket, _)) = remote {
-            socket.stop_listening();
-            // A request to sweep may have been waiting on the wire.
-            self.domain.device.unmap_closed();
-        }
-    }
-
-    /// Returns whether the peer stopped doing what `busy` describes in time.
-    pub fn await_visitor(&self, busy: impl Fn(u32) -> bool) -> bool {
-        let start = Instant::now();
-        let mut left = false;
-        wait_until(|| {
-            left = !busy(self.active_key());
-            left || start.elapsed() >= ACTIVE_KEY_TIMEOUT
-        });
-        left
-    }
-
-    /// Waits for the peer to let go of a revoked key. One that does not loses its connection; it
-    /// can then write only to a memory file that no region will use again.
-    pub fn await_release_of(&self, key: u32) {
-        if !self.await_visitor(|active_key| active_key == key) {
-            self.fail_soon();
-            self.remote.lock().as_ref().inspect(|(socket, _)| socket.hang_up());
-        }
-    }
-
-    /// Puts carried payloads in place, from outside the data path.
-    pub fn land_now(&self) {
-        self.while_alive(|_| self.land(&gate::enter()));
-    }
-
-    pub fn ask_peer_to_sweep(&self) {
-        if let Some((socket, peer)) = &*self.remote.lock() {
-            let requested = &peer.key_table.unmap_requested.0;
-            if requested.swap(1, SeqCst) == 0 && !socket.send_service(Service::UnmapClosed) {
-                requested.store(0, SeqCst);
-            }
-        }
-    }
-
+    /// Has the progress thread flush the queues, or retry the backlog, after a delay.
     pub fn run_later(&self, delay: Duration) {
         self.reactor.after(delay, self.me.clone());
     }
 
-    /// A completion with only the fields that count when a request fails.
-    #[inline(always)]
-    pub fn bare_completion(&self, id: u64, status: u32) -> WorkCompletion {
-        WorkCompletion { id, status, queue_pair: self.number, ..WorkCompletion::default() }
+    /// Raises an asynchronous event.
+    pub fn publish(&self, event: u32) {
+        self.domain.device.events.publish(event, self.token);
+    }
+
+    /// The key that the peer is using now, [`ACTIVE_NO_KEY`], or 0 if it is idle or gone.
+    pub fn active_key(&self) -> u32 {
+        self.peer.active_key(self.ring())
+    }
+
+    /// Waits for the peer to stop using a revoked key. A peer that does not stop loses its
+    /// connection. It can then write only to a memory file that no region will use again.
+    pub fn await_release_of(&self, key: u32) {
+        if !self.peer.wait_while_active(self.ring(), |active_key| active_key == key) {
+            self.fail_soon();
+            self.peer.hang_up();
+        }
+    }
+
+    /// Places the eager payloads that have arrived. Call it from outside the gate.
+    pub fn place_payloads(&self) {
+        self.while_alive(|_| self.receive_queue.place_payloads(&gate::enter()));
+    }
+
+    /// Cleans up after a peer that died in the middle of a request.
+    fn recover_from_dead_peer(&self) {
+        if self.peer.clear_key_if_gone(self.ring()) {
+            // It may have died between disarming our completion queue and raising the event.
+            self.receive_queue.completion_queue.raise_event();
+        }
+    }
+
+    /// Drops its completions from both completion queues.
+    fn purge_completions(&self) {
+        let ids = [&self.receive_queue.completion_queue, &self.send_queue.completion_queue]
+            .map(|queue| queue.purge(self.number, &gate::enter()));
+        *self.dropped_ids.lock() = ids.concat();
+        gate::synchronize();
+    }
+}
+
+impl Task for QueuePair {
+    fn run(self: Arc<Self>) {
+        self.while_alive(|lifecycle| {
+            if self.ring().has_failed() {
+                lifecycle.enter_error_state(&self)
+            } else {
+                self.send_queue.retry_on_timer(&self, &gate::enter())
+            }
+        });
     }
 }
 
 impl WorkQueues for QueuePair {
     fn post_send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
-        self.send(chain, guard)
+        self.send_queue.post(self, chain, guard)
     }
 
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
-        self.offer(chain, guard)
+        self.receive_queue.post(chain, guard)
     }
 }
 
@@ -333,17 +265,14 @@ impl provider::QueuePair for QueuePair {
     }
 
     fn query(&self) -> Result<(Attributes, Route)> {
-        let life = self.life.lock();
-        let state = if self.ring.has_failed() {
-            queue_pair_state::ERROR
-        } else {
-            self.send_state(&gate::enter())
-        };
-        Ok((Attributes { state: state.into(), ..life.settings }, life.route))
+        let context = &self.lifecycle.lock().context;
+        let state =
+            if self.ring().has_failed() { ERROR } else { self.send_queue.state(&gate::enter()) };
+        Ok((Attributes { state: state.into(), ..context.attributes }, context.route))
     }
 
     fn modify(&self, change: &Attributes, route: &Route) -> Result<()> {
-        self.while_alive(|life| self.step(life, change, route)).unwrap_or_else(|| {
+        self.while_alive(|lifecycle| lifecycle.modify(self, change, route)).unwrap_or_else(|| {
             Err(crate::handle::closed("change a queue pair's state", "queue pair"))
         })
     }
@@ -351,13 +280,20 @@ impl provider::QueuePair for QueuePair {
     fn bind_window(&self, bind: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<Option<u32>> {
         // SAFETY: a bind is a private copy, which the chain keeps alive.
         let binding = unsafe { &mut (*bind.first).binding };
-        let key = self.domain.next_key(binding.window as u32);
+        let key = self.domain.windows.lock().next_key(binding.window as u32);
         binding.key = key;
-        Ok((self.send(bind, guard)? == 1).then_some(key))
+        Ok((self.send_queue.post(self, bind, guard)? == 1).then_some(key))
     }
 
     fn set_attached(&self, group: Ipv6Addr, _lid: u16, attached: bool) -> Result<()> {
-        if attached { self.join(group) } else { self.leave(group) }
+        if attached {
+            let acceptor = DatagramSources::listen_for_group(self.me.clone(), group)?;
+            self.while_alive(|lifecycle| lifecycle.sources.join(group, acceptor));
+            multicast::announce_member(group);
+        } else {
+            self.while_alive(|lifecycle| lifecycle.sources.leave(group));
+        }
+        Ok(())
     }
 
     fn take_dropped_ids(&self) -> Vec<u64> {
@@ -365,6 +301,6 @@ impl provider::QueuePair for QueuePair {
     }
 
     unsafe fn destroy(&self) {
-        self.while_alive(|life| self.end(life));
+        self.while_alive(|lifecycle| lifecycle.destroy(self));
     }
 }

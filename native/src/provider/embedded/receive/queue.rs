@@ -1,123 +1,164 @@
-//! A queue pair as a target: it offers receives, turns messages into completions, and serves what
-//! its peer cannot do alone.
+//! A queue pair's receive queue. It posts receives to the ring, and turns the messages that the
+//! peer writes there into completions.
 
-use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use super::shared_queue::{FREE, SharedReceiveQueue, Slot};
 use crate::abi::codes::{access, completed, completion_flag, device_event, status};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, WorkCompletion};
 use crate::error::{Error, Result};
-use crate::memory::prefetch;
+use crate::memory::prefetch::{self, Guess};
 use crate::provider::Chain;
-use crate::provider::embedded::completion::buffer::CompletionBuffer;
-use crate::provider::embedded::connect::control_socket::ControlSocket;
-use crate::provider::embedded::connect::protocol::{ControlMessage, Service};
-use crate::provider::embedded::memory::atomic::AtomicOperation;
-use crate::provider::embedded::memory::payload::{Payload, Span};
+use crate::provider::embedded::completion::buffer::{CompletionBuffer, bare_completion};
+use crate::provider::embedded::completion::queue::CompletionQueue;
+use crate::provider::embedded::memory::payload::Span;
+use crate::provider::embedded::memory::regions::LocalMemory;
 use crate::provider::embedded::queue_pair::QueuePair;
-use crate::provider::embedded::shm::receive_ring::ACTIVE_NO_KEY;
+use crate::provider::embedded::queue_pair::connected_peer::ConnectedPeer;
+use crate::provider::embedded::queue_pair::datagram_sources::Parent;
 use crate::provider::embedded::shm::receive_ring::message_flag::{
     EAGER, FOLLOWERS_SHIFT, IMMEDIATE, INVALIDATED, SLOT_SHIFT, STATUS, WRITE,
 };
-use crate::sync::biased_lock::BiasedLock;
-use crate::sync::gate::Guard;
+use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, ReceiveRing, Shape};
+use crate::sync::biased_lock::{BiasedLock, Locked};
+use crate::sync::gate::{self, Guard};
 
-/// The private half of a receive queue. Counters wrap, and `freed <= consumed <= posted`.
-pub struct Receives {
-    /// Serializes posting. It holds whether receives are being flushed.
+/// The peer can write to the ring, so the counters that we rely on are kept here. They wrap, and
+/// `freed <= consumed <= posted`.
+pub struct ReceiveQueue {
+    pub ring: ReceiveRing,
+    /// Whether receives are being flushed. The lock also serializes posting.
     flushing: BiasedLock<bool, 0>,
+    /// The id of each posted receive.
     ids: Box<[AtomicU64]>,
     posted: AtomicU32,
-    /// Written under the completion queue's lock.
+    /// How many messages have become completions. Written under the completion queue's lock.
     consumed: AtomicU32,
+    /// How many of those completions have been polled.
     freed: AtomicU32,
+    pub completion_queue: Arc<CompletionQueue>,
+    /// If this is set, the receives are there, and the ring holds only messages.
+    pub shared_queue: Option<Arc<SharedReceiveQueue>>,
+    /// Set if this only takes one sender's datagrams for another queue pair.
+    pub parent: Option<Parent>,
+    pub shape: Shape,
+    /// It is 0 if the program posts to an SRQ instead.
+    depth: u32,
+    memory: LocalMemory,
+    /// The queue pair's number.
+    number: u32,
+    owner: Weak<QueuePair>,
 }
 
-impl Receives {
-    pub fn new(depth: u32) -> Self {
+/// The fields of a [`ReceiveQueue`] that its queue pair supplies.
+pub struct ReceiveQueueInit {
+    pub owner: Weak<QueuePair>,
+    pub number: u32,
+    pub memory: LocalMemory,
+    pub depth: u32,
+    pub ring: ReceiveRing,
+    pub shape: Shape,
+    pub completion_queue: Arc<CompletionQueue>,
+    pub shared_queue: Option<Arc<SharedReceiveQueue>>,
+    pub parent: Option<Parent>,
+}
+
+impl ReceiveQueue {
+    pub fn new(init: ReceiveQueueInit) -> Self {
         Self {
+            ring: init.ring,
             flushing: BiasedLock::new(false),
-            ids: (0..depth.next_power_of_two()).map(|_| AtomicU64::new(0)).collect(),
+            ids: (0..init.shape.slots()).map(|_| AtomicU64::new(0)).collect(),
             posted: 0.into(),
             consumed: 0.into(),
             freed: 0.into(),
+            completion_queue: init.completion_queue,
+            shared_queue: init.shared_queue,
+            parent: init.parent,
+            shape: init.shape,
+            depth: init.depth,
+            memory: init.memory,
+            number: init.number,
+            owner: init.owner,
         }
+    }
+
+    /// Returns the number under which the peer is to ring the completion queue's doorbell. Call it
+    /// from outside the gate.
+    pub fn join_completion_queue(&self) -> Option<u32> {
+        self.owner.upgrade().map(|owner| self.completion_queue.add_member(owner, &gate::enter()))
     }
 
     #[inline(always)]
     fn id(&self, number: u32) -> &AtomicU64 {
         &self.ids[number as usize & (self.ids.len() - 1)]
     }
-}
 
-impl QueuePair {
     #[inline(always)]
-    pub fn offer(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
+    pub fn post(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
         if let Some(shared) = &self.shared_queue {
-            return self.offer_on_shelf(shared, chain, guard);
+            return self.post_to_srq(shared, chain, guard);
         }
-        let receives = &self.receives;
-        let flushing = receives.flushing.lock_unless_slow(guard).ok_or(Error::RETRY)?;
+        let flushing = self.flushing.lock_unless_slow(guard).ok_or(Error::RETRY)?;
         if *flushing && guard.is_critical() {
             return Err(Error::RETRY);
         }
-        let first = receives.posted.load(Relaxed);
-        let room = self.sizes.receive_depth - first.wrapping_sub(receives.freed.load(Acquire));
+        let first = self.posted.load(Relaxed);
+        let room = self.depth - first.wrapping_sub(self.freed.load(Acquire));
         let mut number = first;
         for request in chain.requests().take(room as usize) {
-            // SAFETY: the request is the chain's.
-            receives
-                .id(number)
-                .store(unsafe { self.ring.receives.write(number, request) }, Relaxed);
+            // SAFETY: the request is one of the chain's.
+            self.id(number).store(unsafe { self.ring.receives.write(number, request) }, Relaxed);
             number = number.wrapping_add(1);
         }
-        receives.posted.store(number, Release);
+        self.posted.store(number, Release);
         self.ring.header().posted.0.store(number, Release);
         if *flushing {
-            self.receive_queue.flush(self, guard);
+            self.completion_queue.flush(self, guard);
         }
         Ok(number.wrapping_sub(first) as usize)
     }
 
     #[inline(never)]
-    fn offer_on_shelf(
+    fn post_to_srq(
         &self,
         shared: &SharedReceiveQueue,
         chain: Chain<'_, ReceiveWorkRequest>,
         guard: &Guard,
     ) -> Result<usize> {
-        let (accepted, flushing) = shared.offer(chain, guard)?;
+        let (accepted, flushing) = shared.post(chain, guard)?;
         if flushing {
-            self.receive_queue.flush(self, guard);
+            self.completion_queue.flush(self, guard);
         }
         Ok(accepted)
     }
 
-    /// The shelf of a datagram queue pair that does not share its receives.
-    fn own_shelf(&self) -> Option<&SharedReceiveQueue> {
-        self.shared_queue.as_deref().filter(|_| self.sizes.receive_depth > 0)
+    /// The SRQ that a datagram queue pair made for itself, if the program gave it none.
+    fn private_srq(&self) -> Option<&SharedReceiveQueue> {
+        self.shared_queue.as_deref().filter(|_| self.depth > 0)
     }
 
-    /// Drops every receive, once the queue pair has left its completion queue.
-    pub fn renew_receives(&self, guard: &Guard) {
-        *self.receives.flushing.lock(guard) = false;
-        [&self.receives.posted, &self.receives.consumed, &self.receives.freed]
-            .iter()
-            .for_each(|counter| counter.store(0, Release));
-        if let Some(srq_ring) = self.own_shelf() {
-            srq_ring.set_flushing(false, guard);
-            srq_ring.take_all(self.number).for_each(|slot| slot.state.store(FREE, Release));
+    /// Drops every receive. The queue pair must have left its completion queue.
+    pub fn reset(&self, guard: &Guard) {
+        *self.flushing.lock(guard) = false;
+        for counter in [&self.posted, &self.consumed, &self.freed] {
+            counter.store(0, Release);
+        }
+        if let Some(srq) = self.private_srq() {
+            srq.set_flushing(false, guard);
+            srq.take_all(self.number).for_each(|slot| slot.state.store(FREE, Release));
         }
     }
 
-    /// Collects what the peer sent, and puts back on the shelf what it only claimed.
-    pub fn settle_claims(&self, guard: &Guard) {
+    /// Collects what a departing peer sent, and gives the SRQ back the receives that the peer
+    /// claimed and did not use.
+    pub fn release_claims(&self, peer: &ConnectedPeer, guard: &Guard) {
         if let Some(shared) = &self.shared_queue {
-            self.receive_queue.collect(self, guard);
-            // One that is stopped in a copy may yet finish it, so its receive is never offered again.
-            if self.active_key() <= ACTIVE_NO_KEY {
+            self.completion_queue.collect(self, guard);
+            // A peer that is stopped in a copy may yet finish it, so its receive is never reused.
+            if peer.active_key(&self.ring) <= ACTIVE_NO_KEY {
                 shared.reclaim(self.number, guard);
             }
         }
@@ -125,7 +166,7 @@ impl QueuePair {
 
     #[inline(always)]
     pub fn consumed(&self) -> u32 {
-        self.receives.consumed.load(Relaxed)
+        self.consumed.load(Relaxed)
     }
 
     /// Turns the messages that have arrived into completions.
@@ -133,20 +174,21 @@ impl QueuePair {
         self.collect_arrived::<true>(into, guard);
     }
 
-    /// As [`Self::collect`] for a watched inbox, where what the poll has no room for can stay.
+    /// As [`Self::collect`] for a watched ring. The next poll looks at that again, so messages for
+    /// which this poll has no room can stay in it.
     #[inline(always)]
-    pub fn collect_watched(&self, into: &mut CompletionBuffer, guard: &Guard) {
-        // A payload may run into the slot's second cache line. Keeping that one here too means that
-        // both are fetched together when the message comes, not one after the other.
+    pub fn collect_watched(&self, next_target: &Guess, into: &mut CompletionBuffer, guard: &Guard) {
+        // A payload may run into the slot's second cache line. Keeping that line in our cache too
+        // means that both are fetched together when the message comes, not one after the other.
         prefetch::for_reading(
             std::ptr::from_ref(self.ring.message(self.consumed()).0)
                 .wrapping_byte_add(prefetch::LINE),
         );
         if self.ring.has_message(self.consumed()) {
-            // A message is often answered at once. Through a shelf that takes long enough for the peer's
-            // polling to take the line back first.
+            // A message is often answered at once, so prefetch the lines that the answer will write.
+            // With an SRQ the answer takes so long that the peer's polling would take them back.
             if self.shared_queue.is_none() {
-                self.next_target.claim();
+                next_target.claim();
             }
             self.collect_arrived::<false>(into, guard);
         }
@@ -156,28 +198,27 @@ impl QueuePair {
     fn collect_arrived<const ALL: bool>(&self, into: &mut CompletionBuffer, guard: &Guard) {
         let mut number = self.consumed();
         if let Some(shared) = &self.shared_queue {
-            number = self.collect_from_shelf(shared, number, into, guard);
+            number = self.collect_from_srq(shared, number, into, guard);
         } else {
-            let posted = self.receives.posted.load(Acquire);
-            // Taking them all is how an overrun comes to light.
+            let posted = self.posted.load(Acquire);
+            // If the completion queue could overrun, take every message, so that it does and says so.
             let all = ALL || !into.can_hold(posted.wrapping_sub(number));
             while (all || into.poll_has_room()) && number != posted && self.ring.has_message(number)
             {
-                let (message, id) =
-                    (self.ring.message(number), self.receives.id(number).load(Relaxed));
+                let (message, id) = (self.ring.message(number), self.id(number).load(Relaxed));
                 let completion =
-                    self.open_message(number, number, id, message.0.outcome.load(Relaxed), guard);
+                    self.complete(number, number, id, message.0.outcome.load(Relaxed), guard);
                 number = number.wrapping_add(1);
-                into.push(completion, &self.receives.freed, number);
+                into.push(completion, &self.freed, number);
             }
         }
-        self.receives.consumed.store(number, Relaxed);
+        self.consumed.store(number, Relaxed);
         self.ring.header().consumed.0.store(number, Release);
     }
 
     /// Returns the number of the next message.
     #[inline(never)]
-    fn collect_from_shelf(
+    fn collect_from_srq(
         &self,
         shared: &SharedReceiveQueue,
         first: u32,
@@ -187,12 +228,12 @@ impl QueuePair {
         let mut number = first;
         while number.wrapping_sub(first) < self.ring.slots() && self.ring.has_message(number) {
             let outcome = self.ring.message(number).0.outcome.load(Relaxed);
-            let offer = u32::from((outcome >> SLOT_SHIFT) as u16);
-            if let Some(slot) = shared.answer(offer) {
+            let receive = u32::from((outcome >> SLOT_SHIFT) as u16);
+            if let Some(slot) = shared.complete(receive) {
                 let mut completion =
-                    self.open_message(number, offer, slot.id.load(Relaxed), outcome, guard);
+                    self.complete(number, receive, slot.id.load(Relaxed), outcome, guard);
                 if let Some(parent) = &self.parent {
-                    parent.adopt(&mut completion);
+                    parent.relabel(&mut completion);
                 }
                 into.push(completion, &slot.state, FREE);
             }
@@ -201,36 +242,38 @@ impl QueuePair {
         number
     }
 
+    /// Places the eager payload of message `number`, if it has one, in the buffers of `receive`.
+    /// Returns that receive's completion.
     #[inline(always)]
-    fn open_message(
+    fn complete(
         &self,
         number: u32,
-        offer: u32,
+        receive: u32,
         id: u64,
         outcome: u32,
         guard: &Guard,
     ) -> WorkCompletion {
-        let (message, carried) = self.ring.message(number);
+        let (message, eager) = self.ring.message(number);
         let length = message.length.load(Relaxed);
         if outcome & STATUS != status::SUCCESS {
-            return self.bare_completion(id, outcome & STATUS);
+            return bare_completion(self.number, id, outcome & STATUS);
         }
         if outcome >> FOLLOWERS_SHIFT != 0 {
-            // The run's other messages, and the head of the next run.
+            // Prefetch the rest of this batch, and the first message of the next.
             for ahead in 1..(outcome >> FOLLOWERS_SHIFT) + 2 {
                 prefetch::for_reading(self.ring.message(number.wrapping_add(ahead)).0);
             }
         }
         if outcome & EAGER != 0 {
-            let payload = carried.split(length as usize).0;
-            let placed = match self.ring.receives.first_segment(offer, payload.length()) {
-                Some(segment) => self.put_in_place(segment, payload, guard),
-                None => self.scatter(offer, payload, guard),
+            let payload = eager.split(length as usize).0;
+            let placed = match self.ring.receives.first_segment(receive, payload.length()) {
+                Some(segment) => self.place(segment, payload, guard),
+                None => self.scatter(receive, payload, guard),
             };
-            // The sender checked the key, so the region was closed while it was sending.
+            // The sender checked the key, so the region must have been closed since then.
             if !placed && length > 0 {
-                self.fail_soon();
-                return self.bare_completion(id, status::LOCAL_PROTECTION);
+                self.fail_owner();
+                return bare_completion(self.number, id, status::LOCAL_PROTECTION);
             }
         }
         let flag = |ours: u32, theirs: u32| if outcome & ours == 0 { 0 } else { theirs };
@@ -244,116 +287,73 @@ impl QueuePair {
             immediate: message.immediate.load(Relaxed),
             flags: flag(IMMEDIATE, completion_flag::IMMEDIATE)
                 | flag(INVALIDATED, completion_flag::INVALIDATED),
-            ..self.bare_completion(id, status::SUCCESS)
+            ..bare_completion(self.number, id, status::SUCCESS)
         }
     }
 
+    #[cold]
     #[inline(never)]
-    fn scatter(&self, number: u32, mut rest: Span<'_>, guard: &Guard) -> bool {
-        self.ring.receives.offer(number, rest.length()).all(|segment| {
+    fn fail_owner(&self) {
+        self.owner.upgrade().inspect(|owner| owner.fail_soon());
+    }
+
+    #[inline(never)]
+    fn scatter(&self, receive: u32, mut rest: Span<'_>, guard: &Guard) -> bool {
+        self.ring.receives.segments_for(receive, rest.length()).all(|segment| {
             let piece;
             (piece, rest) = rest.split(segment.length as usize);
-            self.put_in_place(segment, piece, guard)
+            self.place(segment, piece, guard)
         })
     }
 
     #[inline(always)]
-    fn put_in_place(&self, segment: Segment, piece: Span<'_>, guard: &Guard) -> bool {
+    fn place(&self, segment: Segment, piece: Span<'_>, guard: &Guard) -> bool {
         let target = self.memory.span(segment, access::LOCAL_WRITE, guard);
         target.inspect(|target| target.copy_from(piece)).is_some()
     }
 
-    /// Puts any carried payloads in place.
-    pub fn land(&self, guard: &Guard) {
-        // The shared counter moves only once the copies are done, even when another thread made them.
+    /// Places the eager payloads that have arrived, without waiting for a poll.
+    pub fn place_payloads(&self, guard: &Guard) {
+        // The ring's counter moves only once the copies are done, even if another thread makes them.
         if self.ring.has_message(self.ring.header().consumed.0.load(Acquire)) {
-            self.receive_queue.collect(self, guard);
+            self.completion_queue.collect(self, guard);
         }
     }
 
-    /// From now on, every receive completes as flushed. The peer must have stopped visiting.
-    pub fn start_flushing_receives(&self, guard: &Guard) {
-        self.settle_claims(guard);
-        self.own_shelf().inspect(|srq_ring| srq_ring.set_flushing(true, guard));
-        let mut flushing = self.receives.flushing.lock(guard);
+    /// Whether receives are being flushed. No flush starts while the result is held.
+    pub fn lock_flushing<'a>(&'a self, guard: &'a Guard) -> Locked<'a, bool, 0> {
+        self.flushing.lock(guard)
+    }
+
+    /// From now on, every receive completes as flushed. The peer must no longer be copying.
+    pub fn start_flushing(&self, queue_pair: &QueuePair, guard: &Guard) {
+        self.release_claims(&queue_pair.peer, guard);
+        self.private_srq().inspect(|srq| srq.set_flushing(true, guard));
+        let mut flushing = self.flushing.lock(guard);
         if std::mem::replace(&mut *flushing, true) {
             return;
         }
-        if self.sizes.receive_depth > 0 {
-            self.receive_queue.flush(self, guard);
+        if self.depth > 0 {
+            self.completion_queue.flush(self, guard);
         } else if self.parent.is_none() {
-            self.publish(device_event::LAST_RECEIVE);
+            queue_pair.publish(device_event::LAST_RECEIVE);
         }
     }
 
-    /// Returns whether any receive was flushed.
-    pub fn flush_receives(&self, into: &mut CompletionBuffer, guard: &Guard) -> bool {
-        if let Some(srq_ring) = self.own_shelf() {
-            let flush = |slot: &Slot| {
-                into.push(
-                    self.bare_completion(slot.id.load(Relaxed), status::FLUSHED),
-                    &slot.state,
-                    FREE,
-                )
-            };
-            return srq_ring.take_all(self.number).map(flush).count() > 0;
+    /// Completes every posted receive as flushed. Returns whether there was any.
+    pub fn flush(&self, into: &mut CompletionBuffer, guard: &Guard) -> bool {
+        let flushed =
+            |id: &AtomicU64| bare_completion(self.number, id.load(Relaxed), status::FLUSHED);
+        if let Some(srq) = self.private_srq() {
+            let flush = |slot: &Slot| into.push(flushed(&slot.id), &slot.state, FREE);
+            return srq.take_all(self.number).map(flush).count() > 0;
         }
         self.collect(into, guard);
-        let (first, posted) = (self.consumed(), self.receives.posted.load(Acquire));
+        let (first, posted) = (self.consumed(), self.posted.load(Acquire));
         for number in (0..posted.wrapping_sub(first)).map(|step| first.wrapping_add(step)) {
-            let flushed =
-                self.bare_completion(self.receives.id(number).load(Relaxed), status::FLUSHED);
-            into.push(flushed, &self.receives.freed, number.wrapping_add(1));
+            into.push(flushed(self.id(number)), &self.freed, number.wrapping_add(1));
         }
-        self.receives.consumed.store(posted, Relaxed);
+        self.consumed.store(posted, Relaxed);
         first != posted
-    }
-
-    /// Sends the peer a region's file, so that it can do its own copying.
-    pub fn serve_map(&self, key: u32, socket: &ControlSocket, guard: &Guard) {
-        let region = self.domain.device.regions.get(key, guard);
-        let region = region.filter(|region| region.grant.domain == self.domain.serial);
-        let file = region.and_then(|region| region.file.as_ref()).map(AsFd::as_fd);
-        let file_serial = region.map_or(0, |region| {
-            region.exported.store(true, SeqCst);
-            region.grant.file_serial
-        });
-        socket.send(ControlMessage::Service(Service::Mapped { key, file_serial }), file.as_slice());
-    }
-
-    /// Copies between the bounce area and a region, or does an atomic there. Returns whether that
-    /// was allowed.
-    pub fn serve_copy(
-        &self,
-        mut segment: Segment,
-        right: u32,
-        operation: Option<AtomicOperation>,
-        guard: &Guard,
-    ) -> bool {
-        // Holding these keeps a flush from handing the buffer back, and a window from moving, while we work.
-        let flushing = self.receives.flushing.lock(guard);
-        self.land(guard);
-        let windows = self.domain.windows.lock();
-        let mut needed = right;
-        if let Some(region) = self.behind_window(&windows, segment, right) {
-            (segment.local_key, needed) = (region, 0);
-        }
-        let mut target = Payload::new();
-        let is_open = !*flushing && self.memory.add_to(&mut target, segment, needed, guard);
-        match (
-            self.ring.bounce().part(0, segment.length as usize).filter(|_| is_open),
-            right,
-            operation,
-        ) {
-            (Some(bounce), access::REMOTE_READ, None) => target.gather(0, bounce),
-            (Some(bounce), access::REMOTE_WRITE | access::LOCAL_WRITE, None) => {
-                target.scatter_in_order(0, bounce)
-            }
-            (Some(bounce), access::REMOTE_ATOMIC, Some(operation)) => {
-                bounce.copy_from(Span::over(&mut operation.serve(&target).to_ne_bytes()))
-            }
-            _ => return false,
-        }
-        !target.has_faulted()
     }
 }

@@ -76,7 +76,7 @@ impl SharedReceiveQueue {
     }
 
     /// Returns how many receives went in, and whether they are to be flushed.
-    pub fn offer(
+    pub fn post(
         &self,
         chain: Chain<'_, ReceiveWorkRequest>,
         guard: &Guard,
@@ -94,14 +94,14 @@ impl SharedReceiveQueue {
             // SAFETY: the request is the chain's.
             self.slots[at].id.store(unsafe { self.receives.write(at as u32, request) }, Relaxed);
             self.slots[at].state.store(POSTED, Release);
-            self.list(poster, at);
+            self.publish(poster, at);
             (poster.next_slot, accepted) = (at + 1, accepted + 1);
         }
         Ok((accepted, poster.flushing))
     }
 
     #[inline(always)]
-    fn list(&self, poster: &mut Poster, slot: usize) {
+    fn publish(&self, poster: &mut Poster, slot: usize) {
         let (number, (earlier, claimant)) = (poster.posted, self.srq_ring.read(poster.posted));
         let overwritten = number.wrapping_sub(self.srq_ring.ring_length());
         if let Some(position) = poster
@@ -119,7 +119,7 @@ impl SharedReceiveQueue {
 
     /// The receive that a message names, unless the sender has made that up.
     #[inline(always)]
-    pub fn answer(&self, slot: u32) -> Option<&Slot> {
+    pub fn complete(&self, slot: u32) -> Option<&Slot> {
         let slot =
             self.slots.get(slot as usize).filter(|slot| slot.state.load(Acquire) == POSTED)?;
         slot.state.store(COMPLETED, Relaxed);
@@ -134,7 +134,7 @@ impl SharedReceiveQueue {
             if slot.state.load(Acquire) == POSTED
                 && position.claimant.unwrap_or(self.srq_ring.read(position.number).1) == claimant
             {
-                self.list(poster, at);
+                self.publish(poster, at);
             }
         }
     }
@@ -143,7 +143,7 @@ impl SharedReceiveQueue {
     pub fn take_all(&self, claimant: u32) -> impl Iterator<Item = &Slot> {
         std::iter::from_fn(move || self.srq_ring.claim(claimant))
             .take(self.slots.len())
-            .filter_map(|claim| self.answer(claim.slot))
+            .filter_map(|claim| self.complete(claim.slot))
     }
 
     pub fn set_flushing(&self, flushing: bool, guard: &Guard) {
@@ -153,7 +153,7 @@ impl SharedReceiveQueue {
 
 impl WorkQueues for SharedReceiveQueue {
     fn post_receive(&self, chain: Chain<'_, ReceiveWorkRequest>, guard: &Guard) -> Result<usize> {
-        self.offer(chain, guard).map(|(accepted, _)| accepted)
+        self.post(chain, guard).map(|(accepted, _)| accepted)
     }
 }
 
@@ -187,7 +187,7 @@ mod tests {
     use crate::sync::gate;
 
     #[test]
-    fn a_claim_that_a_dead_sender_held_is_offered_again_however_many_laps_ago_it_was() {
+    fn a_receive_that_a_dead_sender_claimed_is_posted_again_however_many_laps_ago_it_was() {
         for laps in [0, 1, 20] {
             let sizes = Sizes { receive_depth: 2, receive_segments: 1, ..Sizes::default() };
             let queue = SharedReceiveQueue::new(shared().unwrap(), sizes, 0).unwrap();
@@ -201,14 +201,14 @@ mod tests {
                 };
                 // SAFETY: the request has no segments and no successor.
                 let chain = unsafe { Chain::new(&raw mut request, 1) };
-                assert_eq!(queue.offer(chain, &guard).unwrap().0, 1);
+                assert_eq!(queue.post(chain, &guard).unwrap().0, 1);
             };
             post(7);
             queue.srq_ring.claim(2).unwrap();
             for id in 0..laps {
                 post(100 + id);
                 queue
-                    .answer(queue.srq_ring.claim(3).unwrap().slot)
+                    .complete(queue.srq_ring.claim(3).unwrap().slot)
                     .unwrap()
                     .state
                     .store(FREE, Release);

@@ -19,12 +19,12 @@ use crate::provider::embedded::connect::{directory, multicast};
 use crate::provider::embedded::faults::Loss;
 use crate::provider::embedded::memory::payload::{Payload, Span};
 use crate::provider::embedded::queue_pair::QueuePair;
-use crate::provider::embedded::queue_pair::pairing::SocketReader;
+use crate::provider::embedded::queue_pair::socket_reader::SocketReader;
 use crate::provider::gid;
-use crate::sync::gate::{self, Guard};
+use crate::sync::gate::Guard;
 
 /// How long a receiver that has been stopped may hold up the datagrams behind its own.
-const PATIENCE: Duration = Duration::from_secs(1);
+const RECIPIENT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A queue key with this bit stands for the sender's own.
 const OWN_KEY: u32 = 1 << 31;
@@ -32,7 +32,7 @@ const OWN_KEY: u32 = 1 << 31;
 /// Who gets what is sent to each GID and queue pair number.
 #[derive(Default)]
 pub struct DatagramSender {
-    all: BTreeMap<(u128, u32), Destination>,
+    destinations: BTreeMap<(u128, u32), Destination>,
     /// The lane that the current datagram has come to, once it has begun.
     next_recipient: Option<usize>,
     pub loss: Loss,
@@ -43,8 +43,8 @@ pub struct DatagramSender {
 struct Destination {
     recipients: Vec<Recipient>,
     /// For a group.
-    seat: Option<UnixAcceptor>,
-    is_complete: bool,
+    acceptor: Option<UnixAcceptor>,
+    is_up_to_date: bool,
 }
 
 struct Recipient {
@@ -52,7 +52,7 @@ struct Recipient {
     link: Option<Link>,
     /// `None` once the lane is dead.
     reader: Option<Arc<SocketReader>>,
-    seat: u32,
+    member_index: u32,
     waiting_since: Option<Instant>,
 }
 
@@ -70,12 +70,12 @@ impl DatagramSender {
     }
 
     pub fn clear(&mut self) {
-        self.all.clear();
+        self.destinations.clear();
         self.next_recipient = None;
     }
 
     fn recipients(&mut self) -> impl Iterator<Item = &mut Recipient> {
-        self.all.values_mut().flat_map(|destination| &mut destination.recipients)
+        self.destinations.values_mut().flat_map(|destination| &mut destination.recipients)
     }
 
     /// The place for the link over a wire that we dialled.
@@ -85,11 +85,12 @@ impl DatagramSender {
         Some(&mut recipient.link)
     }
 
-    pub fn lose(&mut self, socket: &ControlSocket) {
-        self.recipients().filter(|recipient| recipient.is_on(socket)).for_each(Recipient::kill);
+    pub fn on_hang_up(&mut self, socket: &ControlSocket) {
+        self.recipients().filter(|recipient| recipient.is_on(socket)).for_each(Recipient::close);
         if self.is_between_requests() {
-            self.all.retain(|_, destination| {
-                destination.seat.is_some() || destination.recipients.iter().any(Recipient::is_alive)
+            self.destinations.retain(|_, destination| {
+                destination.acceptor.is_some()
+                    || destination.recipients.iter().any(Recipient::is_alive)
             });
         }
     }
@@ -105,14 +106,15 @@ impl DatagramSender {
         let Extra::Datagram { gid, queue_key, traffic_class, flow_label } = request.extra else {
             return Ok(());
         };
-        if self.is_between_requests() && (from.ring.is_down() || self.loss.drops_next()) {
+        if self.is_between_requests() && (from.ring().is_down() || self.loss.drops_next()) {
             return Ok(());
         }
-        let destination = self.all.entry((gid.to_bits(), request.remote_key)).or_default();
+        let destination = self.destinations.entry((gid.to_bits(), request.remote_key)).or_default();
         if self.next_recipient.is_none()
-            && !(destination.is_complete && destination.recipients.iter().all(Recipient::is_alive))
+            && !(destination.is_up_to_date
+                && destination.recipients.iter().all(Recipient::is_alive))
         {
-            destination.complete(from, gid, request.remote_key)?;
+            destination.connect_recipients(from, gid, request.remote_key)?;
         }
         let mut header = routing_header(
             from.domain.device.gid(),
@@ -121,16 +123,16 @@ impl DatagramSender {
             flow_label,
             local.length(),
         );
-        let mut whole = Payload::new();
-        whole.push(Span::over(&mut header));
-        whole.append(local);
+        let mut datagram = Payload::new();
+        datagram.push(Span::over(&mut header));
+        datagram.append(local);
 
         let key = if queue_key & OWN_KEY == 0 { queue_key } else { self.own_key };
         for (at, recipient) in
             destination.recipients.iter_mut().enumerate().skip(self.next_recipient.unwrap_or(0))
         {
             self.next_recipient = Some(at);
-            recipient.deliver(request, key, &whole, guard)?;
+            recipient.deliver(request, key, &datagram, guard)?;
         }
         self.next_recipient = None;
         Ok(())
@@ -140,34 +142,34 @@ impl DatagramSender {
 impl Destination {
     /// Calls the receivers that we have no live lane to. One that cannot be reached gets nothing.
     #[cold]
-    fn complete(&mut self, from: &QueuePair, gid: Ipv6Addr, number: u32) -> Step {
+    fn connect_recipients(&mut self, from: &QueuePair, gid: Ipv6Addr, number: u32) -> Step {
         self.recipients.retain(Recipient::is_alive);
-        let wires = if gid::is_group(gid) {
-            if self.seat.is_none() {
+        let sockets = if gid::is_group(gid) {
+            if self.acceptor.is_none() {
                 let (me, address) = (from.me.clone(), (gid.to_bits(), number));
-                let look_again = move |datagrams: &mut DatagramSender| {
+                let mark_outdated = move |datagrams: &mut DatagramSender| {
                     datagrams
-                        .all
+                        .destinations
                         .get_mut(&address)
-                        .map(|destination| destination.is_complete = false)
+                        .map(|destination| destination.is_up_to_date = false)
                 };
-                let seat = multicast::listen(gid, Role::Sender, move |_, _| {
+                let acceptor = multicast::listen(gid, Role::Sender, move |_, _| {
                     me.upgrade().inspect(|me| {
-                        _ = me.adjust(&gate::enter(), |dispatcher| {
-                            look_again(&mut dispatcher.datagrams)
+                        _ = me.update_dispatcher(|dispatcher| {
+                            mark_outdated(&mut dispatcher.datagrams)
                         })
                     });
                 });
-                self.seat = Some(seat.map_err(|_| Stop::Fail(status::LOCAL_OPERATION))?);
+                self.acceptor = Some(acceptor.map_err(|_| Stop::Fail(status::LOCAL_OPERATION))?);
             }
-            multicast::call(gid, Role::Member, |seat| {
-                self.recipients.iter().all(|recipient| recipient.seat != seat)
+            multicast::connect_all(gid, Role::Member, |member_index| {
+                self.recipients.iter().all(|recipient| recipient.member_index != member_index)
             })
         } else {
             Vec::from_iter(directory::connect_to(gid).map(|socket| (0, socket)))
         };
         let key_table = &from.domain.device.key_table;
-        for (seat, socket) in wires {
+        for (member_index, socket) in sockets {
             socket.send(
                 ControlMessage::OpenDatagramLink {
                     process: key_table.process,
@@ -179,11 +181,11 @@ impl Destination {
             self.recipients.push(Recipient {
                 link: None,
                 reader: SocketReader::new(Arc::new(socket), from.me.clone()).ok(),
-                seat,
+                member_index,
                 waiting_since: None,
             });
         }
-        self.is_complete = self.seat.is_some() || !self.recipients.is_empty();
+        self.is_up_to_date = self.acceptor.is_some() || !self.recipients.is_empty();
         Ok(())
     }
 }
@@ -195,24 +197,31 @@ impl Recipient {
 
     #[inline(always)]
     fn is_alive(&self) -> bool {
-        self.reader.is_some() && !self.link.as_ref().is_some_and(|link| link.ring.has_failed())
+        self.reader.is_some()
+            && !self.link.as_ref().is_some_and(|link| link.remote.ring.has_failed())
     }
 
-    fn kill(&mut self) {
+    fn close(&mut self) {
         self.link = None;
         self.reader = None;
     }
 
     #[inline(always)]
-    fn deliver(&mut self, request: &Request, key: u32, whole: &Payload<'_>, guard: &Guard) -> Step {
+    fn deliver(
+        &mut self,
+        request: &Request,
+        key: u32,
+        datagram: &Payload<'_>,
+        guard: &Guard,
+    ) -> Step {
         let step = match &mut self.link {
             Some(link)
                 if link.is_between_requests()
-                    && link.ring.flags().queue_key.load(Relaxed) != key =>
+                    && link.remote.ring.flags().queue_key.load(Relaxed) != key =>
             {
                 Ok(())
             }
-            Some(link) => link.perform(request, whole, guard),
+            Some(link) => link.execute(request, datagram, guard),
             None if self.reader.is_some() => Err(Stop::Wait(WaitReason::Reply)),
             None => Ok(()),
         };
@@ -220,13 +229,13 @@ impl Recipient {
             self.waiting_since = None;
             return step;
         }
-        if self.waiting_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+        if self.waiting_since.get_or_insert_with(Instant::now).elapsed() < RECIPIENT_TIMEOUT {
             // That obstacle has the progress thread look again even if no answer comes.
             return Err(Stop::Wait(WaitReason::NoAck));
         }
         // A call that is still unanswered stays overdue, so later datagrams do not wait for it.
         if self.link.is_some() {
-            self.kill();
+            self.close();
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
-//! The short way for the commonest requests: a small send or write from one segment, with nothing
-//! in its way. Whatever it does not finish it leaves untouched for [`Link::perform`].
+//! The fast path for the commonest requests: a small send or write from one segment, which need not
+//! wait for anything. A request that it does not finish is left untouched for `Link::execute`.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::link::Link;
 use super::raw_request::RawRequest;
+use super::remote_queue::RemoteQueue;
 use crate::abi::codes::{access, opcode, send_flag};
 use crate::abi::layout::{Segment, SendWorkRequest};
 use crate::memory::prefetch;
@@ -22,7 +22,7 @@ use crate::sync::gate::Guard;
 const MAX_BATCH: usize = 16;
 const MAX_WRITE: usize = 4096;
 
-/// What it takes to carry a request's payload in a message.
+/// The fields of a request that an eager send needs.
 #[derive(Clone, Copy)]
 pub struct SmallSend {
     pub opcode: u32,
@@ -32,173 +32,176 @@ pub struct SmallSend {
     pub segment: Option<Segment>,
 }
 
-impl Link {
-    /// Finishes as many of the chain's first requests as it can in one step, and returns how many.
-    #[inline(always)]
-    pub fn express(
-        &mut self,
-        chain: Chain<'_, SendWorkRequest>,
-        memory: &LocalMemory,
-        guard: &Guard,
-    ) -> usize {
-        let Some(first) = RawRequest::all(chain).next() else { return 0 };
-        if first.opcode() == opcode::WRITE {
-            let written = self.write(first, memory, guard).is_some();
-            self.leave();
-            written.into()
-        } else if first.opcode() == opcode::WRITE_WITH_IMMEDIATE {
-            let written = self.write_and_tell(first, memory, guard).is_some();
-            self.leave();
-            written.into()
-        } else if chain.length == 1 {
-            self.carry_run(std::iter::once(first.send()), memory, guard)
-        } else {
-            self.carry_list(
-                RawRequest::all(chain).map(RawRequest::send),
-                chain.length,
-                memory,
-                guard,
-            )
-        }
-    }
-
-    #[inline(always)]
-    fn write(
-        &mut self,
-        request: RawRequest<'_>,
-        memory: &LocalMemory,
-        guard: &Guard,
-    ) -> Option<()> {
-        let source = span_within(request.only_segment()?, MAX_WRITE, memory, guard)?;
-        let (address, local_key) = (request.remote_address(), request.remote_key());
-        self.visit(local_key.max(ACTIVE_NO_KEY));
-        let remote = Segment { address, length: source.length() as u32, local_key };
-        let (grant, offset) = self.grant(remote, access::REMOTE_WRITE | FAULT_FREE)?;
-        let target =
-            self.peer.region(local_key, grant.file_serial, guard)?.part(offset, source.length())?;
-        let is_denied = self.ring.flags().denied.load(Relaxed) & access::REMOTE_WRITE != 0;
-        if self.must_land.is_some() || self.ring.is_down() || is_denied {
-            return None;
-        }
-        target.copy_in_order_from(source);
-        self.next_target = target.ends();
-        self.keep_sending_directly();
-        Some(())
-    }
-
-    #[inline(never)]
-    fn write_and_tell(
-        &mut self,
-        request: RawRequest<'_>,
-        memory: &LocalMemory,
-        guard: &Guard,
-    ) -> Option<()> {
-        // Looking at a shelf claims a receive, which must then be used.
-        (self.ring.srq_ring().is_none() && self.await_receive().is_ok()).then_some(())?;
-        let (send, message) = (request.send(), self.ring.message(self.delivered).0);
-        prefetch::for_writing(message);
-        self.write(request, memory, guard)?;
-        self.deliver(send.immediate, send.flags, send.segment?.length as usize, IMMEDIATE | WRITE);
-        // Such writes usually fill a ring, so the next follows this one.
-        let next = self.ring.message(self.delivered).0;
-        self.next_target = [self.next_target[1] + 1, std::ptr::from_ref(next).addr()];
-        Some(())
-    }
-
-    /// Sends as many of the first of `count` parcels as it can in one step, and returns how many.
-    #[inline(never)]
-    pub fn carry_list(
-        &mut self,
-        small_sends: impl Iterator<Item = SmallSend>,
-        count: usize,
-        memory: &LocalMemory,
-        guard: &Guard,
-    ) -> usize {
-        if self.ring.srq_ring().is_some() {
-            return self.carry_run(small_sends.take(MAX_BATCH), memory, guard);
-        }
-        if self.await_receive().is_err() {
-            return 0;
-        }
-        // Asking for all the slots at once overlaps their cache misses.
-        let count = count.min(MAX_BATCH).min(self.posted.wrapping_sub(self.delivered) as usize);
-        for ahead in 1..count as u32 {
-            prefetch::for_writing(self.ring.message(self.delivered.wrapping_add(ahead)).0);
-        }
-        self.carry_run(small_sends.take(count), memory, guard)
-    }
-
-    /// The first message is stamped last, so that the receiver leaves the others' cache lines alone
-    /// until they are all written, and then fetches them together.
-    #[inline(always)]
-    fn carry_run(
-        &mut self,
-        small_sends: impl Iterator<Item = SmallSend>,
-        memory: &LocalMemory,
-        guard: &Guard,
-    ) -> usize {
-        self.visit(ACTIVE_NO_KEY);
-        let open = self.direct_sends == 0 && !self.ring.is_down();
-        let (first, mut flags, mut first_outcome) = (self.delivered, 0, 0);
-        for send in small_sends.take_while(|_| open) {
-            let Some(outcome) = self.carry(send, memory, guard) else { break };
-            let message = self.ring.message(self.delivered).0;
-            if self.delivered == first {
-                first_outcome = outcome;
-            } else {
-                message.outcome.store(outcome, Relaxed);
-                message.stamp.store(self.delivered.wrapping_add(1), Release);
-            }
-            self.delivered = self.delivered.wrapping_add(1);
-            flags |= send.flags;
-        }
-        let count = self.delivered.wrapping_sub(first);
-        if count > 0 {
-            self.announce(
-                first,
-                first_outcome | (count - 1) << FOLLOWERS_SHIFT,
-                flags & send_flag::SOLICITED != 0,
-            );
-            self.must_land = Some(self.delivered);
-            self.ring
-                .srq_ring()
-                .inspect(|srq_ring| self.ring.receives.prefetch(srq_ring.next_slot()));
-        }
-        self.leave();
-        count as usize
-    }
-
-    /// Fills the next message, but for its outcome and stamp. Returns the outcome.
-    #[inline(always)]
-    fn carry(&mut self, send: SmallSend, memory: &LocalMemory, guard: &Guard) -> Option<u32> {
-        let outcome = match send.opcode {
-            opcode::SEND => EAGER,
-            opcode::SEND_WITH_IMMEDIATE => EAGER | IMMEDIATE,
-            _ => return None,
-        };
-        let source = span_within(send.segment?, MAX_EAGER, memory, guard)?;
-        self.await_receive().ok()?;
-        self.grant(
-            self.ring.receives.first_segment(self.receive_number(), source.length())?,
-            access::LOCAL_WRITE | FAULT_FREE,
-        )?;
-        let (message, room) = self.ring.message(self.delivered);
-        room.copy_from(source);
-        message.length.store(source.length() as u32, Relaxed);
-        message.immediate.store(send.immediate, Relaxed);
-        let (next, its_room) = self.ring.message(self.delivered.wrapping_add(1));
-        self.next_target =
-            [std::ptr::from_ref(next).addr(), its_room.split(source.length()).0.ends()[1]];
-        Some(outcome | self.slot_bits)
+/// Finishes as many of the chain's first requests as it can in one step, and returns how many.
+#[inline(always)]
+pub fn post(
+    remote: &mut RemoteQueue,
+    chain: Chain<'_, SendWorkRequest>,
+    memory: &LocalMemory,
+    guard: &Guard,
+) -> usize {
+    let Some(first) = RawRequest::all(chain).next() else { return 0 };
+    if first.opcode() == opcode::WRITE {
+        let written = write(remote, first, memory, guard).is_some();
+        remote.clear_active_key();
+        written.into()
+    } else if first.opcode() == opcode::WRITE_WITH_IMMEDIATE {
+        let written = write_with_immediate(remote, first, memory, guard).is_some();
+        remote.clear_active_key();
+        written.into()
+    } else if chain.length == 1 {
+        send_batch(remote, std::iter::once(first.small_send()), memory, guard)
+    } else {
+        let sends = RawRequest::all(chain).map(RawRequest::small_send);
+        send_list(remote, sends, chain.length, memory, guard)
     }
 }
 
 #[inline(always)]
+fn write(
+    remote: &mut RemoteQueue,
+    request: RawRequest<'_>,
+    memory: &LocalMemory,
+    guard: &Guard,
+) -> Option<()> {
+    let source = span_within(request.only_segment()?, MAX_WRITE, memory, guard)?;
+    let (address, local_key) = (request.remote_address(), request.remote_key());
+    remote.set_active_key(local_key.max(ACTIVE_NO_KEY));
+    let segment = Segment { address, length: source.length() as u32, local_key };
+    let (grant, offset) = remote.grant(segment, access::REMOTE_WRITE | FAULT_FREE)?;
+    let region = remote.process.region(local_key, grant.file_serial, guard)?;
+    let target = region.part(offset, source.length())?;
+    let is_denied = remote.ring.flags().denied.load(Relaxed) & access::REMOTE_WRITE != 0;
+    if remote.unplaced_until.is_some() || remote.ring.is_down() || is_denied {
+        return None;
+    }
+    target.copy_in_order_from(source);
+    remote.next_target = target.ends();
+    remote.keep_sending_directly();
+    Some(())
+}
+
+#[inline(never)]
+fn write_with_immediate(
+    remote: &mut RemoteQueue,
+    request: RawRequest<'_>,
+    memory: &LocalMemory,
+    guard: &Guard,
+) -> Option<()> {
+    // On an SRQ this call consumes a receive. This path may still give up, so it skips SRQs.
+    (remote.ring.srq_ring().is_none() && remote.find_receive().is_ok()).then_some(())?;
+    let (send, message) = (request.small_send(), remote.ring.message(remote.sent).0);
+    prefetch::for_writing(message);
+    write(remote, request, memory, guard)?;
+    remote.send_message(
+        send.immediate,
+        send.flags,
+        send.segment?.length as usize,
+        IMMEDIATE | WRITE,
+    );
+    // Such writes usually fill a ring buffer, so the next one starts where this one ends.
+    let next = remote.ring.message(remote.sent).0;
+    remote.next_target = [remote.next_target[1] + 1, std::ptr::from_ref(next).addr()];
+    Some(())
+}
+
+/// Finishes as many of the first of `count` sends as it can in one step, and returns how many.
+#[inline(never)]
+pub fn send_list(
+    remote: &mut RemoteQueue,
+    sends: impl Iterator<Item = SmallSend>,
+    count: usize,
+    memory: &LocalMemory,
+    guard: &Guard,
+) -> usize {
+    if remote.ring.srq_ring().is_some() {
+        return send_batch(remote, sends.take(MAX_BATCH), memory, guard);
+    }
+    if remote.find_receive().is_err() {
+        return 0;
+    }
+    // Prefetching all the slots at once overlaps their cache misses.
+    let count = count.min(MAX_BATCH).min(remote.posted.wrapping_sub(remote.sent) as usize);
+    for ahead in 1..count as u32 {
+        prefetch::for_writing(remote.ring.message(remote.sent.wrapping_add(ahead)).0);
+    }
+    send_batch(remote, sends.take(count), memory, guard)
+}
+
+/// The first message is stamped last, so that the receiver leaves the others' cache lines alone
+/// until they are all written, and then fetches them together.
+#[inline(always)]
+fn send_batch(
+    remote: &mut RemoteQueue,
+    sends: impl Iterator<Item = SmallSend>,
+    memory: &LocalMemory,
+    guard: &Guard,
+) -> usize {
+    remote.set_active_key(ACTIVE_NO_KEY);
+    let is_allowed = remote.direct_sends == 0 && !remote.ring.is_down();
+    let (first, mut flags, mut first_outcome) = (remote.sent, 0, 0);
+    for send in sends.take_while(|_| is_allowed) {
+        let Some(outcome) = fill_message(remote, send, memory, guard) else { break };
+        let message = remote.ring.message(remote.sent).0;
+        if remote.sent == first {
+            first_outcome = outcome;
+        } else {
+            message.outcome.store(outcome, Relaxed);
+            message.stamp.store(remote.sent.wrapping_add(1), Release);
+        }
+        remote.sent = remote.sent.wrapping_add(1);
+        flags |= send.flags;
+    }
+    let count = remote.sent.wrapping_sub(first);
+    if count > 0 {
+        remote.announce(
+            first,
+            first_outcome | (count - 1) << FOLLOWERS_SHIFT,
+            flags & send_flag::SOLICITED != 0,
+        );
+        remote.unplaced_until = Some(remote.sent);
+        remote.ring.srq_ring().inspect(|srq| remote.ring.receives.prefetch(srq.next_slot()));
+    }
+    remote.clear_active_key();
+    count as usize
+}
+
+/// Writes all of the next message except its outcome and its stamp. Returns the outcome.
+#[inline(always)]
+fn fill_message(
+    remote: &mut RemoteQueue,
+    send: SmallSend,
+    memory: &LocalMemory,
+    guard: &Guard,
+) -> Option<u32> {
+    let outcome = match send.opcode {
+        opcode::SEND => EAGER,
+        opcode::SEND_WITH_IMMEDIATE => EAGER | IMMEDIATE,
+        _ => return None,
+    };
+    let source = span_within(send.segment?, MAX_EAGER, memory, guard)?;
+    remote.find_receive().ok()?;
+    remote.grant(
+        remote.ring.receives.first_segment(remote.receive_number(), source.length())?,
+        access::LOCAL_WRITE | FAULT_FREE,
+    )?;
+    let (message, payload) = remote.ring.message(remote.sent);
+    payload.copy_from(source);
+    message.length.store(source.length() as u32, Relaxed);
+    message.immediate.store(send.immediate, Relaxed);
+    let (next, next_payload) = remote.ring.message(remote.sent.wrapping_add(1));
+    remote.next_target =
+        [std::ptr::from_ref(next).addr(), next_payload.split(source.length()).0.ends()[1]];
+    Some(outcome | remote.slot_bits)
+}
+
+/// A segment's memory, if it is registered, fault-free and no longer than `limit`.
+#[inline(always)]
 fn span_within<'a>(
     segment: Segment,
-    longest: usize,
+    limit: usize,
     memory: &LocalMemory,
     guard: &'a Guard,
 ) -> Option<Span<'a>> {
-    (segment.length as usize <= longest).then(|| memory.span(segment, 0, guard))?
+    (segment.length as usize <= limit).then(|| memory.span(segment, 0, guard))?
 }

@@ -14,6 +14,7 @@ pub mod fast_path;
 pub mod link;
 pub mod queue;
 pub mod raw_request;
+pub mod remote_queue;
 pub mod request;
 pub mod retry_policy;
 pub mod transfer;

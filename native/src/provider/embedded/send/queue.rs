@@ -1,297 +1,387 @@
-//! A queue pair's send queue. A request normally finishes inside the call that posts it; one that
-//! cannot waits in the backlog, which later posts, polls and the progress thread try again.
+//! A queue pair's send queue. A request normally finishes inside the call that posts it. One that
+//! cannot waits in the backlog, which later posts, polls and the progress thread retry.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::backlog::Backlog;
 use super::dispatcher::Dispatcher;
+use super::fast_path;
 use super::raw_request::RawRequest;
 use super::request::{Request, Stop};
 use super::retry_policy::RetryPolicy;
 use crate::abi::codes::queue_pair_state::{ERROR, READY_TO_SEND, SEND_ERROR};
 use crate::abi::codes::{completed, device_event, opcode, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
-use crate::abi::records::Attributes;
 use crate::error::{Error, Result, fail};
+use crate::provider::embedded::completion::buffer::bare_completion;
+use crate::provider::embedded::completion::queue::CompletionQueue;
 use crate::provider::embedded::memory::payload::Payload;
+use crate::provider::embedded::memory::regions::LocalMemory;
 use crate::provider::embedded::queue_pair::QueuePair;
 use crate::provider::{Chain, Sizes, not_connected};
 use crate::sync::biased_lock::BiasedLock;
 use crate::sync::gate::Guard;
 
-/// How long an unreliable queue pair waits for its peer to be connected too, before it sends into the void.
-const UNRELIABLE_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// The most that a call may copy while it holds up the JVM's safepoints.
+/// The most that a critical call may copy, since it holds up the JVM's safepoints.
 const MAX_CRITICAL_BYTES: usize = 16 << 10;
 
-pub struct Sends {
-    queue: BiasedLock<Queue, 0>,
+/// Wherever a method here takes a queue pair, it is the one that this queue is part of.
+pub struct SendQueue {
+    state: BiasedLock<State, 0>,
+    /// How many slots are free again because a completion was polled.
     freed: AtomicU32,
-    /// Whether the progress thread is due to look at the backlog.
-    look_due: AtomicBool,
-    /// Whether the program has tried the backlog since the last look, which can then leave it be.
-    program_is_trying: AtomicBool,
+    /// Whether the progress thread is due to retry the backlog.
+    retry_is_scheduled: AtomicBool,
+    /// Whether the program has retried the backlog since the progress thread last looked.
+    program_is_retrying: AtomicBool,
+    pub completion_queue: Arc<CompletionQueue>,
 }
 
 /// Counters wrap, and `freed <= reported <= finished`.
-struct Queue {
+struct State {
     dispatcher: Dispatcher,
-    /// The depth, or 0 while requests may not take the short way.
-    express_depth: usize,
+    /// The queue's depth, or 0 while requests may not take the fast path.
+    fast_path_depth: usize,
     backlog: Backlog,
     retry_policy: RetryPolicy,
+    /// How many requests have finished, signaled or not.
     finished: u32,
     /// How many slots the completions made so far will free.
     reported: u32,
-    listed_as_stalled: bool,
+    /// Whether the completion queue's polls retry the backlog.
+    is_stalled: bool,
 }
 
-impl Sends {
-    pub fn new(sizes: &Sizes) -> Result<Self> {
-        let queue = Queue {
+impl SendQueue {
+    pub fn new(sizes: &Sizes, completion_queue: Arc<CompletionQueue>) -> Result<Self> {
+        let state = State {
             dispatcher: Dispatcher::default(),
-            express_depth: 0,
+            fast_path_depth: 0,
             backlog: Backlog::new(sizes)?,
             retry_policy: RetryPolicy::default(),
             finished: 0,
             reported: 0,
-            listed_as_stalled: false,
+            is_stalled: false,
         };
-        let (look_due, program_is_trying) = (false.into(), false.into());
-        Ok(Self { queue: BiasedLock::new(queue), freed: 0.into(), look_due, program_is_trying })
+        Ok(Self {
+            state: BiasedLock::new(state),
+            freed: 0.into(),
+            retry_is_scheduled: false.into(),
+            program_is_retrying: false.into(),
+            completion_queue,
+        })
     }
-}
 
-impl QueuePair {
+    /// Returns how many requests went in.
     #[inline(always)]
-    pub fn send(&self, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> Result<usize> {
-        self.next_target.claim();
-        let queue = &mut *self.sends.queue.lock_unless_slow(guard).ok_or(Error::RETRY)?;
-        // A list cannot be declined halfway. One request can be, after the short way has turned it down.
-        let quick = || {
-            self.send_queue.is_owned_by(guard)
-                && (chain.length == 1 || self.is_quick(queue, chain, guard))
+    pub fn post(
+        &self,
+        queue_pair: &QueuePair,
+        chain: Chain<'_, SendWorkRequest>,
+        guard: &Guard,
+    ) -> Result<usize> {
+        queue_pair.next_target.claim();
+        let state = &mut *self.state.lock_unless_slow(guard).ok_or(Error::RETRY)?;
+        // A critical call cannot give up halfway through a list, so a list is checked first. A single
+        // request is checked only if the fast path does not finish it.
+        let may_start = || {
+            self.completion_queue.is_owned_by(guard)
+                && (chain.length == 1 || state.suits_critical_call(queue_pair, chain, guard))
         };
-        if guard.is_critical() && !quick() {
+        if guard.is_critical() && !may_start() {
             return Err(Error::RETRY);
         }
-        let held = queue.finished.wrapping_sub(self.sends.freed.load(Acquire)) as usize;
-        let fits = held + chain.length <= queue.express_depth;
+        let held = state.finished.wrapping_sub(self.freed.load(Acquire)) as usize;
+        let fits = held + chain.length <= state.fast_path_depth;
         let mut rest = chain;
-        while let Some(link) = queue
+        while let Some(link) = state
             .dispatcher
             .link
             .as_mut()
-            .filter(|_| fits && queue.backlog.is_empty() && !self.ring.is_down())
+            .filter(|_| fits && state.backlog.is_empty() && !queue_pair.ring().is_down())
         {
-            let finished = link.express(rest, &self.memory, guard);
+            let finished = fast_path::post(&mut link.remote, rest, &queue_pair.memory, guard);
             if finished == 0 {
                 break;
             }
-            self.next_target.set(link.next_target);
+            queue_pair.next_target.set(link.remote.next_target);
             for raw in RawRequest::all(rest).take(finished) {
                 if raw.flags() & send_flag::SIGNALED == 0 {
-                    queue.finished = queue.finished.wrapping_add(1);
+                    state.finished = state.finished.wrapping_add(1);
                 } else {
-                    self.finish(queue, &raw.common_fields(), status::SUCCESS, 0, guard);
+                    state.finish(queue_pair, &raw.common_fields(), status::SUCCESS, 0, guard);
                 }
             }
             let Some(later) = rest.after(finished) else { return Ok(chain.length) };
             rest = later;
         }
-        if guard.is_critical() && chain.length == 1 && !self.is_quick(queue, chain, guard) {
+        if guard.is_critical()
+            && chain.length == 1
+            && !state.suits_critical_call(queue_pair, chain, guard)
+        {
             return Err(Error::RETRY);
         }
-        Ok(chain.length - rest.length + self.send_generally(queue, rest, guard)?)
+        Ok(chain.length - rest.length + state.post_slow_path(queue_pair, rest, guard)?)
     }
 
-    #[inline(never)]
-    fn send_generally(
+    /// Enters the error state: flushes the backlog, and lets go of the peer's memory.
+    pub fn flush(&self, queue_pair: &QueuePair, guard: &Guard) {
+        self.state.lock(guard).flush(queue_pair, ERROR, guard);
+    }
+
+    /// As [`Self::flush`], but with no completions, as when hardware destroys a queue pair.
+    pub fn discard(&self, queue_pair: &QueuePair, guard: &Guard) {
+        let state = &mut *self.state.lock(guard);
+        while state.backlog.pop().is_some() {}
+        state.flush(queue_pair, ERROR, guard);
+    }
+
+    /// Enters the reset state. The requests must have been discarded, and their completions purged.
+    pub fn reset(&self, guard: &Guard) {
+        let state = &mut *self.state.lock(guard);
+        (state.dispatcher, state.finished, state.reported) = Default::default();
+        self.freed.store(0, Relaxed);
+        // A retry that was scheduled when the queue pair failed never ran.
+        self.retry_is_scheduled.store(false, Relaxed);
+        self.program_is_retrying.store(false, Relaxed);
+    }
+
+    /// The queue pair's state, unless its ring says that it has failed.
+    pub fn state(&self, guard: &Guard) -> u32 {
+        self.state.lock(guard).dispatcher.state
+    }
+
+    pub fn set_retry_policy(&self, policy: RetryPolicy, guard: &Guard) {
+        self.state.lock(guard).retry_policy = policy;
+    }
+
+    /// Changes where or whether requests go, and then retries those that are waiting.
+    pub fn update_dispatcher<T>(
         &self,
-        queue: &mut Queue,
+        queue_pair: &QueuePair,
+        guard: &Guard,
+        change: impl FnOnce(&mut Dispatcher) -> T,
+    ) -> T {
+        let state = &mut *self.state.lock(guard);
+        let outcome = change(&mut state.dispatcher);
+        let depth = queue_pair.sizes.send_depth as usize;
+        state.fast_path_depth = if state.dispatcher.allows_fast_path() { depth } else { 0 };
+        state.drain_backlog(queue_pair, guard);
+        outcome
+    }
+
+    /// Retries the backlog for a poll, unless another thread has the queue.
+    pub fn retry_on_poll(&self, queue_pair: &QueuePair, guard: &Guard) {
+        if let Some(mut state) = self.state.try_lock(guard) {
+            self.program_is_retrying.store(true, Relaxed);
+            state.drain_backlog(queue_pair, guard);
+        }
+    }
+
+    /// Retries the backlog for the progress thread.
+    pub fn retry_on_timer(&self, queue_pair: &QueuePair, guard: &Guard) {
+        // Taking the lock from a thread that is busy retrying would only slow it down.
+        if self.program_is_retrying.swap(false, Relaxed) {
+            return queue_pair.run_later(Duration::from_millis(1));
+        }
+        let state = &mut *self.state.lock(guard);
+        self.retry_is_scheduled.store(false, Relaxed);
+        state.drain_backlog(queue_pair, guard);
+    }
+}
+
+impl State {
+    #[inline(never)]
+    fn post_slow_path(
+        &mut self,
+        queue_pair: &QueuePair,
         chain: Chain<'_, SendWorkRequest>,
         guard: &Guard,
     ) -> Result<usize> {
-        if queue.dispatcher.state != READY_TO_SEND || self.ring.has_failed() {
-            self.catch_up_with_state(queue, guard)?;
+        if self.dispatcher.state != READY_TO_SEND || queue_pair.ring().has_failed() {
+            self.check_state(queue_pair, guard)?;
         }
-        let freed = self.sends.freed.load(Acquire);
-        let held = queue.finished.wrapping_sub(freed) as usize + queue.backlog.len();
-        let accepted = chain.length.min(self.sizes.send_depth as usize - held);
-        if accepted == 0 && queue.backlog.is_empty() && queue.reported == freed {
-            return Err(stuck(self.sizes.send_depth));
+        let freed = queue_pair.send_queue.freed.load(Acquire);
+        let held = self.finished.wrapping_sub(freed) as usize + self.backlog.len();
+        let accepted = chain.length.min(queue_pair.sizes.send_depth as usize - held);
+        if accepted == 0 && self.backlog.is_empty() && self.reported == freed {
+            return Err(full_of_unsignaled(queue_pair.sizes.send_depth));
         }
 
         for raw in RawRequest::all(chain).take(accepted) {
-            // SAFETY: the chain is this queue pair's.
-            let (request, segments) = (unsafe { raw.request(self.is_datagram()) }, raw.segments());
-            if queue.backlog.is_empty() {
+            // SAFETY: the chain is this queue pair's, so it holds datagrams if `is_datagram` is true.
+            let (request, segments) =
+                (unsafe { raw.request(queue_pair.is_datagram()) }, raw.segments());
+            if self.backlog.is_empty() {
                 let mut local = Payload::new();
-                let step = self.attempt(
-                    &mut queue.dispatcher,
+                let step = self.dispatcher.attempt(
+                    queue_pair,
                     &request,
                     segments.clone(),
                     &mut local,
                     guard,
                 );
                 if step.is_ok() {
-                    self.finish(queue, &request, status::SUCCESS, local.length(), guard);
+                    self.finish(queue_pair, &request, status::SUCCESS, local.length(), guard);
                     continue;
                 }
                 if let Err(Stop::Fail(failure)) = step {
-                    self.fail_request(queue, &request, failure, guard);
+                    self.fail(queue_pair, &request, failure, guard);
                     continue;
                 }
             }
-            self.defer(queue, request, segments, guard);
+            self.defer(&queue_pair.memory, request, segments, guard);
         }
-        if !queue.backlog.is_empty() {
-            self.sends.program_is_trying.store(true, Relaxed);
-            self.work_off(queue, guard);
+        if !self.backlog.is_empty() {
+            queue_pair.send_queue.program_is_retrying.store(true, Relaxed);
+            self.drain_backlog(queue_pair, guard);
         }
         Ok(accepted)
     }
 
+    /// Takes note of a failure that the ring shows, and refuses a post that comes too early.
     #[cold]
-    fn catch_up_with_state(&self, queue: &mut Queue, guard: &Guard) -> Result<()> {
-        if self.ring.has_failed() {
-            self.flush_sends(queue, ERROR, guard);
+    fn check_state(&mut self, queue_pair: &QueuePair, guard: &Guard) -> Result<()> {
+        if queue_pair.ring().has_failed() {
+            self.flush(queue_pair, ERROR, guard);
         }
-        if queue.dispatcher.state < READY_TO_SEND { Err(not_connected()) } else { Ok(()) }
+        if self.dispatcher.state < READY_TO_SEND { Err(not_connected()) } else { Ok(()) }
     }
 
-    /// Whether a call that holds up safepoints may carry the requests out.
+    /// Whether the requests are quick enough for a call that holds up safepoints.
     #[inline(always)]
-    fn is_quick(&self, queue: &Queue, chain: Chain<'_, SendWorkRequest>, guard: &Guard) -> bool {
+    fn suits_critical_call(
+        &self,
+        queue_pair: &QueuePair,
+        chain: Chain<'_, SendWorkRequest>,
+        guard: &Guard,
+    ) -> bool {
         let mut bytes = 0;
         let is_plain = RawRequest::all(chain).all(|raw| {
             raw.opcode() < opcode::INVALIDATE
                 && raw.segments().all(|segment| {
                     bytes += segment.length as usize;
-                    self.memory.span(segment, 0, guard).is_some()
+                    queue_pair.memory.span(segment, 0, guard).is_some()
                 })
         });
         is_plain
             && bytes <= MAX_CRITICAL_BYTES
-            && queue.backlog.is_empty()
-            && queue.express_depth > 0
+            && self.backlog.is_empty()
+            && self.fast_path_depth > 0
     }
 
+    /// Adds a request to the backlog.
     #[inline(always)]
     fn defer(
-        &self,
-        queue: &mut Queue,
+        &mut self,
+        memory: &LocalMemory,
         request: Request,
         segments: impl ExactSizeIterator<Item = Segment> + Clone,
         guard: &Guard,
     ) {
         let mut local = Payload::new();
         let inline = request.flags & send_flag::INLINE != 0;
-        if inline && self.resolve(&request, segments.clone(), &mut local, guard).is_ok() {
-            queue.backlog.push_inline(request, &local);
+        if inline && request.resolve(memory, segments.clone(), &mut local, guard).is_ok() {
+            self.backlog.push_inline(request, &local);
         } else {
-            queue.backlog.push(request, segments);
+            self.backlog.push(request, segments);
         }
     }
 
-    /// Finishes as much of the backlog as can be, and arranges the next try for the rest.
+    /// Finishes as much of the backlog as it can, and arranges a retry for the rest.
     #[inline(never)]
-    fn work_off(&self, queue: &mut Queue, guard: &Guard) {
-        let state = if self.ring.has_failed() { ERROR } else { queue.dispatcher.state };
+    fn drain_backlog(&mut self, queue_pair: &QueuePair, guard: &Guard) {
+        let state = if queue_pair.ring().has_failed() { ERROR } else { self.dispatcher.state };
         if state >= SEND_ERROR {
-            return self.flush_sends(queue, state, guard);
+            return self.flush(queue_pair, state, guard);
         }
-        let mut look_in = None;
+        let mut retry_in = None;
         loop {
-            self.carry_backlog(queue, guard);
+            self.drain_small_sends(queue_pair, guard);
             let mut local = Payload::new();
-            let Some((request, segments)) = queue.backlog.front(&mut local) else { break };
-            let failure =
-                match self.attempt(&mut queue.dispatcher, &request, segments, &mut local, guard) {
-                    Ok(()) => None,
-                    Err(Stop::Fail(failure)) => Some(failure),
-                    Err(Stop::Wait(reason)) => {
-                        let now = Instant::now();
-                        let Some(failure) = queue.retry_policy.record_wait(
-                            reason,
-                            now,
-                            queue.dispatcher.receiver_retry_delay(),
-                        ) else {
-                            look_in = queue.retry_policy.next_retry(now);
-                            break;
-                        };
-                        if matches!(request.opcode, opcode::BIND_WINDOW | opcode::INVALIDATE) {
-                            Some(status::WINDOW_BIND)
-                        } else {
-                            queue.dispatcher.has_given_up = true;
-                            self.is_reliable().then_some(failure)
-                        }
+            let Some((request, segments)) = self.backlog.front(&mut local) else { break };
+            let step = self.dispatcher.attempt(queue_pair, &request, segments, &mut local, guard);
+            let failure = match step {
+                Ok(()) => None,
+                Err(Stop::Fail(failure)) => Some(failure),
+                Err(Stop::Wait(reason)) => {
+                    let (now, rnr_delay) = (Instant::now(), self.dispatcher.receiver_retry_delay());
+                    let Some(failure) = self.retry_policy.record_wait(reason, now, rnr_delay)
+                    else {
+                        retry_in = self.retry_policy.next_retry(now);
+                        break;
+                    };
+                    if matches!(request.opcode, opcode::BIND_WINDOW | opcode::INVALIDATE) {
+                        Some(status::WINDOW_BIND)
+                    } else {
+                        self.dispatcher.has_given_up = true;
+                        // An unreliable transport loses the message, and reports success.
+                        queue_pair.is_reliable().then_some(failure)
                     }
-                };
+                }
+            };
             let length = local.length();
-            queue.backlog.pop();
-            queue.retry_policy.reset();
+            self.backlog.pop();
+            self.retry_policy.reset();
             match failure {
-                None => self.finish(queue, &request, status::SUCCESS, length, guard),
-                Some(failure) => self.fail_request(queue, &request, failure, guard),
+                None => self.finish(queue_pair, &request, status::SUCCESS, length, guard),
+                Some(failure) => self.fail(queue_pair, &request, failure, guard),
             }
         }
-        if queue.dispatcher.owes_drain_event && queue.dispatcher.is_between_requests() {
-            queue.dispatcher.owes_drain_event = false;
-            self.publish(device_event::DRAINED);
+        if self.dispatcher.owes_drain_event && self.dispatcher.is_between_requests() {
+            self.dispatcher.owes_drain_event = false;
+            queue_pair.publish(device_event::DRAINED);
         }
-        self.list_as_stalled(queue, queue.retry_policy.polling_helps(), guard);
-        if let Some(delay) = look_in.filter(|_| !self.sends.look_due.load(Relaxed)) {
-            self.sends.look_due.store(true, Relaxed);
-            self.run_later(delay);
+        self.set_stalled(queue_pair, self.retry_policy.polling_helps(), guard);
+        let is_scheduled = &queue_pair.send_queue.retry_is_scheduled;
+        if let Some(delay) = retry_in.filter(|_| !is_scheduled.load(Relaxed)) {
+            is_scheduled.store(true, Relaxed);
+            queue_pair.run_later(delay);
         }
     }
 
-    /// Sends the small messages at the head of the backlog, in runs.
-    fn carry_backlog(&self, queue: &mut Queue, guard: &Guard) {
-        let is_clear = queue.express_depth > 0 && !self.ring.is_down();
+    /// Sends the small messages at the head of the backlog through the fast path, in batches.
+    fn drain_small_sends(&mut self, queue_pair: &QueuePair, guard: &Guard) {
+        let is_allowed = self.fast_path_depth > 0 && !queue_pair.ring().is_down();
         while let Some(link) =
-            queue.dispatcher.link.as_mut().filter(|link| is_clear && link.is_between_requests())
+            self.dispatcher.link.as_mut().filter(|link| is_allowed && link.is_between_requests())
         {
-            let sent = link.carry_list(
-                queue.backlog.small_sends(),
-                queue.backlog.len(),
-                &self.memory,
-                guard,
-            );
+            let (sends, count) = (self.backlog.small_sends(), self.backlog.len());
+            let sent =
+                fast_path::send_list(&mut link.remote, sends, count, &queue_pair.memory, guard);
             if sent == 0 {
                 return;
             }
-            queue.retry_policy.reset();
+            self.retry_policy.reset();
             for _ in 0..sent {
-                queue
-                    .backlog
-                    .pop()
-                    .inspect(|request| self.finish(queue, request, status::SUCCESS, 0, guard));
+                if let Some(request) = self.backlog.pop() {
+                    self.finish(queue_pair, &request, status::SUCCESS, 0, guard);
+                }
             }
         }
     }
 
-    fn list_as_stalled(&self, queue: &mut Queue, stalled: bool, guard: &Guard) {
-        if std::mem::replace(&mut queue.listed_as_stalled, stalled) != stalled {
-            self.send_queue.set_stalled(self, stalled, guard);
+    fn set_stalled(&mut self, queue_pair: &QueuePair, is_stalled: bool, guard: &Guard) {
+        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
+            queue_pair.send_queue.completion_queue.set_stalled(queue_pair, is_stalled, guard);
         }
     }
 
+    /// Counts a request as finished, and makes its completion if it is signaled or has failed.
     #[inline(always)]
     fn finish(
-        &self,
-        queue: &mut Queue,
+        &mut self,
+        queue_pair: &QueuePair,
         request: &Request,
         outcome: u32,
         length: usize,
         guard: &Guard,
     ) {
-        queue.finished = queue.finished.wrapping_add(1);
-        let bare = self.bare_completion(request.id, outcome);
+        self.finished = self.finished.wrapping_add(1);
+        let bare = bare_completion(queue_pair.number, request.id, outcome);
         let completion = match request.opcode {
             _ if outcome != status::SUCCESS => bare,
             _ if request.flags & send_flag::SIGNALED == 0 => return,
@@ -311,102 +401,40 @@ impl QueuePair {
             opcode::INVALIDATE => WorkCompletion { opcode: completed::INVALIDATE, ..bare },
             _ => WorkCompletion { opcode: completed::WRITE, ..bare },
         };
-        queue.reported = queue.finished;
-        self.send_queue.push(completion, &self.sends.freed, queue.finished, guard);
+        self.reported = self.finished;
+        let queue = &queue_pair.send_queue;
+        queue.completion_queue.push(completion, &queue.freed, self.finished, guard);
     }
 
     #[cold]
-    fn fail_request(&self, queue: &mut Queue, request: &Request, failure: u32, guard: &Guard) {
+    fn fail(&mut self, queue_pair: &QueuePair, request: &Request, failure: u32, guard: &Guard) {
         // First, so that whoever polls the completion finds the queue pair in its error state.
-        if self.is_reliable() {
-            self.fail_soon();
+        if queue_pair.is_reliable() {
+            queue_pair.fail_soon();
         }
-        self.finish(queue, request, failure, 0, guard);
-        self.flush_sends(queue, if self.is_reliable() { ERROR } else { SEND_ERROR }, guard);
+        self.finish(queue_pair, request, failure, 0, guard);
+        self.flush(queue_pair, if queue_pair.is_reliable() { ERROR } else { SEND_ERROR }, guard);
     }
 
-    /// Enters one of the two error states. In the milder, links are kept.
+    /// Enters `ERROR` or `SEND_ERROR`. The second keeps the links, since sending can resume from it.
     #[cold]
-    fn flush_sends(&self, queue: &mut Queue, state: u32, guard: &Guard) {
-        (queue.dispatcher.state, queue.express_depth) = (state, 0);
-        queue.dispatcher.abandon();
+    fn flush(&mut self, queue_pair: &QueuePair, state: u32, guard: &Guard) {
+        (self.dispatcher.state, self.fast_path_depth) = (state, 0);
+        self.dispatcher.abandon();
         if state == ERROR {
-            queue.dispatcher.link = None;
-            queue.dispatcher.datagrams.clear();
+            self.dispatcher.link = None;
+            self.dispatcher.datagrams.clear();
         }
-        queue.retry_policy.reset();
-        while let Some(request) = queue.backlog.pop() {
-            self.finish(queue, &request, status::FLUSHED, 0, guard);
+        self.retry_policy.reset();
+        while let Some(request) = self.backlog.pop() {
+            self.finish(queue_pair, &request, status::FLUSHED, 0, guard);
         }
-        self.list_as_stalled(queue, false, guard);
-    }
-
-    /// Flushes the backlog, and lets go of the peer's memory.
-    pub fn stop_sending(&self, guard: &Guard) {
-        self.flush_sends(&mut self.sends.queue.lock(guard), ERROR, guard);
-    }
-
-    /// As [`Self::stop_sending`], but with no completions, as when hardware destroys a queue pair.
-    pub fn abandon_sends(&self, guard: &Guard) {
-        let queue = &mut *self.sends.queue.lock(guard);
-        while queue.backlog.pop().is_some() {}
-        self.flush_sends(queue, ERROR, guard);
-    }
-
-    /// Empties an abandoned queue whose completions are gone, and enters the reset state.
-    pub fn renew_sends(&self, guard: &Guard) {
-        let queue = &mut *self.sends.queue.lock(guard);
-        (queue.dispatcher, queue.finished, queue.reported) = Default::default();
-        self.sends.freed.store(0, Relaxed);
-        // A look that was due when the queue pair failed never came.
-        self.sends.look_due.store(false, Relaxed);
-        self.sends.program_is_trying.store(false, Relaxed);
-    }
-
-    pub fn send_state(&self, guard: &Guard) -> u32 {
-        self.sends.queue.lock(guard).dispatcher.state
-    }
-
-    pub fn set_patience(&self, settings: &Attributes, guard: &Guard) {
-        let retry_policy = &mut self.sends.queue.lock(guard).retry_policy;
-        *retry_policy = RetryPolicy::new(settings);
-        if !self.is_reliable() {
-            retry_policy.ack_timeout = (!self.is_datagram()).then_some(UNRELIABLE_CONNECT_TIMEOUT);
-        }
-    }
-
-    /// Changes where or whether requests go, and then tries those that are waiting.
-    pub fn adjust<T>(&self, guard: &Guard, change: impl FnOnce(&mut Dispatcher) -> T) -> T {
-        let queue = &mut *self.sends.queue.lock(guard);
-        let outcome = change(&mut queue.dispatcher);
-        queue.express_depth =
-            if queue.dispatcher.is_clear() { self.sizes.send_depth as usize } else { 0 };
-        self.work_off(queue, guard);
-        outcome
-    }
-
-    /// A poll's try of the backlog.
-    pub fn resume_if_free(&self, guard: &Guard) {
-        if let Some(mut queue) = self.sends.queue.try_lock(guard) {
-            self.sends.program_is_trying.store(true, Relaxed);
-            self.work_off(&mut queue, guard);
-        }
-    }
-
-    /// The progress thread's try of the backlog.
-    pub fn look_at_backlog(&self, guard: &Guard) {
-        // Taking the lock from a thread that is hard at work here would only slow it down.
-        if self.sends.program_is_trying.swap(false, Relaxed) {
-            return self.run_later(Duration::from_millis(1));
-        }
-        let queue = &mut *self.sends.queue.lock(guard);
-        self.sends.look_due.store(false, Relaxed);
-        self.work_off(queue, guard);
+        self.set_stalled(queue_pair, false, guard);
     }
 }
 
 #[cold]
-fn stuck(depth: u32) -> Error {
+fn full_of_unsignaled(depth: u32) -> Error {
     fail!(
         STATE,
         "Cannot post a send: all {depth} slots of the send queue hold unsignaled requests, and \

@@ -90,7 +90,7 @@ impl<'a> RawRequest<'a> {
     }
 
     #[inline(always)]
-    pub fn send(self) -> SmallSend {
+    pub fn small_send(self) -> SmallSend {
         SmallSend {
             opcode: self.opcode(),
             flags: self.flags(),

@@ -2,10 +2,14 @@
 
 use std::net::Ipv6Addr;
 
-use crate::abi::codes::status;
-use crate::abi::layout::WindowBinding;
+use crate::abi::codes::{access, opcode, status};
+use crate::abi::layout::{Segment, WindowBinding};
+use crate::provider::embedded::MAX_MESSAGE_SIZE;
 use crate::provider::embedded::memory::atomic::AtomicOperation;
 use crate::provider::embedded::memory::payload::Payload;
+use crate::provider::embedded::memory::regions::LocalMemory;
+use crate::provider::is_atomic;
+use crate::sync::gate::Guard;
 
 /// A request, without its local memory.
 #[derive(Clone, Copy)]
@@ -19,6 +23,33 @@ pub struct Request {
     pub extra: Extra,
 }
 
+impl Request {
+    /// Checks the request's local segments against their keys, and adds their memory to `local`.
+    #[inline(always)]
+    pub fn resolve<'a>(
+        &self,
+        memory: &LocalMemory,
+        mut segments: impl Iterator<Item = Segment>,
+        local: &mut Payload<'a>,
+        guard: &'a Guard,
+    ) -> Step {
+        let rights = if self.opcode == opcode::READ || is_atomic(self.opcode) {
+            access::LOCAL_WRITE
+        } else {
+            0
+        };
+        if !segments.all(|segment| memory.add_to(local, segment, rights, guard)) {
+            return Err(Stop::Fail(status::LOCAL_PROTECTION));
+        }
+        if local.length() > MAX_MESSAGE_SIZE {
+            Err(Stop::Fail(status::LOCAL_LENGTH))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The fields that only some kinds of request have.
 #[derive(Clone, Copy)]
 pub enum Extra {
     None,

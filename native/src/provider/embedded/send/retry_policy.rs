@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::request::WaitReason;
-use crate::abi::codes::{limit, status};
+use crate::abi::codes::{limit, status, transport};
 use crate::abi::records::Attributes;
 
 /// Adapters have a floor too. Ours leaves a progress thread time to answer.
@@ -11,10 +11,13 @@ const MIN_ACK_TIMEOUT: Duration = Duration::from_millis(16);
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(16);
 
+/// How long an unreliable queue pair waits for its peer to connect too, before it drops its sends.
+const UNRELIABLE_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub struct RetryPolicy {
     /// How long silence is borne; `None` is for ever.
-    pub ack_timeout: Option<Duration>,
+    ack_timeout: Option<Duration>,
     receiver_retries: u32,
     waiting: Option<(WaitReason, Instant)>,
 }
@@ -26,10 +29,21 @@ pub fn receiver_retry_delay(code: u32) -> Duration {
 }
 
 impl RetryPolicy {
-    pub fn new(settings: &Attributes) -> Self {
-        let each = Duration::from_nanos(4096 << (settings.ack_timeout % 32)).max(MIN_ACK_TIMEOUT);
-        let ack_timeout = (settings.ack_timeout != 0).then(|| each * (settings.retries as u32 + 1));
-        Self { ack_timeout, receiver_retries: settings.receiver_retries as u32, waiting: None }
+    pub fn for_transport(transport: u32, attributes: &Attributes) -> Self {
+        let policy = Self::new(attributes);
+        match transport {
+            transport::RELIABLE => policy,
+            transport::DATAGRAM => Self { ack_timeout: None, ..policy },
+            _ => Self { ack_timeout: Some(UNRELIABLE_CONNECT_TIMEOUT), ..policy },
+        }
+    }
+
+    fn new(attributes: &Attributes) -> Self {
+        let per_try =
+            Duration::from_nanos(4096 << (attributes.ack_timeout % 32)).max(MIN_ACK_TIMEOUT);
+        let ack_timeout =
+            (attributes.ack_timeout != 0).then(|| per_try * (attributes.retries as u32 + 1));
+        Self { ack_timeout, receiver_retries: attributes.receiver_retries as u32, waiting: None }
     }
 
     /// Notes that the current request has met an obstacle. Returns its status if it must give up.
@@ -74,7 +88,7 @@ mod tests {
     use super::*;
 
     const RECEIVER_RETRY: Duration = Duration::from_micros(640);
-    const ACKNOWLEDGEMENT: Duration = Duration::from_nanos(4096 << 14);
+    const ACK_TIMEOUT: Duration = Duration::from_nanos(4096 << 14);
 
     fn retry_policy(retries: u64, receiver_retries: u64) -> RetryPolicy {
         RetryPolicy::new(&Attributes {
@@ -101,10 +115,10 @@ mod tests {
         );
 
         let mut twice = retry_policy(6, 2);
-        let verdicts = [0, 1, 2].map(|n| {
+        let statuses = [0, 1, 2].map(|n| {
             twice.record_wait(WaitReason::NoReceive, start + RECEIVER_RETRY * n, RECEIVER_RETRY)
         });
-        assert_eq!(verdicts, [None, None, exceeded]);
+        assert_eq!(statuses, [None, None, exceeded]);
 
         let mut endless = retry_policy(6, 7);
         endless.record_wait(WaitReason::NoReceive, start, RECEIVER_RETRY);
@@ -119,13 +133,13 @@ mod tests {
     }
 
     #[test]
-    fn silence_is_timed_from_when_it_began() {
+    fn the_ack_timeout_runs_from_when_the_peer_stopped_answering() {
         let (mut retry_policy, start) = (retry_policy(1, 7), Instant::now());
         retry_policy.record_wait(WaitReason::NoReceive, start, RECEIVER_RETRY);
         let began = start + Duration::from_secs(10);
-        let verdicts = [0, 1, 2].map(|n| {
-            retry_policy.record_wait(WaitReason::NoAck, began + ACKNOWLEDGEMENT * n, RECEIVER_RETRY)
+        let statuses = [0, 1, 2].map(|n| {
+            retry_policy.record_wait(WaitReason::NoAck, began + ACK_TIMEOUT * n, RECEIVER_RETRY)
         });
-        assert_eq!(verdicts, [None, None, Some(status::RETRY_EXCEEDED)]);
+        assert_eq!(statuses, [None, None, Some(status::RETRY_EXCEEDED)]);
     }
 }

@@ -1,8 +1,6 @@
 //! Moving bytes between local memory and a peer's, by ourselves or through its progress thread.
 
-use std::sync::atomic::{Ordering::SeqCst, fence};
-
-use super::link::Link;
+use super::remote_queue::RemoteQueue;
 use super::request::{Step, Stop, WaitReason, check_local};
 use crate::abi::codes::access;
 use crate::abi::layout::Segment;
@@ -35,11 +33,13 @@ impl Action {
     }
 }
 
-/// What the peer's progress thread is doing for the current request.
-pub enum ServiceState {
+/// How far the peer's progress thread is with what we asked of it for the current request.
+#[derive(Default)]
+enum ServiceState {
+    #[default]
     None,
     Pending,
-    /// It has yet to answer a request that has ended.
+    /// It has yet to reply for a request that has ended.
     Abandoned,
     Mapped,
     Copied {
@@ -47,45 +47,86 @@ pub enum ServiceState {
     },
 }
 
-impl Link {
-    /// Acts on `remote` with the part of `local` that starts `at`. Returns whether the key allowed
-    /// it. As on hardware, no bytes need no key.
+/// The progress of the current request's copying, which lets it resume after a wait.
+#[derive(Default)]
+pub struct Transfer {
+    service: ServiceState,
+    /// The file serial of a region that we failed to map, and so ask the peer to copy for us.
+    unmappable: u64,
+    /// How many bytes of the current request are in place.
+    moved: usize,
+}
+
+impl Transfer {
+    pub fn is_idle(&self) -> bool {
+        self.moved == 0 && matches!(self.service, ServiceState::None)
+    }
+
+    /// Prepares for the next request, after one that has succeeded.
     #[inline(always)]
-    pub fn transfer(
+    pub fn finish(&mut self) {
+        self.moved = 0;
+    }
+
+    /// Prepares for the next request, after one that may still be owed a reply.
+    pub fn abandon(&mut self) {
+        let is_owed = matches!(self.service, ServiceState::Pending | ServiceState::Abandoned);
+        self.service = if is_owed { ServiceState::Abandoned } else { ServiceState::None };
+        self.moved = 0;
+    }
+
+    pub fn on_reply(&mut self, reply: Service) {
+        self.service = match (reply, &self.service) {
+            (_, ServiceState::Abandoned) => ServiceState::None,
+            (Service::Mapped { .. }, ServiceState::Pending) => ServiceState::Mapped,
+            (Service::Copied { allowed }, ServiceState::Pending) => {
+                ServiceState::Copied { allowed }
+            }
+            _ => return,
+        };
+    }
+
+    /// Acts on the peer's `segment` with the part of `local` that starts `at`. Returns whether the
+    /// key allowed it. As on hardware, the key of an empty segment is not checked.
+    #[inline(always)]
+    pub fn run(
         &mut self,
-        remote: Segment,
+        remote: &mut RemoteQueue,
+        segment: Segment,
         action: Action,
         at: usize,
         local: &Payload<'_>,
         guard: &Guard,
     ) -> Step<bool> {
-        let end = at + remote.length as usize;
+        let end = at + segment.length as usize;
         while self.moved < end {
             let (done, chunk) = (self.moved.saturating_sub(at), CHUNK.min(end - self.moved));
-            // Before any check, since the peer may have closed the region as soon as it had the bytes.
-            if let ServiceState::Copied { allowed } = self.errand {
-                self.errand = ServiceState::None;
+            // This comes before any check of the key, since the peer may have closed the region as
+            // soon as it had the bytes.
+            if let ServiceState::Copied { allowed } = self.service {
+                self.service = ServiceState::None;
                 if !allowed {
                     return Ok(false);
                 }
                 if matches!(action, Action::Read | Action::Atomic(_)) {
-                    local.scatter(self.moved, self.ring.bounce().split(chunk).0);
+                    local.scatter(self.moved, remote.ring.bounce().split(chunk).0);
                 }
             } else {
-                // The owner of a revoked key waits until we have stopped showing it.
-                self.visit(remote.local_key.max(ACTIVE_NO_KEY));
-                if self.ring.is_down() {
+                // The owner of a revoked key waits until it is no longer our active key.
+                remote.set_active_key(segment.local_key.max(ACTIVE_NO_KEY));
+                if remote.ring.is_down() {
                     return Err(Stop::Wait(WaitReason::NoAck));
                 }
-                let Some((grant, offset)) = self.grant_or_window(remote, action.right()) else {
+                let Some((grant, offset)) = remote.region_or_window_grant(segment, action.right())
+                else {
                     return Ok(false);
                 };
-                let mapped = self.peer.region(grant.region, grant.file_serial, guard);
+                let mapped = remote.process.region(grant.region, grant.file_serial, guard);
                 let target =
                     mapped.and_then(|region| region.part(offset.wrapping_add(done), chunk));
-                match (target, &self.errand) {
-                    (Some(_), ServiceState::None) if self.must_land.is_some() => {
-                        self.await_landing()?;
+                match (target, &self.service) {
+                    (Some(_), ServiceState::None) if remote.unplaced_until.is_some() => {
+                        remote.await_placement()?;
                         continue;
                     }
                     (Some(target), ServiceState::None) => match (action, target.word()) {
@@ -97,9 +138,9 @@ impl Link {
                         _ => local.gather_in_order(self.moved, target),
                     },
                     _ => {
-                        let address = remote.address.wrapping_add(done as u64);
-                        let piece = Segment { address, length: chunk as u32, ..remote };
-                        self.run_errand(piece, action, &grant, target.is_some(), local)?;
+                        let address = segment.address.wrapping_add(done as u64);
+                        let piece = Segment { address, length: chunk as u32, ..segment };
+                        self.ask_peer(remote, piece, action, &grant, target.is_some(), local)?;
                         continue;
                     }
                 }
@@ -108,45 +149,30 @@ impl Link {
             self.moved += chunk;
         }
         if !matches!(action, Action::Fill) || local.length() > MAX_EAGER {
-            self.keep_sending_directly();
+            remote.keep_sending_directly();
         }
         Ok(true)
     }
 
-    #[inline(always)]
-    fn grant_or_window(&self, remote: Segment, right: u32) -> Option<(Grant, usize)> {
-        let of_region =
-            self.grant(remote, right).filter(|(grant, _)| grant.region == remote.local_key);
-        of_region.or_else(|| self.window_grant(remote, right))
-    }
-
-    #[inline(never)]
-    fn window_grant(&self, remote: Segment, right: u32) -> Option<(Grant, usize)> {
-        fence(SeqCst);
-        let grant = self.peer.key_table.entry(remote.local_key).grant(remote.local_key)?;
-        let holder =
-            if grant.domain == self.info.serial { self.info.serial } else { self.info.domain };
-        Some((grant, grant.locate(holder, right, remote.address, remote.length as usize)?))
-    }
-
-    /// Gets the peer's progress thread to send a region's file or to act on a piece. Success means
-    /// that it is worth looking again.
+    /// Asks the peer's progress thread to send a region's file, or else to act on a piece for us.
+    /// Success means that the caller should try again at once.
     #[cold]
-    fn run_errand(
+    fn ask_peer(
         &mut self,
+        remote: &RemoteQueue,
         piece: Segment,
         action: Action,
         grant: &Grant,
-        mapped: bool,
+        is_mapped: bool,
         local: &Payload<'_>,
     ) -> Step {
         let Segment { address, length, local_key: key } = piece;
-        let service = match (&self.errand, action) {
+        let service = match (&self.service, action) {
             (ServiceState::Mapped, _) => {
-                if !mapped {
+                if !is_mapped {
                     self.unmappable = grant.file_serial;
                 }
-                self.errand = ServiceState::None;
+                self.service = ServiceState::None;
                 return Ok(());
             }
             (ServiceState::Pending | ServiceState::Abandoned | ServiceState::Copied { .. }, _) => {
@@ -158,14 +184,14 @@ impl Link {
             (_, Action::Atomic(operation)) => Service::Atomic { key, address, operation },
             _ => {
                 if !matches!(action, Action::Read) {
-                    local.gather(self.moved, self.ring.bounce().split(length as usize).0);
+                    local.gather(self.moved, remote.ring.bounce().split(length as usize).0);
                     check_local(local)?;
                 }
                 Service::Copy { key, right: action.right(), address, length }
             }
         };
-        self.socket.send_service(service);
-        self.errand = ServiceState::Pending;
+        remote.socket.send_service(service);
+        self.service = ServiceState::Pending;
         Err(Stop::Wait(WaitReason::Reply))
     }
 }

@@ -99,7 +99,7 @@ impl PostedReceives {
 
     /// The segments of an offer that hold its first `length` bytes, each cut to what it holds.
     #[inline(always)]
-    pub fn offer(&self, number: u32, mut length: usize) -> impl Iterator<Item = Segment> {
+    pub fn segments_for(&self, number: u32, mut length: usize) -> impl Iterator<Item = Segment> {
         let mut position = 0;
         std::iter::from_fn(move || {
             if length == 0 || position >= self.segments {

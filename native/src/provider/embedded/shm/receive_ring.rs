@@ -233,7 +233,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn the_peer_reads_an_offer_cut_to_the_message(
+        fn the_peer_reads_a_receive_cut_to_the_message(
             depth in 1..40u32, number: u32, wanted in 0..400usize,
             lengths in prop::collection::vec(1..100u32, 1..5),
         ) {
@@ -244,7 +244,7 @@ mod tests {
                 own.receives.write_segment(number, position, segment, position + 1 < lengths.len());
             }
 
-            let seen: Vec<_> = ReceiveRing::of_peer(&file, shape, None).unwrap().receives.offer(number, wanted).collect();
+            let seen: Vec<_> = ReceiveRing::of_peer(&file, shape, None).unwrap().receives.segments_for(number, wanted).collect();
 
             let capacity: u32 = lengths.iter().sum();
             prop_assert_eq!(seen.iter().map(|s| s.length).sum::<u32>(), capacity.min(wanted as u32));

@@ -143,7 +143,7 @@ impl SrqRing {
 
     /// Whether this claim is the one that took the shelf below its limit.
     #[inline(always)]
-    pub fn has_run_low(&self, claim: Claim) -> bool {
+    pub fn has_reached_limit(&self, claim: Claim) -> bool {
         let SrqHeader { limit, posted, .. } = self.header();
         let least = limit.0.load(Relaxed);
         least != 0
@@ -157,8 +157,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn racing_senders_take_each_offer_once_lap_after_lap() {
-        const OFFERS: u32 = 20_000;
+    fn racing_senders_take_each_receive_once_lap_after_lap() {
+        const RECEIVES: u32 = 20_000;
         let shape = Shape { depth: 5, segments: 1 };
         let (own, file) = SrqRing::create(shape).unwrap();
         let taken = AtomicU32::new(0);
@@ -167,7 +167,7 @@ mod tests {
                 let (srq_ring, taken) = (SrqRing::of_peer(&file, shape).unwrap(), &taken);
                 scope.spawn(move || {
                     let mut mine = Vec::new();
-                    while taken.load(Acquire) < OFFERS {
+                    while taken.load(Acquire) < RECEIVES {
                         mine.extend(
                             srq_ring.claim(claimant).inspect(|_| _ = taken.fetch_add(1, AcqRel)),
                         );
@@ -176,7 +176,7 @@ mod tests {
                     mine
                 })
             });
-            for number in 0..OFFERS {
+            for number in 0..RECEIVES {
                 while number.saturating_sub(taken.load(Acquire)) >= shape.depth {
                     std::thread::yield_now();
                 }
@@ -187,7 +187,9 @@ mod tests {
         });
         claims.sort_by_key(|claim| claim.number);
         assert!(
-            claims.into_iter().eq((0..OFFERS).map(|number| Claim { slot: number % 1000, number }))
+            claims
+                .into_iter()
+                .eq((0..RECEIVES).map(|number| Claim { slot: number % 1000, number }))
         );
     }
 }
