@@ -6,6 +6,7 @@ import io.verbena.internal.endpoint.ProgressLoop;
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.Native;
 import io.verbena.internal.util.Warnings;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Waits;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -144,9 +145,9 @@ public final class BufferPool {
 
     private long awaitLease(long length, Duration timeout) throws RdmaException, InterruptedException {
         loop.refuseOwnThread();
-        long deadline = Waits.deadline(timeout);
+        long deadline = Deadlines.after(timeout);
         Supplier<String> late =
-                () -> "Cannot lease " + length + " bytes: the pool had no room in " + Waits.describe(timeout)
+                () -> "Cannot lease " + length + " bytes: the pool had no room in " + Deadlines.describe(timeout)
                         + ". Close buffers, check that peers receive what is sent, or raise"
                         + " EndpointOptions.memoryBudget.";
         // Not the future's value, since news of room may complete that while the same call goes on to get a lease.
@@ -158,7 +159,7 @@ public final class BufferPool {
                             operation.succeedAtOnce(0);
                         }
                     })
-                    .await(deadline - System.nanoTime(), late);
+                    .await(Deadlines.nanosLeft(deadline), late);
             if (lease[0] != Native.NONE) {
                 return lease[0];
             }

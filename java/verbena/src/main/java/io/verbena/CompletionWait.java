@@ -1,6 +1,7 @@
 package io.verbena;
 
 import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Spin;
 import io.verbena.internal.wait.Waits;
 import java.time.Duration;
@@ -8,9 +9,6 @@ import java.util.concurrent.locks.LockSupport;
 
 /** Repeats a poll under an {@link IdleStrategy}. It belongs to one thread at a time. */
 final class CompletionWait {
-    /** Reading the clock costs several polls, so a spin does it only this often. */
-    private static final int POLLS_PER_CLOCK = 64;
-
     private static final int YIELDS_BEFORE_NAPS = 8;
     private static final long SHORTEST_NAP_NANOS = 1_000;
     private static final long LONGEST_NAP_NANOS = 1_000_000;
@@ -33,56 +31,46 @@ final class CompletionWait {
 
     static RdmaTimeoutException timedOut(Duration timeout) {
         return new RdmaTimeoutException(
-                "No completion came in " + Waits.describe(timeout) + ". Check that the send is signaled, that the peer"
+                "No completion came in " + Deadlines.describe(timeout) + ". Check that the send is signaled, that the peer"
                         + " has posted a receive or sent its message, and"
                         + " that this is the right queue.");
     }
 
     /** Returns 0 if the time runs out. */
     int await(Duration timeout) throws RdmaException, InterruptedException {
-        int found = strategy == IdleStrategy.BLOCK || strategy == IdleStrategy.YIELD ? 0 : burst();
-        if (found > 0) {
-            spin.paid();
-            return found;
+        long deadline = Deadlines.NONE;
+        if (strategy != IdleStrategy.BLOCK && strategy != IdleStrategy.YIELD) {
+            // With no time allowed, a spin is one burst of polls.
+            long spinNanos = strategy == IdleStrategy.SPIN_THEN_BLOCK ? Deadlines.nanos(timeout) : 0;
+            for (long state = Spin.START; state != Spin.OVER; state = spin.next(state, spinNanos)) {
+                int found = poll.run();
+                if (found > 0) {
+                    spin.succeeded();
+                    return found;
+                }
+                // Most waits end within the first burst, and so never read the clock.
+                if (deadline == Deadlines.NONE && Spin.endsBurst(state)) {
+                    deadline = Deadlines.after(timeout);
+                }
+            }
+        } else {
+            deadline = Deadlines.after(timeout);
         }
-        long deadline = Waits.deadline(timeout);
         return switch (strategy) {
-            case SPIN -> spinUntil(deadline);
+            case SPIN -> keepPolling(deadline);
             case YIELD -> backOff(deadline, Long.MAX_VALUE);
             case BACK_OFF -> backOff(deadline, YIELDS_BEFORE_NAPS);
-            case BLOCK -> block(deadline);
-            case SPIN_THEN_BLOCK -> spinThenBlock(deadline);
+            case BLOCK, SPIN_THEN_BLOCK -> block(deadline);
         };
     }
 
-    private int burst() throws RdmaException {
-        for (int i = 0; i < POLLS_PER_CLOCK; i++) {
-            int found = poll.run();
-            if (found > 0) {
-                return found;
-            }
-        }
-        return 0;
-    }
-
-    private int spinUntil(long deadline) throws RdmaException, InterruptedException {
-        int found = 0;
-        while (found == 0 && Waits.remaining(deadline) > 0) {
-            Thread.onSpinWait();
-            found = burst();
+    private int keepPolling(long deadline) throws RdmaException, InterruptedException {
+        long state = Spin.START;
+        int found;
+        while ((found = poll.run()) == 0 && (!Spin.endsBurst(state) || Waits.remaining(deadline) > 0)) {
+            state = Spin.nextEndless(state);
         }
         return found;
-    }
-
-    private int spinThenBlock(long deadline) throws RdmaException, InterruptedException {
-        long now = System.nanoTime();
-        int found = spinUntil(now + Math.min(deadline - now, spin.length()));
-        if (found > 0) {
-            spin.paid();
-            return found;
-        }
-        spin.failed();
-        return block(deadline);
     }
 
     @SuppressWarnings("ThreadPriorityCheck") // Yielding is what the caller chose.

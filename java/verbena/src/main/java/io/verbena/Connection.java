@@ -5,6 +5,7 @@ import io.verbena.internal.jni.Native;
 import io.verbena.internal.jni.NativeLibrary;
 import io.verbena.internal.util.Addresses;
 import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Waits;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -129,9 +130,9 @@ public final class Connection implements AutoCloseable {
         Duration timeout = options.timeout;
         long device = options.deviceHandle();
         String source = Addresses.format(options.source);
-        long deadline = Waits.deadline(timeout);
+        long deadline = Deadlines.after(timeout);
         List<InetSocketAddress> candidates = Addresses.lookUp(address, timeout);
-        long nanos = address.isUnresolved() ? Waits.remaining(deadline) : Waits.nanos(timeout);
+        long nanos = address.isUnresolved() ? Waits.remaining(deadline) : Deadlines.nanos(timeout);
         for (int i = 0; ; i++) {
             String text = Addresses.format(candidates.get(i));
             try {
@@ -287,7 +288,7 @@ public final class Connection implements AutoCloseable {
     public void awaitDisconnect(Duration timeout) throws RdmaException, InterruptedException {
         if (Waits.until(handle, timeout, () -> hasEnded(handle) ? this : null) == null) {
             throw new RdmaTimeoutException("The connection with " + remoteAddress + " did not end in "
-                    + Waits.describe(timeout) + ". Check that the peer disconnects, or disconnect here.");
+                    + Deadlines.describe(timeout) + ". Check that the peer disconnects, or disconnect here.");
         }
     }
 
@@ -315,7 +316,7 @@ public final class Connection implements AutoCloseable {
                 queuePair.handle,
                 options.privateData,
                 options.retries,
-                Waits.nanos(options.timeout));
+                Deadlines.nanos(options.timeout));
         joined = queuePair;
         keepFor(queuePair);
     }
@@ -350,6 +351,6 @@ public final class Connection implements AutoCloseable {
 
     /** Native code holds the deadline, and fails the connection when it passes. */
     private void awaitLeaving(State state) throws RdmaException, InterruptedException {
-        Waits.until(handle, Waits.LONGEST, () -> state() == state ? null : this);
+        Waits.until(handle, Deadlines.LONGEST, () -> state() == state ? null : this);
     }
 }

@@ -6,8 +6,8 @@ import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.Native;
 import io.verbena.internal.util.Addresses;
 import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Spin;
-import io.verbena.internal.wait.Waits;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.Arrays;
@@ -104,14 +104,14 @@ final class EndpointCore {
 
     void send(long peer, long tag, LeasedBuffer message, Duration timeout) throws RdmaException, InterruptedException {
         for (long spin = Spin.START; !offer(peer, tag, message, Abi.SEND_MODE_BLOCKING, 0); ) {
-            spin = sendSpin.next(spin, Waits.nanos(timeout));
+            spin = sendSpin.next(spin, Deadlines.nanos(timeout));
             if (spin == Spin.OVER) {
                 awaitSend(peer, tag, message, timeout);
                 message.close();
                 return;
             }
         }
-        sendSpin.paid();
+        sendSpin.succeeded();
         message.letGo();
     }
 
@@ -124,8 +124,8 @@ final class EndpointCore {
                     }
                 })
                 .await(
-                        Waits.nanos(timeout),
-                        () -> "Cannot send: the peer took nothing in " + Waits.describe(timeout)
+                        Deadlines.nanos(timeout),
+                        () -> "Cannot send: the peer took nothing in " + Deadlines.describe(timeout)
                                 + ", so the message was not sent. Check that the peer receives, or allow more time.");
     }
 
@@ -140,7 +140,7 @@ final class EndpointCore {
                     peer,
                     tag,
                     copy.put(0, message.duplicate()),
-                    Duration.ofNanos(Waits.nanos(timeout)).minusMillis((System.nanoTime() - start) / 1_000_000));
+                    Duration.ofNanos(Deadlines.nanos(timeout)).minusMillis((System.nanoTime() - start) / 1_000_000));
             message.position(message.limit());
         }
     }
@@ -174,11 +174,11 @@ final class EndpointCore {
     }
 
     LeasedBuffer receive(long peer, long tag, long mask, Duration timeout) throws RdmaException, InterruptedException {
-        long nanos = Waits.nanos(timeout);
+        long nanos = Deadlines.nanos(timeout);
         for (long spin = Spin.START; spin != Spin.OVER; spin = receiveSpin.next(spin, nanos)) {
             long lease = poll(peer, tag, mask, Native.NONE);
             if (lease != Native.NONE) {
-                receiveSpin.paid();
+                receiveSpin.succeeded();
                 return LeasedBuffer.of(pool, lease, this);
             }
         }
@@ -187,7 +187,7 @@ final class EndpointCore {
         long lease = this.<Long>startReceive(peer, tag, mask, Operation.Kind.BLOCKED, value -> value)
                 .await(
                         nanos,
-                        () -> "No message came in " + Waits.describe(timeout) + ". Check that the peer sends"
+                        () -> "No message came in " + Deadlines.describe(timeout) + ". Check that the peer sends"
                                 + (isTagged ? " with this tag" : "")
                                 + " and that received messages are closed, or allow more time.");
         return LeasedBuffer.of(pool, lease, this);
@@ -255,7 +255,7 @@ final class EndpointCore {
                     Operation.Kind.BLOCKED,
                     Native.NONE,
                     null,
-                    operation -> Native.shutDownEndpoint(loop.group, id, Waits.nanos(timeout), operation.token));
+                    operation -> Native.shutDownEndpoint(loop.group, id, Deadlines.nanos(timeout), operation.token));
             // Closing the group closes every endpoint, and with no time allowed, loss is what was asked for.
             return ended.exceptionallyCompose(
                     cause -> cause instanceof RdmaException && !timeout.isZero() ? ended : closed());

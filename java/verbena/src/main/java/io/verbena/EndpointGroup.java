@@ -8,7 +8,7 @@ import io.verbena.internal.jni.Native;
 import io.verbena.internal.jni.NativeLibrary;
 import io.verbena.internal.util.Addresses;
 import io.verbena.internal.util.Reclaimer;
-import io.verbena.internal.wait.Waits;
+import io.verbena.internal.wait.Deadlines;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.Set;
@@ -121,7 +121,7 @@ public final class EndpointGroup implements AutoCloseable {
     public Endpoint connect(InetSocketAddress address) throws RdmaException, InterruptedException {
         loop.refuseOwnThread();
         // The route and the handshake time out by themselves, as long as the group's thread runs.
-        long nanos = Waits.nanos(options.connectLimit().multipliedBy(2)) + ProgressLoop.HELD_UP_NANOS;
+        long nanos = Deadlines.nanos(options.connectLimit().multipliedBy(2)) + ProgressLoop.HELD_UP_NANOS;
         return adopt(this.<Long>dial(Addresses.formatAll(address, options.connectLimit()), id -> id)
                 .await(nanos, () -> "Cannot connect to " + address + ": no answer came, since " + loop.heldUp()));
     }

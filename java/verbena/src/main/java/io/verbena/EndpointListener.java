@@ -4,7 +4,7 @@ import io.verbena.internal.endpoint.Operation;
 import io.verbena.internal.endpoint.ProgressLoop;
 import io.verbena.internal.jni.Native;
 import io.verbena.internal.util.Reclaimer;
-import io.verbena.internal.wait.Waits;
+import io.verbena.internal.wait.Deadlines;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
@@ -51,8 +51,8 @@ public final class EndpointListener implements AutoCloseable {
         // The endpoint is made here, so that a leak is traced to the caller.
         return group.adopt(this.<Long>start(id -> id)
                 .await(
-                        Waits.nanos(timeout),
-                        () -> "Nobody connected to port " + port() + " in " + Waits.describe(timeout)
+                        Deadlines.nanos(timeout),
+                        () -> "Nobody connected to port " + port() + " in " + Deadlines.describe(timeout)
                                 + ". Check the client's address and port, or allow more time."));
     }
 

@@ -2,7 +2,7 @@ package io.verbena;
 
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.util.Settings;
-import io.verbena.internal.wait.Waits;
+import io.verbena.internal.wait.Deadlines;
 import java.time.Duration;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -113,6 +113,6 @@ public final class EndpointOptions {
         if (span.isNegative()) {
             throw new IllegalArgumentException("Cannot set the " + what + " to " + span + ". Use zero or more.");
         }
-        return Waits.nanos(span);
+        return Deadlines.nanos(span);
     }
 }

@@ -1,6 +1,7 @@
 package io.verbena;
 
 import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Waits;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
@@ -26,7 +27,7 @@ public final class EventSubscription implements AutoCloseable {
         Thread me = Thread.currentThread();
         while (!closed) {
             try {
-                long[] info = Waits.until(handle, Waits.LONGEST, this::next);
+                long[] info = Waits.until(handle, Deadlines.LONGEST, this::next);
                 if (info != null && !closed) {
                     DeviceEvent.of(info).ifPresent(listener);
                 }

@@ -2,7 +2,10 @@ package io.verbena;
 
 /** What a thread does while it waits for a completion. Each trades processor time for latency. */
 public enum IdleStrategy {
-    /** Polls without pause. This is the quickest, if every spinning thread has a core to itself. */
+    /**
+     * Polls without pause. This is the quickest, if every spinning thread has a core to itself. A virtual thread still
+     * lets others use its carrier.
+     */
     SPIN,
     /** Offers the core to other threads between polls. */
     YIELD,
@@ -14,8 +17,8 @@ public enum IdleStrategy {
      */
     BLOCK,
     /**
-     * Spins for up to 100 microseconds and then blocks. It spins less while that does not pay, as when there are more
-     * busy threads than cores.
+     * Spins for up to 100 microseconds and then blocks. It spins less while spins find nothing, as when there are more
+     * busy threads than cores. A virtual thread polls only briefly before it parks.
      */
     SPIN_THEN_BLOCK
 }

@@ -4,6 +4,7 @@ import io.verbena.internal.jni.Native;
 import io.verbena.internal.jni.NativeLibrary;
 import io.verbena.internal.util.Addresses;
 import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Waits;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -92,7 +93,7 @@ public final class Listener implements AutoCloseable {
         Connection request = pollRequest(timeout);
         if (request == null) {
             throw new RdmaTimeoutException("No connection request came to port " + port() + " in "
-                    + Waits.describe(timeout) + ". Check the client's address and port, or allow more time.");
+                    + Deadlines.describe(timeout) + ". Check the client's address and port, or allow more time.");
         }
         return request;
     }

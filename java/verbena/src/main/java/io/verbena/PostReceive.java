@@ -3,7 +3,6 @@ package io.verbena;
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.DataPath;
 import io.verbena.internal.jni.Native;
-import io.verbena.internal.jni.RawMemory;
 import java.lang.ref.Reference;
 import java.util.Arrays;
 import java.util.List;
@@ -71,34 +70,15 @@ public final class PostReceive implements AutoCloseable {
     }
 
     /** One request of the list. Each setter is a store into the descriptor, and takes effect at the next post. */
-    public static final class Request {
-        @SuppressWarnings("unused") // It keeps the memory at the address below.
-        private final Descriptor descriptor;
-
-        private final long address;
-        private final Segment[] segments;
-
+    public static final class Request extends PreparedRequest {
         private Request(Descriptor descriptor, int index, ReceiveRequest prepared) {
-            this.descriptor = descriptor;
-            this.address = descriptor.requestAddress(index, Abi.RECEIVE_BYTES);
-            this.segments = descriptor.nextSegments(prepared.ranges);
+            super(descriptor, index, Abi.RECEIVE_BYTES, prepared.ranges);
         }
 
         /** Sets the number that comes back as {@link Completion#id()}. */
         public Request id(long value) {
-            RawMemory.RAW.putLong(address + Abi.RECEIVE_ID, value);
-            Reference.reachabilityFence(this);
+            storeId(Abi.RECEIVE_ID, value);
             return this;
-        }
-
-        /** Returns how many segments the request was prepared with. */
-        public int segmentCount() {
-            return segments.length;
-        }
-
-        /** Returns one of the request's segments, counted from 0. */
-        public Segment segment(int index) {
-            return Descriptor.element(segments, index, "segment");
         }
 
         /** Calls {@link Segment#offset(long)} on the first segment. */

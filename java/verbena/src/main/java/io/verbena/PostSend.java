@@ -3,7 +3,6 @@ package io.verbena;
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.DataPath;
 import io.verbena.internal.jni.Native;
-import io.verbena.internal.jni.RawMemory;
 import java.lang.ref.Reference;
 import java.util.Arrays;
 import java.util.List;
@@ -90,11 +89,8 @@ public final class PostSend implements AutoCloseable {
     }
 
     /** One request of the list. Each setter is a store into the descriptor, and takes effect at the next post. */
-    public static final class Request {
-        private final Descriptor descriptor;
-        private final long address;
+    public static final class Request extends PreparedRequest {
         private final long inlineMark;
-        private final Segment[] segments;
         private Opcode opcode;
 
         // An atomic has its operand where other requests have their key, so a change of opcode rewrites both.
@@ -104,10 +100,8 @@ public final class PostSend implements AutoCloseable {
         private int flags;
 
         private Request(Descriptor descriptor, int index, SendRequest prepared) {
-            this.descriptor = descriptor;
-            this.address = descriptor.requestAddress(index, Abi.SEND_BYTES);
+            super(descriptor, index, Abi.SEND_BYTES, prepared.ranges);
             this.inlineMark = descriptor.inlineMarkAddress(index);
-            this.segments = descriptor.nextSegments(prepared.ranges);
             this.opcode = prepared.opcode;
             this.flags = (int) prepared.field(Abi.REQUEST_FLAGS) & ~Abi.SEND_FLAG_INLINE;
             this.remoteKey = (int) prepared.field(Abi.REQUEST_REMOTE_KEY);
@@ -117,8 +111,7 @@ public final class PostSend implements AutoCloseable {
 
         /** Sets the number that comes back as {@link Completion#id()}. */
         public Request id(long value) {
-            RawMemory.RAW.putLong(address + Abi.SEND_ID, value);
-            Reference.reachabilityFence(this);
+            storeId(Abi.SEND_ID, value);
             return this;
         }
 
@@ -260,16 +253,6 @@ public final class PostSend implements AutoCloseable {
                 descriptor.recheck();
             }
             return this;
-        }
-
-        /** Returns how many segments the request was prepared with. */
-        public int segmentCount() {
-            return segments.length;
-        }
-
-        /** Returns one of the request's segments, counted from 0. */
-        public Segment segment(int index) {
-            return Descriptor.element(segments, index, "segment");
         }
 
         /** Calls {@link Segment#offset(long)} on the first segment. */

@@ -4,6 +4,7 @@ import io.verbena.internal.endpoint.Operation;
 import io.verbena.internal.endpoint.ProgressLoop;
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Spin;
 import io.verbena.internal.wait.Waits;
 import java.time.Duration;
@@ -165,8 +166,8 @@ final class Transfers {
     void await(Order order, Duration timeout) throws RdmaException, InterruptedException {
         loop.refuseOwnThread();
         long placed = order.place(0);
-        long nanos = Waits.nanos(timeout);
-        for (long deadline = placed == 0 ? Waits.deadline(timeout) : 0; placed == 0; placed = order.place(0)) {
+        long nanos = Deadlines.nanos(timeout);
+        for (long deadline = placed == 0 ? Deadlines.after(timeout) : 0; placed == 0; placed = order.place(0)) {
             nanos = Waits.remaining(deadline);
             if (nanos <= 0) {
                 throw new RdmaTimeoutException(late(timeout));
@@ -176,7 +177,7 @@ final class Transfers {
         long ticket = placed;
         for (long state = Spin.START; state != Spin.OVER; state = spin.next(state, nanos)) {
             if (isDone(ticket, 0)) {
-                spin.paid();
+                spin.succeeded();
                 return;
             }
         }
@@ -189,7 +190,7 @@ final class Transfers {
     }
 
     private static String late(Duration timeout) {
-        return "The transfer did not end in " + Waits.describe(timeout)
+        return "The transfer did not end in " + Deadlines.describe(timeout)
                 + ", and may still. Check that the peer runs, or allow more time.";
     }
 }

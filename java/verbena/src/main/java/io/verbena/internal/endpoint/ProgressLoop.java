@@ -5,9 +5,9 @@ import io.verbena.RdmaTimeoutException;
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.Exceptions;
 import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.NativeSleeper;
 import io.verbena.internal.wait.Spin;
-import io.verbena.internal.wait.Waits;
 import java.time.Duration;
 import java.util.Map;
 import java.util.Queue;
@@ -116,7 +116,7 @@ public final class ProgressLoop {
     public void awaitClose(CompletableFuture<?> closing, Duration timeout, Runnable cutOff) throws RdmaException {
         boolean isInterrupted = false;
         try {
-            for (long nanos = Waits.nanos(timeout), seen = 0; !isCurrent(); nanos = HELD_UP_NANOS) {
+            for (long nanos = Deadlines.nanos(timeout), seen = 0; !isCurrent(); nanos = HELD_UP_NANOS) {
                 try {
                     closing.get(nanos, TimeUnit.NANOSECONDS);
                     return;
@@ -198,7 +198,7 @@ public final class ProgressLoop {
                 count(Operation.Kind.ASYNC, 0) > 0 && state != Spin.OVER;
                 state = spin.next(state, Long.MAX_VALUE)) {
             if (serve()) {
-                spin.paid();
+                spin.succeeded();
                 return true;
             }
         }

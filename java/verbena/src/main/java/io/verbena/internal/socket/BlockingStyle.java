@@ -1,5 +1,6 @@
 package io.verbena.internal.socket;
 
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.VirtualThreads;
 import io.verbena.internal.wait.Waits;
 import java.io.IOException;
@@ -16,15 +17,6 @@ public enum BlockingStyle {
 
     /** Only a virtual thread heeds an interrupt. The JDK's {@code Socket} then closes itself. */
     AS_SOCKET;
-
-    static final long NO_DEADLINE = 0;
-
-    /** A timeout of 0 is none. */
-    static long deadline(int timeoutMillis) {
-        return timeoutMillis == 0
-                ? NO_DEADLINE
-                : (System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(timeoutMillis)) | 1;
-    }
 
     void checkInterrupt() throws IOException {
         if (Thread.currentThread().isInterrupted()) {
@@ -60,7 +52,7 @@ public enum BlockingStyle {
     }
 
     private static long timeLeft(long deadline, String attempt) throws SocketTimeoutException {
-        long left = deadline == NO_DEADLINE ? Waits.nanos(Waits.LONGEST) : deadline - System.nanoTime();
+        long left = Deadlines.nanosLeft(deadline);
         if (left <= 0) {
             throw new SocketTimeoutException(attempt + " timed out");
         }

@@ -8,6 +8,7 @@ import io.verbena.internal.jni.NativeMemory;
 import io.verbena.internal.util.Addresses;
 import io.verbena.internal.util.Reclaimer;
 import io.verbena.internal.util.Warnings;
+import io.verbena.internal.wait.Deadlines;
 import java.io.Closeable;
 import java.io.IOException;
 import java.lang.ref.Reference;
@@ -126,7 +127,7 @@ public final class ServerSocketCore extends Selectable implements Closeable {
     /** Returns null if it does not block and nobody is waiting. A timeout of 0 is none. */
     public @Nullable SocketCore accept(int timeoutMillis) throws IOException {
         // Threads wait in turn, so the time must run while they queue.
-        long deadline = BlockingStyle.deadline(timeoutMillis);
+        long deadline = Deadlines.afterSocketTimeout(timeoutMillis);
         style.lock(accepting, deadline, "Accept");
         try {
             requireOpen();

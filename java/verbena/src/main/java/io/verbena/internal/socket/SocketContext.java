@@ -4,7 +4,7 @@ import io.verbena.RdmaException;
 import io.verbena.RdmaUnavailableException;
 import io.verbena.internal.jni.Native;
 import io.verbena.internal.jni.NativeLibrary;
-import io.verbena.internal.wait.Waits;
+import io.verbena.internal.wait.Deadlines;
 import java.net.InetSocketAddress;
 import java.net.SocketOption;
 import java.time.Duration;
@@ -97,7 +97,7 @@ public final class SocketContext {
     }
 
     long connectLimitNanos(int timeoutMillis) {
-        long limit = Waits.nanos(connectTimeout);
+        long limit = Deadlines.nanos(connectTimeout);
         return fallsBack && timeoutMillis > 0
                 ? Math.min(limit, TimeUnit.MILLISECONDS.toNanos(timeoutMillis) / 2)
                 : limit;
@@ -105,7 +105,7 @@ public final class SocketContext {
 
     boolean mayFallBack(InetSocketAddress peer, RdmaException cause, long limitNanos) {
         if (fallsBack) {
-            unreachable.noteFailure(peer, cause, limitNanos < Waits.nanos(connectTimeout));
+            unreachable.noteFailure(peer, cause, limitNanos < Deadlines.nanos(connectTimeout));
         }
         return fallsBack;
     }

@@ -2,6 +2,7 @@ package io.verbena.internal.socket;
 
 import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.Native;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Spin;
 import java.io.Closeable;
 import java.io.IOException;
@@ -52,9 +53,9 @@ public final class SocketCore implements Closeable {
 
         UserBuffers enter(int timeoutMillis) throws IOException {
             // The clock is read only by a call that waits, and the time then runs from its first wait.
-            long queued = BlockingStyle.NO_DEADLINE;
+            long queued = Deadlines.NONE;
             if (!lock.tryLock()) {
-                queued = BlockingStyle.deadline(timeoutMillis);
+                queued = Deadlines.afterSocketTimeout(timeoutMillis);
                 style.lock(lock, queued, attempt);
             }
             deadline = queued;
@@ -85,7 +86,7 @@ public final class SocketCore implements Closeable {
         reading.lock.lock();
         writing.lock.lock();
         try {
-            long deadline = BlockingStyle.deadline(timeoutMillis);
+            long deadline = Deadlines.afterSocketTimeout(timeoutMillis);
             boolean blocks = begin();
             if (peer != null) {
                 connector.connect(peer, timeoutMillis);
@@ -139,8 +140,8 @@ public final class SocketCore implements Closeable {
                     finishIdling(reading, spin);
                     return count;
                 }
-                if (reading.deadline == BlockingStyle.NO_DEADLINE) {
-                    reading.deadline = BlockingStyle.deadline(timeoutMillis);
+                if (reading.deadline == Deadlines.NONE) {
+                    reading.deadline = Deadlines.afterSocketTimeout(timeoutMillis);
                 }
             }
             return -1;
@@ -203,7 +204,7 @@ public final class SocketCore implements Closeable {
 
     private static void finishIdling(Direction direction, long spin) {
         if (spin != Spin.START && spin != Spin.OVER) {
-            direction.spin.paid();
+            direction.spin.succeeded();
         }
     }
 

@@ -4,7 +4,7 @@ import io.verbena.NoRdmaRouteException;
 import io.verbena.RdmaException;
 import io.verbena.RdmaTimeoutException;
 import io.verbena.internal.jni.Exceptions;
-import io.verbena.internal.wait.Waits;
+import io.verbena.internal.wait.Deadlines;
 import java.net.Inet6Address;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -41,7 +41,7 @@ public final class Addresses {
         thread.setDaemon(true);
         thread.start();
         try {
-            return Stream.of(lookup.get(Waits.nanos(timeout), TimeUnit.NANOSECONDS))
+            return Stream.of(lookup.get(Deadlines.nanos(timeout), TimeUnit.NANOSECONDS))
                     .map(found -> new InetSocketAddress(found, address.getPort()))
                     .toList();
         } catch (ExecutionException e) {
@@ -54,7 +54,7 @@ public final class Addresses {
         } catch (TimeoutException e) {
             throw Exceptions.create(
                     RdmaTimeoutException.class,
-                    "Cannot look up \"" + host + "\": no answer in " + Waits.describe(timeout)
+                    "Cannot look up \"" + host + "\": no answer in " + Deadlines.describe(timeout)
                             + ". Check the name service, or use an IP address.");
         }
     }

@@ -5,11 +5,8 @@ import io.verbena.internal.jni.Native;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
 
-/** Deadlines, and the loop behind every blocking call. */
+/** The loop behind every blocking call, and its sleep. */
 public final class Waits {
-    /** About 100 years: for ever in practice, and safe to add to {@link System#nanoTime()}. */
-    public static final Duration LONGEST = Duration.ofDays(36_500);
-
     /** Returns null if there is nothing yet. */
     public interface Attempt<T> {
         @Nullable
@@ -18,31 +15,18 @@ public final class Waits {
 
     private Waits() {}
 
-    public static long nanos(Duration timeout) {
-        return timeout.isNegative() ? 0 : (timeout.compareTo(LONGEST) < 0 ? timeout : LONGEST).toNanos();
-    }
-
-    public static long deadline(Duration timeout) {
-        return System.nanoTime() + nanos(timeout);
-    }
-
-    /** Returns the nanoseconds left, which may be negative. */
+    /** As {@link Deadlines#nanosLeft}, for a wait that an interrupt ends. */
     public static long remaining(long deadline) throws InterruptedException {
         if (Thread.interrupted()) {
             throw new InterruptedException("The wait was interrupted.");
         }
-        return deadline - System.nanoTime();
-    }
-
-    public static String describe(Duration timeout) {
-        long millis = nanos(timeout) / 1_000_000;
-        return millis >= 1000 && millis % 1000 == 0 ? millis / 1000 + " s" : millis + " ms";
+        return Deadlines.nanosLeft(deadline);
     }
 
     /** Repeats an attempt whenever a native object may have news. Returns null if the time runs out. */
     public static <T> @Nullable T until(long object, Duration timeout, Attempt<T> attempt)
             throws RdmaException, InterruptedException {
-        long deadline = deadline(timeout);
+        long deadline = Deadlines.after(timeout);
         while (true) {
             long stamp = Native.stamp(object);
             T result = attempt.run();

@@ -3,7 +3,6 @@ package io.verbena.internal.socket.nio;
 import io.verbena.internal.socket.SocketContext;
 import io.verbena.internal.socket.SocketErrors;
 import io.verbena.internal.socket.net.RdmaServerSocketImpl;
-import io.verbena.internal.util.Settings;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -19,15 +18,16 @@ import java.nio.channels.SocketChannel;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/** What {@link RdmaServerSocketChannel#socket} returns. It keeps no state but its timeout. */
+/** What {@link RdmaServerSocketChannel#socket} returns. It passes every call on to the channel. */
 @SuppressWarnings("UnsynchronizedOverridesSynchronized") // The channel has its own locks.
 final class ChannelServerSocket extends ServerSocket {
     private final RdmaServerSocketChannel channel;
-    private volatile int timeoutMillis;
+    private final AdapterOptions options;
 
     ChannelServerSocket(RdmaServerSocketChannel channel) {
         super(new RdmaServerSocketImpl(SocketContext.UNUSED));
         this.channel = channel;
+        options = new AdapterOptions(channel);
     }
 
     @Override
@@ -47,11 +47,11 @@ final class ChannelServerSocket extends ServerSocket {
 
     @Override
     public Socket accept() throws IOException {
-        requireOpen();
+        options.requireOpen();
         if (!isBound()) {
             throw new SocketException("Socket is not bound yet");
         }
-        SocketChannel accepted = channel.accept(timeoutMillis);
+        SocketChannel accepted = channel.accept(options.timeoutMillis());
         if (accepted == null) {
             throw new IllegalBlockingModeException();
         }
@@ -87,34 +87,32 @@ final class ChannelServerSocket extends ServerSocket {
 
     @Override
     public void setReceiveBufferSize(int value) throws SocketException {
-        set(StandardSocketOptions.SO_RCVBUF, Settings.atLeast(value, 1, "buffer size"));
+        options.setBufferSize(StandardSocketOptions.SO_RCVBUF, value);
     }
 
     @Override
     public int getReceiveBufferSize() throws SocketException {
-        return get(StandardSocketOptions.SO_RCVBUF);
+        return options.get(StandardSocketOptions.SO_RCVBUF);
     }
 
     @Override
     public void setReuseAddress(boolean value) throws SocketException {
-        set(StandardSocketOptions.SO_REUSEADDR, value);
+        options.set(StandardSocketOptions.SO_REUSEADDR, value);
     }
 
     @Override
     public boolean getReuseAddress() throws SocketException {
-        return get(StandardSocketOptions.SO_REUSEADDR);
+        return options.get(StandardSocketOptions.SO_REUSEADDR);
     }
 
     @Override
     public void setSoTimeout(int millis) throws SocketException {
-        requireOpen();
-        timeoutMillis = Settings.atLeast(millis, 0, "timeout");
+        options.setSoTimeout(millis);
     }
 
     @Override
     public int getSoTimeout() throws SocketException {
-        requireOpen();
-        return timeoutMillis;
+        return options.getSoTimeout();
     }
 
     @Override
@@ -141,19 +139,5 @@ final class ChannelServerSocket extends ServerSocket {
     @Override
     public boolean isClosed() {
         return !channel.isOpen();
-    }
-
-    private void requireOpen() throws SocketException {
-        if (isClosed()) {
-            throw new SocketException("Socket is closed");
-        }
-    }
-
-    private <T> void set(SocketOption<T> option, T value) throws SocketException {
-        SocketErrors.asSocket(() -> channel.setOption(option, value));
-    }
-
-    private <T> T get(SocketOption<T> option) throws SocketException {
-        return SocketErrors.asSocket(() -> channel.getOption(option));
     }
 }

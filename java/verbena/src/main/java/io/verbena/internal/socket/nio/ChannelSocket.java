@@ -22,16 +22,17 @@ import java.nio.channels.SocketChannel;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/** What {@link RdmaSocketChannel#socket} returns. It keeps no state but its timeout. */
+/** What {@link RdmaSocketChannel#socket} returns. It passes every call on to the channel. */
 @SuppressWarnings("UnsynchronizedOverridesSynchronized") // The channel has its own locks.
 final class ChannelSocket extends Socket implements SocketStreams {
     private final RdmaSocketChannel channel;
     private final SocketCore core;
-    private volatile int timeoutMillis;
+    private final AdapterOptions options;
 
     ChannelSocket(RdmaSocketChannel channel) throws SocketException {
         super(new RdmaSocketImpl(SocketContext.UNUSED));
         this.channel = channel;
+        options = new AdapterOptions(channel);
         core = channel.core;
     }
 
@@ -50,7 +51,7 @@ final class ChannelSocket extends Socket implements SocketStreams {
         if (remote == null) {
             throw new IllegalArgumentException("Cannot connect to null. Give an address.");
         }
-        requireOpen();
+        options.requireOpen();
         requireBlocking();
         if (isConnected()) {
             throw new SocketException("Already connected");
@@ -107,7 +108,7 @@ final class ChannelSocket extends Socket implements SocketStreams {
     }
 
     private void requireUsable(boolean reads) throws SocketException {
-        requireOpen();
+        options.requireOpen();
         if (!isConnected()) {
             throw new SocketException("Socket is not connected");
         }
@@ -126,7 +127,7 @@ final class ChannelSocket extends Socket implements SocketStreams {
     public int read(byte[] target, int offset, int length) throws IOException {
         requireBlocking();
         try {
-            return core.read(target, offset, length, timeoutMillis);
+            return core.read(target, offset, length, options.timeoutMillis());
         } catch (ClosedByInterruptException e) {
             close();
             throw e;
@@ -203,84 +204,82 @@ final class ChannelSocket extends Socket implements SocketStreams {
 
     @Override
     public void setSoLinger(boolean on, int seconds) throws SocketException {
-        set(StandardSocketOptions.SO_LINGER, on ? seconds : -1);
+        options.set(StandardSocketOptions.SO_LINGER, on ? seconds : -1);
     }
 
     @Override
     public int getSoLinger() throws SocketException {
-        return get(StandardSocketOptions.SO_LINGER);
+        return options.get(StandardSocketOptions.SO_LINGER);
     }
 
     @Override
     public void setTcpNoDelay(boolean value) throws SocketException {
-        set(StandardSocketOptions.TCP_NODELAY, value);
+        options.set(StandardSocketOptions.TCP_NODELAY, value);
     }
 
     @Override
     public boolean getTcpNoDelay() throws SocketException {
-        return get(StandardSocketOptions.TCP_NODELAY);
+        return options.get(StandardSocketOptions.TCP_NODELAY);
     }
 
     @Override
     public void setSendBufferSize(int value) throws SocketException {
-        set(StandardSocketOptions.SO_SNDBUF, Settings.atLeast(value, 1, "buffer size"));
+        options.setBufferSize(StandardSocketOptions.SO_SNDBUF, value);
     }
 
     @Override
     public int getSendBufferSize() throws SocketException {
-        return get(StandardSocketOptions.SO_SNDBUF);
+        return options.get(StandardSocketOptions.SO_SNDBUF);
     }
 
     @Override
     public void setReceiveBufferSize(int value) throws SocketException {
-        set(StandardSocketOptions.SO_RCVBUF, Settings.atLeast(value, 1, "buffer size"));
+        options.setBufferSize(StandardSocketOptions.SO_RCVBUF, value);
     }
 
     @Override
     public int getReceiveBufferSize() throws SocketException {
-        return get(StandardSocketOptions.SO_RCVBUF);
+        return options.get(StandardSocketOptions.SO_RCVBUF);
     }
 
     @Override
     public void setKeepAlive(boolean value) throws SocketException {
-        set(StandardSocketOptions.SO_KEEPALIVE, value);
+        options.set(StandardSocketOptions.SO_KEEPALIVE, value);
     }
 
     @Override
     public boolean getKeepAlive() throws SocketException {
-        return get(StandardSocketOptions.SO_KEEPALIVE);
+        return options.get(StandardSocketOptions.SO_KEEPALIVE);
     }
 
     @Override
     public void setTrafficClass(int value) throws SocketException {
-        set(StandardSocketOptions.IP_TOS, value);
+        options.set(StandardSocketOptions.IP_TOS, value);
     }
 
     @Override
     public int getTrafficClass() throws SocketException {
-        return get(StandardSocketOptions.IP_TOS);
+        return options.get(StandardSocketOptions.IP_TOS);
     }
 
     @Override
     public void setReuseAddress(boolean value) throws SocketException {
-        set(StandardSocketOptions.SO_REUSEADDR, value);
+        options.set(StandardSocketOptions.SO_REUSEADDR, value);
     }
 
     @Override
     public boolean getReuseAddress() throws SocketException {
-        return get(StandardSocketOptions.SO_REUSEADDR);
+        return options.get(StandardSocketOptions.SO_REUSEADDR);
     }
 
     @Override
     public void setSoTimeout(int millis) throws SocketException {
-        requireOpen();
-        timeoutMillis = Settings.atLeast(millis, 0, "timeout");
+        options.setSoTimeout(millis);
     }
 
     @Override
     public int getSoTimeout() throws SocketException {
-        requireOpen();
-        return timeoutMillis;
+        return options.getSoTimeout();
     }
 
     @Override
@@ -307,19 +306,5 @@ final class ChannelSocket extends Socket implements SocketStreams {
     @Override
     public boolean isClosed() {
         return !channel.isOpen();
-    }
-
-    private void requireOpen() throws SocketException {
-        if (isClosed()) {
-            throw new SocketException("Socket is closed");
-        }
-    }
-
-    private <T> void set(SocketOption<T> option, T value) throws SocketException {
-        SocketErrors.asSocket(() -> channel.setOption(option, value));
-    }
-
-    private <T> T get(SocketOption<T> option) throws SocketException {
-        return SocketErrors.asSocket(() -> channel.getOption(option));
     }
 }

@@ -6,6 +6,7 @@ import io.verbena.internal.jni.Native;
 import io.verbena.internal.socket.SocketContext;
 import io.verbena.internal.socket.SocketTransport;
 import io.verbena.internal.util.Reclaimer;
+import io.verbena.internal.wait.Deadlines;
 import io.verbena.internal.wait.Spin;
 import io.verbena.internal.wait.Waits;
 import java.io.IOException;
@@ -28,7 +29,6 @@ import java.util.Objects;
 import java.util.Queue;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -147,8 +147,7 @@ final class RdmaSelector extends AbstractSelector {
         if (timeoutMillis < 0) {
             throw new IllegalArgumentException("Negative timeout");
         }
-        long longest = Waits.nanos(Waits.LONGEST);
-        return timeoutMillis == 0 ? longest : Math.min(longest, TimeUnit.MILLISECONDS.toNanos(timeoutMillis));
+        return Deadlines.socketNanos(timeoutMillis);
     }
 
     private synchronized int selectFor(long nanos, @Nullable Consumer<SelectionKey> action) throws IOException {
@@ -169,7 +168,7 @@ final class RdmaSelector extends AbstractSelector {
     }
 
     private int await(long nanos, @Nullable Consumer<SelectionKey> action) throws IOException {
-        long deadline = 0;
+        long deadline = Deadlines.NONE;
         long spin = Spin.START;
         long stamp = 0;
         for (int how = Abi.SELECT_PASS_FIRST; ; ) {
@@ -186,17 +185,17 @@ final class RdmaSelector extends AbstractSelector {
             int count = (int) look == 0 ? NOTHING_TO_TELL : collect((int) look, action);
             if (count != NOTHING_TO_TELL) {
                 if (how == Abi.SELECT_PASS_AGAIN) {
-                    spinner.paid();
+                    spinner.succeeded();
                 }
                 return count;
             }
             if (nanos == 0 || wasWoken || !isOpen() || Thread.currentThread().isInterrupted()) {
                 return 0;
             }
-            deadline = deadline == 0 ? (System.nanoTime() + nanos) | 1 : deadline;
+            deadline = deadline == Deadlines.NONE ? Deadlines.afterNanos(nanos) : deadline;
             boolean hasHotStreams = look >> Integer.SIZE > 0;
             if (how == Abi.SELECT_PASS_LAST || (int) look != 0) {
-                long left = deadline - System.nanoTime();
+                long left = Deadlines.nanosLeft(deadline);
                 if (left <= 0) {
                     return 0;
                 }
