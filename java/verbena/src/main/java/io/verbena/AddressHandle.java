@@ -24,7 +24,7 @@ public final class AddressHandle implements AutoCloseable {
         this.number = checkNumber(number);
         this.queueKey = queueKey;
         this.handle = Native.createAddressHandle(queuePair.handle, route.fields);
-        reclaimer = queuePair.lifetime.ofOperand(this, "An address handle", handle);
+        reclaimer = queuePair.lifetime.ofRequestResource(this, "An address handle", handle);
     }
 
     /** {@code destination} is a route, then a queue pair number and a queue key. */

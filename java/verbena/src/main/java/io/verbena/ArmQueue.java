@@ -23,6 +23,6 @@ public final class ArmQueue {
      * @throws IllegalStateException if the queue is closed, or was made without a {@link CompletionChannel}
      */
     public void execute() {
-        Native.counted(Native.arm(queue.handle, solicitedOnly));
+        Native.checkedCount(Native.arm(queue.handle, solicitedOnly));
     }
 }

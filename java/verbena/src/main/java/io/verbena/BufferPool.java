@@ -66,7 +66,7 @@ public final class BufferPool {
      */
     public boolean tryAcquire(long length, LeasedBuffer holder) throws RdmaException {
         checkLength(length);
-        return holder.fill(this, tryLease(length, holder.vacate(this), 0), null);
+        return holder.fill(this, tryLease(length, holder.detachForRefill(this), 0), null);
     }
 
     /**
@@ -138,33 +138,34 @@ public final class BufferPool {
         }
     }
 
-    long tryLease(long length, long ended, long token) throws RdmaException {
+    long tryLease(long length, long toRelease, long token) throws RdmaException {
         checkLength(length);
-        return Native.checked(Native.acquire(group, length, ended, token));
+        return Native.checked(Native.acquire(group, length, toRelease, token));
     }
 
     private long awaitLease(long length, Duration timeout) throws RdmaException, InterruptedException {
-        loop.refuseOwnThread();
+        loop.checkNotLoopThread();
         long deadline = Deadlines.after(timeout);
-        Supplier<String> late =
+        Supplier<String> timeoutMessage =
                 () -> "Cannot lease " + length + " bytes: the pool had no room in " + Deadlines.describe(timeout)
                         + ". Close buffers, check that peers receive what is sent, or raise"
                         + " EndpointOptions.memoryBudget.";
-        // Not the future's value, since news of room may complete that while the same call goes on to get a lease.
+        // The lease is not the future's value: a notice of free room may complete the future while the same native
+        // call goes on to get a lease.
         long[] lease = {Native.NONE};
         do {
             loop.<Void>start(Operation.Kind.BLOCKED, group, null, operation -> {
                         lease[0] = tryLease(length, Native.NONE, operation.token);
                         if (lease[0] != Native.NONE) {
-                            operation.succeedAtOnce(0);
+                            operation.completeImmediately(0);
                         }
                     })
-                    .await(Deadlines.nanosLeft(deadline), late);
+                    .await(Deadlines.nanosLeft(deadline), timeoutMessage);
             if (lease[0] != Native.NONE) {
                 return lease[0];
             }
         } while (Waits.remaining(deadline) > 0);
-        throw new RdmaTimeoutException(late.get());
+        throw new RdmaTimeoutException(timeoutMessage.get());
     }
 
     void close(long stillOpen) {
@@ -185,7 +186,7 @@ public final class BufferPool {
         Native.release(group, lease);
         String where = origin == null ? " EndpointOptions.traceLeaks shows where it came from." : "";
         Warnings.log("A buffer of " + length + " bytes was dropped without being closed or sent." + where, origin);
-        if (FlightEvents.areWanted()) {
+        if (FlightEvents.areEnabled()) {
             FlightEvents.Leak.record(length);
         }
         leaks.increment();

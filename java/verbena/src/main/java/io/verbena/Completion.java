@@ -11,7 +11,7 @@ import java.nio.ByteOrder;
 /**
  * The outcome of one request ({@code ibv_wc}).
  *
- * <p>One from {@link PollCompletions} is a window on its descriptor, and shows another completion after the next poll.
+ * <p>One from {@link PollCompletions} is a view of its descriptor, and shows another completion after the next poll.
  * One from {@link CompletionQueue#poll} or {@link CompletionQueue#await} never changes.
  *
  * <p>After a failure only the id, the status, the queue pair number and the vendor error mean anything.
@@ -161,14 +161,14 @@ public abstract sealed class Completion {
         return Long.reverseBytes(originAt(Abi.ORIGIN_SOURCE + half * Long.BYTES));
     }
 
-    /** The flags tell what arrived. Soft-RoCE also marks the sender's own completion, with no data. */
+    /** Flags count only on a receive: Soft-RoCE also sets them on the sender's completion, without the data. */
     private boolean has(int flag) {
         return succeeded()
                 && (intAt(Abi.COMPLETION_FLAGS) & flag) != 0
                 && (intAt(Abi.COMPLETION_OPCODE) & Abi.COMPLETED_RECEIVE) != 0;
     }
 
-    /** The completion and then its origin, as native code has them. */
+    /** Returns the completion and then its origin (a datagram's source), in their native layout. */
     final byte[] toBytes() {
         ByteBuffer bytes = ByteBuffer.allocate(Copy.BYTES).order(ByteOrder.nativeOrder());
         for (int at = 0; at < Copy.BYTES; at += Long.BYTES) {
@@ -196,14 +196,14 @@ public abstract sealed class Completion {
     }
 
     /** An entry of a prepared poll's descriptor. */
-    static final class Window extends Completion {
+    static final class View extends Completion {
         private final long address;
         private final long origin;
 
-        @SuppressWarnings("unused") // Being reachable is its job.
+        @SuppressWarnings("unused") // It keeps the native memory mapped.
         private final NativeMemory memory;
 
-        Window(long address, long origin, NativeMemory memory) {
+        View(long address, long origin, NativeMemory memory) {
             this.origin = origin;
             this.address = address;
             this.memory = memory;

@@ -9,8 +9,8 @@ import java.util.concurrent.ConcurrentHashMap;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Lets a thread sleep until any of several completion queues has news ({@code ibv_comp_channel}). To wait on a single
- * queue, {@link PollCompletions#await} is simpler.
+ * Lets a thread sleep until any of several completion queues has a completion ({@code ibv_comp_channel}). To wait on a
+ * single queue, {@link PollCompletions#await} is simpler.
  *
  * <p>The loop is: {@linkplain CompletionQueue#arm() arm} a queue, poll it until it is empty, take an event here, and
  * start again with the queue that the event names. One event may stand for many completions, or for none that are left.

@@ -9,9 +9,9 @@ import java.util.concurrent.locks.LockSupport;
 
 /** Repeats a poll under an {@link IdleStrategy}. It belongs to one thread at a time. */
 final class CompletionWait {
-    private static final int YIELDS_BEFORE_NAPS = 8;
-    private static final long SHORTEST_NAP_NANOS = 1_000;
-    private static final long LONGEST_NAP_NANOS = 1_000_000;
+    private static final int YIELDS_BEFORE_SLEEP = 8;
+    private static final long SHORTEST_SLEEP_NANOS = 1_000;
+    private static final long LONGEST_SLEEP_NANOS = 1_000_000;
 
     /** Returns how many completions it took. */
     interface Poll {
@@ -30,10 +30,10 @@ final class CompletionWait {
     }
 
     static RdmaTimeoutException timedOut(Duration timeout) {
-        return new RdmaTimeoutException(
-                "No completion came in " + Deadlines.describe(timeout) + ". Check that the send is signaled, that the peer"
-                        + " has posted a receive or sent its message, and"
-                        + " that this is the right queue.");
+        return new RdmaTimeoutException("No completion came in " + Deadlines.describe(timeout)
+                + ". Check that the send is signaled, that the peer"
+                + " has posted a receive or sent its message, and"
+                + " that this is the right queue.");
     }
 
     /** Returns 0 if the time runs out. */
@@ -59,7 +59,7 @@ final class CompletionWait {
         return switch (strategy) {
             case SPIN -> keepPolling(deadline);
             case YIELD -> backOff(deadline, Long.MAX_VALUE);
-            case BACK_OFF -> backOff(deadline, YIELDS_BEFORE_NAPS);
+            case BACK_OFF -> backOff(deadline, YIELDS_BEFORE_SLEEP);
             case BLOCK, SPIN_THEN_BLOCK -> block(deadline);
         };
     }
@@ -75,14 +75,14 @@ final class CompletionWait {
 
     @SuppressWarnings("ThreadPriorityCheck") // Yielding is what the caller chose.
     private int backOff(long deadline, long yields) throws RdmaException, InterruptedException {
-        long nap = SHORTEST_NAP_NANOS;
+        long sleepNanos = SHORTEST_SLEEP_NANOS;
         int found = 0;
         for (long round = 0, left; found == 0 && (left = Waits.remaining(deadline)) > 0; round++) {
             if (round < yields) {
                 Thread.yield();
             } else {
-                LockSupport.parkNanos(Math.min(nap, left));
-                nap = Math.min(2 * nap, LONGEST_NAP_NANOS);
+                LockSupport.parkNanos(Math.min(sleepNanos, left));
+                sleepNanos = Math.min(2 * sleepNanos, LONGEST_SLEEP_NANOS);
             }
             found = poll.run();
         }
@@ -96,7 +96,7 @@ final class CompletionWait {
         int found = 0;
         for (long left; found == 0 && (left = Waits.remaining(deadline)) > 0; ) {
             long stamp = Native.prepareToSleep(queue.handle);
-            // Arming covers only later completions.
+            // Poll again, since arming raises no event for a completion that came before it.
             found = poll.run();
             if (found == 0) {
                 Waits.sleep(queue.handle, stamp, left);

@@ -54,10 +54,10 @@ public final class Connection implements AutoCloseable {
     private final InetSocketAddress remoteAddress;
     private final Reclaimer reclaimer;
 
-    /** The queue pairs that would lose something if it were reclaimed. */
+    /** The queue pairs that depend on this connection. It is not reclaimed while one is open. */
     private final Set<Reclaimer> users = ConcurrentHashMap.newKeySet();
 
-    @SuppressWarnings("unused") // A program that only waits for the end still needs its queue pair.
+    @SuppressWarnings("unused") // It keeps the queue pair from being reclaimed.
     private volatile @Nullable QueuePair joined;
 
     private Connection(long handle, EventRegistry registry, long token) throws RdmaException {
@@ -67,15 +67,15 @@ public final class Connection implements AutoCloseable {
         this.localAddress = Addresses.parse(Native.connectionAddress(handle, false));
         this.remoteAddress = Addresses.parse(Native.connectionAddress(handle, true));
         this.device = new Device(Native.openDeviceOf(handle));
-        reclaimer = new Reclaimer(this, "A connection", handle).keptWhile(serves(handle, users));
+        reclaimer = new Reclaimer(this, "A connection", handle).deferWhile(isInUse(handle, users));
     }
 
-    private static BooleanSupplier serves(long handle, Set<Reclaimer> users) {
+    private static BooleanSupplier isInUse(long handle, Set<Reclaimer> users) {
         return () -> users.stream().anyMatch(Reclaimer::isOpen) && !hasEnded(handle);
     }
 
     /** Keeps it from being reclaimed while a queue pair is open. */
-    void keepFor(QueuePair queuePair) {
+    void retainFor(QueuePair queuePair) {
         users.removeIf(user -> !user.isOpen());
         users.add(queuePair.reclaimer);
     }
@@ -318,7 +318,7 @@ public final class Connection implements AutoCloseable {
                 options.retries,
                 Deadlines.nanos(options.timeout));
         joined = queuePair;
-        keepFor(queuePair);
+        retainFor(queuePair);
     }
 
     private Connection awaitRoute() throws RdmaException, InterruptedException {

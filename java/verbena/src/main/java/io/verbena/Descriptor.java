@@ -11,12 +11,12 @@ import java.util.List;
 final class Descriptor {
     final long call;
     private final long[] info;
-    private final long verdict;
+    private final long validatedEpochAddress;
 
-    @SuppressWarnings("unused") // Being reachable is its job.
+    @SuppressWarnings("unused") // It keeps the native memory mapped.
     private final NativeMemory memory;
 
-    @SuppressWarnings("unused") // Likewise: a queue that a call posts to is not reclaimed.
+    @SuppressWarnings("unused") // It keeps the queue that this call posts to from being reclaimed.
     private final Object queue;
 
     private int segmentsMade;
@@ -25,7 +25,7 @@ final class Descriptor {
         this.queue = queue;
         this.info = info;
         this.call = info[Abi.CALL_HANDLE];
-        this.verdict = info[Abi.CALL_VALIDATED_EPOCH];
+        this.validatedEpochAddress = info[Abi.CALL_VALIDATED_EPOCH];
         this.memory = new NativeMemory(info[Abi.CALL_MEMORY], call);
     }
 
@@ -48,9 +48,9 @@ final class Descriptor {
         return segments;
     }
 
-    /** Has native code check the whole list again at the next post. */
-    void recheck() {
-        putLong(verdict, 0);
+    /** Clears the cached validation, so that native code checks the whole list again at the next post. */
+    void clearValidation() {
+        putLong(validatedEpochAddress, 0);
     }
 
     void putInt(long address, int value) {
@@ -63,15 +63,15 @@ final class Descriptor {
         Reference.reachabilityFence(this);
     }
 
-    static <T> T element(T[] elements, int index, String noun) {
+    static <T> T element(T[] elements, int index, String description) {
         if (index < 0 || index >= elements.length) {
-            throw missing(index, elements.length, noun);
+            throw missing(index, elements.length, description);
         }
         return elements[index];
     }
 
-    private static IndexOutOfBoundsException missing(int index, int count, String noun) {
-        return new IndexOutOfBoundsException("Cannot change " + noun + " " + index + ": " + count
+    private static IndexOutOfBoundsException missing(int index, int count, String description) {
+        return new IndexOutOfBoundsException("Cannot change " + description + " " + index + ": " + count
                 + " were prepared, counted from 0. Prepare the call with as many as you will need.");
     }
 }

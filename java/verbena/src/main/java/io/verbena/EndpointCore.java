@@ -34,12 +34,12 @@ final class EndpointCore {
     private final Spin receiveSpin = new Spin(1);
     private final ReentrantLock peersLock = new ReentrantLock();
 
-    /** By the low half of their ids. Changed under the lock and read without it. */
+    /** Indexed by the low half of a peer's id. It is changed under the lock and read without it. */
     private @Nullable Peer[] peers = new Peer[0];
 
     private volatile EndpointCounters counters = EndpointCounters.NONE;
 
-    /** Only a tagged one has a door. */
+    /** Only a tagged endpoint has an acceptor of its own. A connected one passes {@link Native#NONE}. */
     EndpointCore(EndpointGroup owner, long id, long acceptor) {
         this.id = id;
         isTagged = acceptor != Native.NONE;
@@ -49,33 +49,33 @@ final class EndpointCore {
         group = loop.group;
         closeAcceptor = isTagged ? () -> owner.closeAcceptor(acceptor) : () -> {};
         reclaimer = new Reclaimer(
-                        this, isTagged ? "A tagged endpoint" : "An endpoint", reclaiming(owner, id, closeAcceptor))
+                        this, isTagged ? "A tagged endpoint" : "An endpoint", reclaimAction(owner, id, closeAcceptor))
                 .within(owner.reclaimer)
-                .keptWhile(servesPeer(group, id, shared));
+                .deferWhile(isUsedByPeer(group, id, shared));
     }
 
-    @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to tell.
-    private static Runnable reclaiming(EndpointGroup owner, long id, Runnable closeAcceptor) {
+    @SuppressWarnings("FutureReturnValueIgnored") // The owner is gone, so nobody can hear of a failure.
+    private static Runnable reclaimAction(EndpointGroup owner, long id, Runnable closeAcceptor) {
         return () -> {
             closeAcceptor.run();
-            shut(owner.loop, id, owner.options.linger);
+            shutDown(owner.loop, id, owner.options.linger);
         };
     }
 
-    private static BooleanSupplier servesPeer(long group, long id, SharedBuffers shared) {
+    private static BooleanSupplier isUsedByPeer(long group, long id, SharedBuffers shared) {
         return () ->
                 shared.areAnyOpen() && EndpointCounters.NONE.refresh(group, id).connections() > 0;
     }
 
     boolean trySend(long peer, long tag, LeasedBuffer message) throws RdmaException {
-        boolean isSent = offer(peer, tag, message, Abi.SEND_MODE_TRY, 0);
+        boolean isSent = post(peer, tag, message, Abi.SEND_MODE_TRY, 0);
         if (isSent) {
-            message.letGo();
+            message.detach();
         }
         return isSent;
     }
 
-    private boolean offer(long peer, long tag, LeasedBuffer message, int mode, long token) throws RdmaException {
+    private boolean post(long peer, long tag, LeasedBuffer message, int mode, long token) throws RdmaException {
         long lease = message.lease(pool, 0, 0);
         return Native.checked(Native.sendMessage(group, id, peer, lease, message.length(), tag, mode, token)) != 0;
     }
@@ -103,24 +103,24 @@ final class EndpointCore {
     }
 
     void send(long peer, long tag, LeasedBuffer message, Duration timeout) throws RdmaException, InterruptedException {
-        for (long spin = Spin.START; !offer(peer, tag, message, Abi.SEND_MODE_BLOCKING, 0); ) {
-            spin = sendSpin.next(spin, Deadlines.nanos(timeout));
-            if (spin == Spin.OVER) {
+        for (long spinState = Spin.START; !post(peer, tag, message, Abi.SEND_MODE_BLOCKING, 0); ) {
+            spinState = sendSpin.next(spinState, Deadlines.nanos(timeout));
+            if (spinState == Spin.OVER) {
                 awaitSend(peer, tag, message, timeout);
                 message.close();
                 return;
             }
         }
         sendSpin.succeeded();
-        message.letGo();
+        message.detach();
     }
 
     private void awaitSend(long peer, long tag, LeasedBuffer message, Duration timeout)
             throws RdmaException, InterruptedException {
-        loop.refuseOwnThread();
+        loop.checkNotLoopThread();
         loop.<Void>start(Operation.Kind.BLOCKED, id, null, operation -> {
-                    if (offer(peer, tag, message, Abi.SEND_MODE_BLOCKING, operation.token)) {
-                        operation.succeedAtOnce(0);
+                    if (post(peer, tag, message, Abi.SEND_MODE_BLOCKING, operation.token)) {
+                        operation.completeImmediately(0);
                     }
                 })
                 .await(
@@ -148,8 +148,8 @@ final class EndpointCore {
     CompletableFuture<Void> sendAsync(long peer, long tag, LeasedBuffer message) {
         return loop.start(Operation.Kind.ASYNC, id, null, operation -> {
             try {
-                offer(peer, tag, message, Abi.SEND_MODE_ASYNC, operation.token);
-                message.letGo();
+                post(peer, tag, message, Abi.SEND_MODE_ASYNC, operation.token);
+                message.detach();
             } catch (RdmaException e) {
                 message.close();
                 throw e;
@@ -166,23 +166,23 @@ final class EndpointCore {
     }
 
     boolean tryReceive(long peer, long tag, long mask, LeasedBuffer holder) throws RdmaException {
-        return holder.fill(pool, poll(peer, tag, mask, holder.vacate(pool)), this);
+        return holder.fill(pool, pollLease(peer, tag, mask, holder.detachForRefill(pool)), this);
     }
 
-    private long poll(long peer, long tag, long mask, long ended) throws RdmaException {
-        return Native.checked(Native.tryReceiveMessage(group, id, peer, tag, mask, ended));
+    private long pollLease(long peer, long tag, long mask, long toRelease) throws RdmaException {
+        return Native.checked(Native.tryReceiveMessage(group, id, peer, tag, mask, toRelease));
     }
 
     LeasedBuffer receive(long peer, long tag, long mask, Duration timeout) throws RdmaException, InterruptedException {
         long nanos = Deadlines.nanos(timeout);
-        for (long spin = Spin.START; spin != Spin.OVER; spin = receiveSpin.next(spin, nanos)) {
-            long lease = poll(peer, tag, mask, Native.NONE);
+        for (long spinState = Spin.START; spinState != Spin.OVER; spinState = receiveSpin.next(spinState, nanos)) {
+            long lease = pollLease(peer, tag, mask, Native.NONE);
             if (lease != Native.NONE) {
                 receiveSpin.succeeded();
                 return LeasedBuffer.of(pool, lease, this);
             }
         }
-        loop.refuseOwnThread();
+        loop.checkNotLoopThread();
         // The buffer is made here, so that a leak is traced to the caller.
         long lease = this.<Long>startReceive(peer, tag, mask, Operation.Kind.BLOCKED, value -> value)
                 .await(
@@ -198,34 +198,34 @@ final class EndpointCore {
     }
 
     private <T> Operation<T> startReceive(
-            long peer, long tag, long mask, Operation.Kind kind, Operation.Result<T> result) {
+            long peer, long tag, long mask, Operation.Kind kind, Operation.ResultMapper<T> mapper) {
         return loop.start(
                 kind,
                 id,
-                result,
+                mapper,
                 operation -> Native.checked(Native.receiveMessage(group, id, peer, tag, mask, operation.token)));
     }
 
     Peer peer(long peer) {
         @Nullable Peer[] all = peers;
         Peer known = (int) peer < all.length ? all[(int) peer] : null;
-        return known != null && known.id == peer ? known : meet(peer);
+        return known != null && known.id == peer ? known : addPeer(peer);
     }
 
-    private Peer meet(long peer) {
+    private Peer addPeer(long peer) {
         String address = Native.describeEndpoint(group, id, peer);
         if (address.isEmpty()) {
             throw new IllegalStateException(
                     "Cannot tell who the peer is: it was removed, or its endpoint is closed. Ask before that.");
         }
-        var met = new Peer(this, peer, Addresses.parse(address));
+        var added = new Peer(this, peer, Addresses.parse(address));
         peersLock.lock();
         try {
             if ((int) peer >= peers.length) {
                 peers = Arrays.copyOf(peers, 2 * (int) peer + 1);
             }
-            peers[(int) peer] = met;
-            return met;
+            peers[(int) peer] = added;
+            return added;
         } finally {
             peersLock.unlock();
         }
@@ -238,25 +238,25 @@ final class EndpointCore {
     }
 
     CompletableFuture<Void> closeAsync(Duration timeout) {
-        reclaimer.dismiss();
+        reclaimer.markClosed();
         closeAcceptor.run();
         counters();
-        return shut(loop, id, timeout).whenComplete((unused, failure) -> shared.clear());
+        return shutDown(loop, id, timeout).whenComplete((unused, failure) -> shared.clear());
     }
 
-    @SuppressWarnings("FutureReturnValueIgnored") // Cutting off ends the first future too.
+    @SuppressWarnings("FutureReturnValueIgnored") // The abort completes the first future too.
     void close(Duration timeout) throws RdmaException {
-        loop.awaitClose(closeAsync(timeout), timeout, () -> shut(loop, id, Duration.ZERO));
+        loop.awaitClose(closeAsync(timeout), timeout, () -> shutDown(loop, id, Duration.ZERO));
     }
 
-    static CompletableFuture<Void> shut(ProgressLoop loop, long id, Duration timeout) {
+    static CompletableFuture<Void> shutDown(ProgressLoop loop, long id, Duration timeout) {
         try {
             Operation<Void> ended = loop.start(
                     Operation.Kind.BLOCKED,
                     Native.NONE,
                     null,
                     operation -> Native.shutDownEndpoint(loop.group, id, Deadlines.nanos(timeout), operation.token));
-            // Closing the group closes every endpoint, and with no time allowed, loss is what was asked for.
+            // Two failures count as closed: the group closing first, and messages lost to a timeout of zero.
             return ended.exceptionallyCompose(
                     cause -> cause instanceof RdmaException && !timeout.isZero() ? ended : closed());
         } catch (IllegalStateException groupIsClosed) {

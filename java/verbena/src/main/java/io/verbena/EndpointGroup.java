@@ -49,13 +49,13 @@ public final class EndpointGroup implements AutoCloseable {
         loop = new ProgressLoop(handle, slabs::forget);
         pool = new BufferPool(loop, slabs, info[Abi.NEW_GROUP_BUDGET], options.tracesLeaks);
         maxMessageSize = info[Abi.NEW_GROUP_LONGEST_MESSAGE];
-        // Its endpoints and buffers hold the pool, and so keep the group.
-        reclaimer = new Reclaimer(pool, "An endpoint group", reclaiming(loop, slabs, options.linger));
+        // The pool is the owner: endpoints and buffers refer to it, so the group is not reclaimed while they live.
+        reclaimer = new Reclaimer(pool, "An endpoint group", reclaimAction(loop, slabs, options.linger));
     }
 
-    @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to tell.
-    private static Runnable reclaiming(ProgressLoop loop, Slabs slabs, Duration linger) {
-        return () -> shutAll(loop, linger).whenComplete((unused, failure) -> {
+    @SuppressWarnings("FutureReturnValueIgnored") // The owner is gone, so nobody can hear of a failure.
+    private static Runnable reclaimAction(ProgressLoop loop, Slabs slabs, Duration linger) {
+        return () -> shutDownAll(loop, linger).whenComplete((unused, failure) -> {
             slabs.close();
             Native.close(loop.group);
         });
@@ -119,27 +119,30 @@ public final class EndpointGroup implements AutoCloseable {
      * @throws NoRdmaRouteException if no device leads there
      */
     public Endpoint connect(InetSocketAddress address) throws RdmaException, InterruptedException {
-        loop.refuseOwnThread();
+        loop.checkNotLoopThread();
         // The route and the handshake time out by themselves, as long as the group's thread runs.
-        long nanos = Deadlines.nanos(options.connectLimit().multipliedBy(2)) + ProgressLoop.HELD_UP_NANOS;
-        return adopt(this.<Long>dial(Addresses.formatAll(address, options.connectLimit()), id -> id)
-                .await(nanos, () -> "Cannot connect to " + address + ": no answer came, since " + loop.heldUp()));
+        long nanos = Deadlines.nanos(options.connectTimeout().multipliedBy(2)) + ProgressLoop.BLOCKED_NANOS;
+        return adopt(this.<Long>startConnect(Addresses.formatAll(address, options.connectTimeout()), id -> id)
+                .await(
+                        nanos,
+                        () -> "Cannot connect to " + address + ": no answer came, since "
+                                + loop.describeBlockedThread()));
     }
 
     /** As {@link #connect(InetSocketAddress)}, with no wait. The address must be resolved. */
     public CompletableFuture<Endpoint> connectAsync(InetSocketAddress address) {
         try {
-            return dial(Addresses.format(address), this::adopt);
+            return startConnect(Addresses.format(address), this::adopt);
         } catch (RdmaException e) {
             return CompletableFuture.failedFuture(e);
         }
     }
 
-    private <T> Operation<T> dial(String addresses, Operation.Result<T> result) {
+    private <T> Operation<T> startConnect(String addresses, Operation.ResultMapper<T> mapper) {
         return loop.start(
                 Operation.Kind.SETUP,
                 Native.NONE,
-                result,
+                mapper,
                 operation -> operation.owner = Native.connectEndpoint(handle, addresses, operation.token));
     }
 
@@ -184,31 +187,31 @@ public final class EndpointGroup implements AutoCloseable {
      * that are still open lose their contents, and are reported.
      */
     @Override
-    @SuppressWarnings("FutureReturnValueIgnored") // Cutting off ends the first future too.
+    @SuppressWarnings("FutureReturnValueIgnored") // The abort completes the first future too.
     public void close() throws RdmaException {
-        reclaimer.dismiss();
+        reclaimer.markClosed();
         acceptors.forEach(this::closeAcceptor);
-        CompletableFuture<Void> closing = shutAll(loop, options.linger);
+        CompletableFuture<Void> closing = shutDownAll(loop, options.linger);
         if (loop.isCurrent()) {
-            closing.whenComplete((unused, failure) -> dismantle());
+            closing.whenComplete((unused, failure) -> releaseResources());
             return;
         }
         try {
-            loop.awaitClose(closing, options.linger, () -> shutAll(loop, Duration.ZERO));
+            loop.awaitClose(closing, options.linger, () -> shutDownAll(loop, Duration.ZERO));
         } finally {
-            dismantle();
+            releaseResources();
         }
     }
 
-    private static CompletableFuture<Void> shutAll(ProgressLoop loop, Duration timeout) {
+    private static CompletableFuture<Void> shutDownAll(ProgressLoop loop, Duration timeout) {
         return CompletableFuture.allOf(LongStream.of(Native.endpointIds(loop.group))
-                .mapToObj(id -> EndpointCore.shut(loop, id, timeout))
+                .mapToObj(id -> EndpointCore.shutDown(loop, id, timeout))
                 .toArray(CompletableFuture<?>[]::new));
     }
 
-    private void dismantle() {
+    private void releaseResources() {
         long open = pool.openBuffers();
-        if (FlightEvents.areWanted() && Native.counters(handle, Native.NONE).length > 0) {
+        if (FlightEvents.areEnabled() && Native.counters(handle, Native.NONE).length > 0) {
             FlightEvents.Group.record(loop.thread.getName(), counters().fields);
         }
         counters();

@@ -47,7 +47,7 @@ public final class EndpointListener implements AutoCloseable {
      * @throws RdmaTimeoutException if the time runs out; the listener goes on listening
      */
     public Endpoint accept(Duration timeout) throws RdmaException, InterruptedException {
-        loop.refuseOwnThread();
+        loop.checkNotLoopThread();
         // The endpoint is made here, so that a leak is traced to the caller.
         return group.adopt(this.<Long>start(id -> id)
                 .await(
@@ -61,11 +61,11 @@ public final class EndpointListener implements AutoCloseable {
         return start(group::adopt);
     }
 
-    private <T> Operation<T> start(Operation.Result<T> result) {
+    private <T> Operation<T> start(Operation.ResultMapper<T> mapper) {
         return loop.start(
                 Operation.Kind.SETUP,
                 acceptor,
-                result,
+                mapper,
                 operation -> Native.acceptEndpoint(loop.group, acceptor, operation.token));
     }
 

@@ -93,7 +93,7 @@ public final class EndpointOptions {
         return new EndpointOptions(settings, device, linger, value);
     }
 
-    Duration connectLimit() {
+    Duration connectTimeout() {
         return Duration.ofNanos(settings[Abi.GROUP_CONNECT_LIMIT]);
     }
 

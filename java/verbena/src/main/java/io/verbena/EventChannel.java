@@ -23,7 +23,7 @@ public final class EventChannel implements AutoCloseable {
     private EventChannel(long handle) {
         this.handle = handle;
         this.registry = new EventRegistry(handle);
-        // Its listeners and connections hold the membership, and so keep it.
+        // The registry is the owner: listeners and connections refer to it, so the channel lives as long as they do.
         reclaimer = new Reclaimer(registry, "An event channel", handle);
     }
 
@@ -101,12 +101,12 @@ public final class EventChannel implements AutoCloseable {
     private @Nullable ConnectionEvent eventFor(long[] info) throws RdmaException {
         // Holding the lock keeps a listener from closing between the lookup and its use.
         synchronized (registry) {
-            Object member = registry.get(info[Abi.EVENT_TOKEN]);
-            if (member instanceof Listener listener) {
+            Object source = registry.get(info[Abi.EVENT_TOKEN]);
+            if (source instanceof Listener listener) {
                 Connection request = listener.takeRequest();
                 return request == null ? null : new ConnectionEvent(ConnectionEvent.Type.REQUESTED, request, listener);
             }
-            return member instanceof Connection connection
+            return source instanceof Connection connection
                     ? new ConnectionEvent(typeOf((int) info[Abi.EVENT_STATE]), connection, null)
                     : null;
         }

@@ -12,39 +12,40 @@ final class EventRegistry {
     static final EventRegistry NONE = new EventRegistry(Native.NONE);
 
     /** Makes an object whose events will carry {@code token}. */
-    interface Maker<T> {
-        T make(long channel, long token) throws RdmaException;
+    interface Factory<T> {
+        T create(long channel, long token) throws RdmaException;
     }
 
     private final long channel;
-    private final Map<Long, Object> members = new HashMap<>();
+    private final Map<Long, Object> sources = new HashMap<>();
     private long lastToken;
 
     EventRegistry(long channel) {
         this.channel = channel;
     }
 
-    <T> T add(Maker<T> maker) throws RdmaException {
-        return addIfMade((into, token) -> Optional.of(maker.make(into, token))).orElseThrow();
+    <T> T add(Factory<T> factory) throws RdmaException {
+        return addIfCreated((into, token) -> Optional.of(factory.create(into, token)))
+                .orElseThrow();
     }
 
-    <T> Optional<T> addIfMade(Maker<Optional<T>> maker) throws RdmaException {
+    <T> Optional<T> addIfCreated(Factory<Optional<T>> factory) throws RdmaException {
         if (channel == Native.NONE) {
-            return maker.make(Native.NONE, 0);
+            return factory.create(Native.NONE, 0);
         }
-        // The first event can come before the maker returns; the lock makes its reader wait.
+        // The first event can come before the factory returns. The lock makes its reader wait.
         synchronized (this) {
-            Optional<T> made = maker.make(channel, ++lastToken);
-            made.ifPresent(member -> members.put(lastToken, member));
-            return made;
+            Optional<T> created = factory.create(channel, ++lastToken);
+            created.ifPresent(source -> sources.put(lastToken, source));
+            return created;
         }
     }
 
     synchronized @Nullable Object get(long token) {
-        return members.get(token);
+        return sources.get(token);
     }
 
     synchronized void remove(long token) {
-        members.remove(token);
+        sources.remove(token);
     }
 }

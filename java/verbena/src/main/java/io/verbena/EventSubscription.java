@@ -24,7 +24,7 @@ public final class EventSubscription implements AutoCloseable {
     }
 
     private void deliver(Consumer<DeviceEvent> listener) {
-        Thread me = Thread.currentThread();
+        Thread current = Thread.currentThread();
         while (!closed) {
             try {
                 long[] info = Waits.until(handle, Deadlines.LONGEST, this::next);
@@ -35,9 +35,9 @@ public final class EventSubscription implements AutoCloseable {
                 close();
             } catch (RdmaException e) {
                 close();
-                me.getUncaughtExceptionHandler().uncaughtException(me, e);
+                current.getUncaughtExceptionHandler().uncaughtException(current, e);
             } catch (RuntimeException | AssertionError e) {
-                me.getUncaughtExceptionHandler().uncaughtException(me, e);
+                current.getUncaughtExceptionHandler().uncaughtException(current, e);
             }
         }
     }

@@ -7,20 +7,20 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Reports a lease whose buffer is collected while it is open. Registering with the cleaner costs more than a message
- * does, so a buffer that is closed passes its guard on to another.
+ * does, so the guard of a closed buffer is pooled and reused.
  */
 final class LeakGuard {
     private static final int STRIPES = 64;
-    /** A cache line for each stripe, which threads pick by their hash. */
+    /** Each stripe of the pool fills a cache line, and a thread picks its stripe by hash. */
     private static final int SPARES_EACH = 16;
 
     private static final AtomicReferenceArray<@Nullable LeakGuard> SPARES =
             new AtomicReferenceArray<>(STRIPES * SPARES_EACH);
 
-    private final Claim claim = new Claim();
+    private final LeakReport report = new LeakReport();
 
-    /** What must be given back, kept apart so that it outlives the guard. */
-    private static final class Claim implements Runnable {
+    /** The cleaner's action. It is a separate object, since it must not refer to the guard. */
+    private static final class LeakReport implements Runnable {
         @Nullable
         BufferPool pool;
 
@@ -38,7 +38,7 @@ final class LeakGuard {
     }
 
     private LeakGuard() {
-        NativeMemory.CLEANER.register(this, claim);
+        NativeMemory.CLEANER.register(this, report);
     }
 
     private static int stripe() {
@@ -55,10 +55,10 @@ final class LeakGuard {
         return new LeakGuard();
     }
 
-    /** The caller must hold it no longer. A race can drop a spare, which is harmless. */
-    void passOn() {
-        claim.pool = null;
-        claim.origin = null;
+    /** Returns this guard to the pool, so the caller must drop it. A race can lose a spare, which is harmless. */
+    void recycle() {
+        report.pool = null;
+        report.origin = null;
         for (int first = stripe(), at = first; at < first + SPARES_EACH; at++) {
             if (SPARES.getPlain(at) == null) {
                 SPARES.setRelease(at, this);
@@ -68,17 +68,17 @@ final class LeakGuard {
     }
 
     void watch(BufferPool pool, long lease) {
-        // Storing a reference costs a barrier.
-        if (!pool.equals(claim.pool)) {
-            claim.pool = pool;
+        // Store references only when they change, since each store costs a garbage collector's write barrier.
+        if (!pool.equals(report.pool)) {
+            report.pool = pool;
         }
         if (pool.tracesLeaks) {
-            claim.origin = new Throwable("The buffer was leased here.");
+            report.origin = new Throwable("The buffer was leased here.");
         }
-        claim.lease = lease;
+        report.lease = lease;
     }
 
-    void standDown() {
-        claim.lease = Native.NONE;
+    void unwatch() {
+        report.lease = Native.NONE;
     }
 }

@@ -214,9 +214,9 @@ public final class LeasedBuffer implements AutoCloseable {
     /** Ends the loan. A transfer that is using the memory keeps it until it is over. */
     @Override
     public void close() {
-        long ended = letGo();
-        if (ended != Native.NONE && pool != null) {
-            Native.release(pool.group, ended);
+        long detached = detach();
+        if (detached != Native.NONE && pool != null) {
+            Native.release(pool.group, detached);
         }
     }
 
@@ -239,25 +239,25 @@ public final class LeasedBuffer implements AutoCloseable {
         return lease;
     }
 
-    /** Forgets the lease, which is now the caller's to end, and returns it. */
-    long letGo() {
-        long ended = lease;
+    /** Empties this buffer and returns its lease, which the caller must release or send. */
+    long detach() {
+        long detached = lease;
         lease = Native.NONE;
         length = -1;
-        LeakGuard mine = guard;
-        if (mine != null) {
-            mine.standDown();
+        LeakGuard current = guard;
+        if (current != null) {
+            current.unwatch();
             if (!isHolder) {
                 slab = null;
                 guard = null;
-                mine.passOn();
+                current.recycle();
             }
         }
-        return ended;
+        return detached;
     }
 
-    /** Empties a holder. Returns the lease that the next call on {@code next} is to end, which saves a crossing. */
-    long vacate(BufferPool next) {
+    /** Empties a holder. Returns a lease for the next native call on {@code next} to release, which saves a call. */
+    long detachForRefill(BufferPool next) {
         if (!isHolder) {
             throw new IllegalArgumentException(
                     "Cannot refill the buffer: it is not a holder. Make one with LeasedBuffer.holder().");
@@ -265,17 +265,17 @@ public final class LeasedBuffer implements AutoCloseable {
         if (!next.equals(pool)) {
             close();
         }
-        return letGo();
+        return detach();
     }
 
-    /** Returns whether there was a lease. */
+    /** Points this buffer at a lease. Returns false if that is {@link Native#NONE}. */
     boolean fill(BufferPool owner, long next, @Nullable EndpointCore from) throws RdmaException {
         if (next == Native.NONE) {
             return false;
         }
         Slabs slabs = owner.slabs;
         Slabs.Slab found = slab;
-        // Storing a reference costs a barrier.
+        // Store references only when they change, since each store costs a garbage collector's write barrier.
         if (found == null
                 || found.id != slabs.leaseField(next, Abi.LEASE_SLAB)
                 || !owner.equals(pool)

@@ -105,7 +105,7 @@ public final class Listener implements AutoCloseable {
 
     @Nullable
     Connection takeRequest() throws RdmaException {
-        Optional<Connection> taken = registry.addIfMade((channel, newToken) -> {
+        Optional<Connection> taken = registry.addIfCreated((channel, newToken) -> {
             long request = Native.takeRequest(handle, channel, newToken);
             return request == Native.NONE
                     ? Optional.empty()
@@ -117,7 +117,7 @@ public final class Listener implements AutoCloseable {
     /** Stops listening, rejects the requests that nobody took, and ends every wait. Connections are not affected. */
     @Override
     public void close() {
-        // First, so that an event loop never picks up a listener that is closed.
+        // Unregister first, so that an event loop never picks up a listener that is closed.
         registry.remove(token);
         reclaimer.close();
     }

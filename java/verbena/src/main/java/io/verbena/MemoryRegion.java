@@ -45,7 +45,7 @@ public final class MemoryRegion implements AutoCloseable {
 
     @SuppressWarnings("unused") // An open child keeps its parent from being reclaimed.
     private final @Nullable ProtectionDomain domain;
-    /** Only for good messages: the memory stays mapped, and native code checks for itself. */
+    /** Safety does not depend on this flag: the memory stays mapped, and native code checks for itself. */
     private boolean closed;
 
     MemoryRegion(long[] info, Kind kind, boolean readOnly, @Nullable ProtectionDomain domain, int rights) {
@@ -59,7 +59,7 @@ public final class MemoryRegion implements AutoCloseable {
         this.readableLength = kind == Kind.FOREIGN ? -1 : length;
         this.memory = new NativeMemory(info[Abi.REGION_MEMORY], Native.NONE);
         this.domain = domain;
-        // Its buffers hold the memory, and so keep the registration.
+        // The memory is the owner: the region's buffers refer to it, so it stays registered while they live.
         reclaimer = domain == null ? null : domain.lifetime.ofRegion(memory, handle, rights);
     }
 
@@ -96,7 +96,7 @@ public final class MemoryRegion implements AutoCloseable {
     /** The buffer also keeps {@code owner} reachable. */
     ByteBuffer bufferFor(Object owner, long offset, int size) {
         ByteBuffer view = Native.view(readable(offset, size), size);
-        memory.keepFor(view, owner);
+        memory.retainFor(view, owner);
         return (readOnly ? view.asReadOnlyBuffer() : view).order(ByteOrder.nativeOrder());
     }
 
@@ -219,7 +219,7 @@ public final class MemoryRegion implements AutoCloseable {
                     reclaimer.close();
                 }
                 if (kind == Kind.MAPPED) {
-                    memory.linger();
+                    memory.markAwaitingGc();
                 }
             }
         }

@@ -25,7 +25,7 @@ public final class MemoryWindow implements AutoCloseable {
         TYPE_2
     }
 
-    private static final int CHOSEN_BITS = 0xff;
+    private static final int KEY_TAG_MASK = 0xff;
 
     final long handle;
     private final Type type;
@@ -38,7 +38,7 @@ public final class MemoryWindow implements AutoCloseable {
         this.type = type;
         this.firstKey = (int) info[Abi.WINDOW_KEY];
         this.keys = new AtomicInteger(firstKey);
-        reclaimer = lifetime.ofOperand(this, "A memory window", handle);
+        reclaimer = lifetime.ofRequestResource(this, "A memory window", handle);
     }
 
     /** Returns the type. */
@@ -48,7 +48,7 @@ public final class MemoryWindow implements AutoCloseable {
 
     /** Returns a key for the next bind of a type 2 window ({@code ibv_inc_rkey}). A key comes round again after 256. */
     public int nextKey() {
-        return (firstKey & ~CHOSEN_BITS) | (keys.incrementAndGet() & CHOSEN_BITS);
+        return (firstKey & ~KEY_TAG_MASK) | (keys.incrementAndGet() & KEY_TAG_MASK);
     }
 
     /** Destroys the window ({@code ibv_dealloc_mw}), which revokes its key. */

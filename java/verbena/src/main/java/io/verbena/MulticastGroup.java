@@ -73,7 +73,7 @@ public final class MulticastGroup implements AutoCloseable {
         queuePair.requireDeviceOf(join, "attach to " + this);
         queuePair.attach(gid(), route.lid());
         attached.add(queuePair);
-        join.keepFor(queuePair);
+        join.retainFor(queuePair);
     }
 
     /** Detaches its queue pairs, and leaves the group. */

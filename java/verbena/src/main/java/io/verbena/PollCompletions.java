@@ -18,8 +18,8 @@ import java.util.Objects;
 public final class PollCompletions implements AutoCloseable {
     final long call;
     private final CompletionQueue queue;
-    private final Completion.Window[] completions;
-    private final Completion.Window oldest;
+    private final Completion.View[] completions;
+    private final Completion.View oldest;
     private final CompletionWait wait;
     private int count;
 
@@ -28,11 +28,11 @@ public final class PollCompletions implements AutoCloseable {
         this.call = info[Abi.CALL_HANDLE];
         this.wait = new CompletionWait(queue, this::execute);
         var memory = new NativeMemory(info[Abi.CALL_MEMORY], call);
-        completions = new Completion.Window[capacity];
+        completions = new Completion.View[capacity];
         long first = info[Abi.CALL_ENTRIES];
         Arrays.setAll(
                 completions,
-                index -> new Completion.Window(
+                index -> new Completion.View(
                         first + (long) index * Abi.COMPLETION_BYTES,
                         info[Abi.CALL_ORIGINS] + (long) index * Abi.ORIGIN_BYTES,
                         memory));
@@ -111,7 +111,7 @@ public final class PollCompletions implements AutoCloseable {
     int finish(int result) {
         count = Math.max(result, 0);
         Reference.reachabilityFence(this);
-        return Native.counted(result);
+        return Native.checkedCount(result);
     }
 
     private IndexOutOfBoundsException missing(int index) {

@@ -17,7 +17,7 @@ public final class PostReceive implements AutoCloseable {
     private final long call;
     private final Request[] requests;
 
-    /** Most lists have one request, and the JIT compiler then leaves the array alone. */
+    /** Most lists have one request, and this field saves them the array lookup. */
     private final Request first;
 
     PostReceive(Object owner, long queue, List<ReceiveRequest> prepared) throws RdmaException {
@@ -57,7 +57,7 @@ public final class PostReceive implements AutoCloseable {
     /** As {@link #execute()}, for {@code count} requests from index {@code from}. */
     public int execute(int from, int count) {
         try {
-            return Native.counted(DataPath.CALLS.postReceive(call, from, count));
+            return Native.checkedCount(DataPath.CALLS.postReceive(call, from, count));
         } finally {
             Reference.reachabilityFence(this);
         }

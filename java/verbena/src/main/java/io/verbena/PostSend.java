@@ -17,7 +17,7 @@ public final class PostSend implements AutoCloseable {
     private final long call;
     private final Request[] requests;
 
-    /** Most lists have one request, and the JIT compiler then leaves the array alone. */
+    /** Most lists have one request, and this field saves them the array lookup. */
     private final Request first;
 
     PostSend(QueuePair queuePair, List<SendRequest> prepared) throws RdmaException {
@@ -57,14 +57,14 @@ public final class PostSend implements AutoCloseable {
     /** As {@link #execute()}, for {@code count} requests from index {@code from}. */
     public int execute(int from, int count) {
         try {
-            return Native.counted(DataPath.CALLS.postSend(call, from, count));
+            return Native.checkedCount(DataPath.CALLS.postSend(call, from, count));
         } finally {
             Reference.reachabilityFence(this);
         }
     }
 
     /**
-     * Runs {@link #execute()} and then {@link PollCompletions#execute()} in one crossing into native code. Afterwards
+     * Runs {@link #execute()} and then {@link PollCompletions#execute()} in one call to native code. Afterwards
      * {@link PollCompletions#count()} says how many completions came.
      *
      * @return how many requests were accepted
@@ -77,9 +77,9 @@ public final class PostSend implements AutoCloseable {
             Reference.reachabilityFence(this);
         }
         int accepted = (int) (results >> Integer.SIZE);
-        // A queue that fails goes on failing, so its error can wait for a run that has no post to report.
+        // If requests were accepted, the caller must learn that. A poll error persists, so a later run throws it.
         poll.finish(accepted > 0 ? Math.max((int) results, 0) : (int) results);
-        return Native.counted(accepted);
+        return Native.checkedCount(accepted);
     }
 
     /** Frees the call. Requests that it has posted are not affected. A call that becomes unreachable is freed too. */
@@ -120,15 +120,15 @@ public final class PostSend implements AutoCloseable {
             if (value == opcode) {
                 return this;
             }
-            // A bind holds handles, and must never reach the driver as it is.
+            // A bind holds Verbena's handles where the driver expects pointers, so it must stay a bind.
             if (value == Opcode.BIND_WINDOW || opcode == Opcode.BIND_WINDOW) {
                 throw new IllegalStateException(
                         "Cannot change a " + opcode + " request to " + value + ". Prepare a request of each kind.");
             }
             descriptor.putInt(address + Abi.SEND_OPCODE, value.code);
-            // Sends and writes ask the least of their region, flags and transport.
+            // Sends and writes have the fewest requirements, so only a change to another opcode needs validating.
             if (value.code >= Abi.OPCODE_READ) {
-                descriptor.recheck();
+                descriptor.clearValidation();
             }
             boolean wasAtomic = opcode.isAtomic();
             opcode = value;
@@ -152,7 +152,7 @@ public final class PostSend implements AutoCloseable {
         public Request remoteAddress(long value) {
             descriptor.putLong(address + Abi.SEND_REMOTE_ADDRESS, value);
             if (value % Long.BYTES != 0 && opcode.isAtomic()) {
-                descriptor.recheck();
+                descriptor.clearValidation();
             }
             return this;
         }
@@ -188,11 +188,11 @@ public final class PostSend implements AutoCloseable {
         }
 
         /** Sends a datagram to any queue pair on the port that a handle leads to. */
-        public Request to(AddressHandle way, int queuePairNumber, int queueKey) {
+        public Request to(AddressHandle destination, int queuePairNumber, int queueKey) {
             if (opcode != Opcode.SEND && opcode != Opcode.SEND_WITH_IMMEDIATE) {
-                throw misfit("an address handle", "send");
+                throw wrongOpcode("an address handle", "send");
             }
-            remoteKey(AddressHandle.checkNumber(queuePairNumber)).remoteAddress(way.handle);
+            remoteKey(AddressHandle.checkNumber(queuePairNumber)).remoteAddress(destination.handle);
             descriptor.putInt(address + Abi.SEND_QUEUE_KEY, queueKey);
             return this;
         }
@@ -210,7 +210,7 @@ public final class PostSend implements AutoCloseable {
         /** Sets the key and the range that a {@linkplain SendRequest#bind bind} gives its window. */
         public Request bind(int key, MemoryRegion region, long offset, long length) {
             if (opcode != Opcode.BIND_WINDOW) {
-                throw misfit("a window's range", "bind");
+                throw wrongOpcode("a window's range", "bind");
             }
             long binding = address + Abi.SEND_BINDING;
             descriptor.putLong(binding + Abi.BINDING_ADDRESS, region.addressOf(offset, length));
@@ -226,7 +226,7 @@ public final class PostSend implements AutoCloseable {
             }
         }
 
-        private IllegalStateException misfit(String what, String kind) {
+        private IllegalStateException wrongOpcode(String what, String kind) {
             return new IllegalStateException(
                     "Cannot give a " + opcode + " request " + what + ". Prepare a " + kind + ".");
         }
@@ -250,7 +250,7 @@ public final class PostSend implements AutoCloseable {
         public Request inline(boolean value) {
             descriptor.putInt(inlineMark, value ? 1 : 0);
             if (value) {
-                descriptor.recheck();
+                descriptor.clearValidation();
             }
             return this;
         }

@@ -68,7 +68,7 @@ public final class QueuePair implements AutoCloseable {
         this.transport = Transport.of(options.initAttributes[Abi.INIT_TRANSPORT]);
         this.info = info;
         lifetime = domain.lifetime;
-        // The options hold its shared receive queue.
+        // The options count as a parent, since they refer to its shared receive queue.
         reclaimer = lifetime.ofQueuePair(
                 this, handle, transport != Transport.UNRELIABLE_DATAGRAM, domain, sendQueue, receiveQueue, options);
     }
@@ -219,7 +219,7 @@ public final class QueuePair implements AutoCloseable {
      */
     public AddressHandle createAddressHandle(Connection lookup) throws RdmaException {
         requireDeviceOf(lookup, "create an address handle");
-        lookup.keepFor(this);
+        lookup.retainFor(this);
         return new AddressHandle(this, Native.destination(lookup.handle));
     }
 

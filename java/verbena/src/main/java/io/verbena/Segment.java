@@ -71,7 +71,7 @@ public final class Segment {
         if (newRegion != region) {
             descriptor.putLong(regionAddress, newRegion.handle);
             descriptor.putInt(address + Abi.SEGMENT_LOCAL_KEY, newRegion.localKey());
-            descriptor.recheck();
+            descriptor.clearValidation();
             region = newRegion;
         }
         return range(newOffset, newLength);
@@ -81,7 +81,7 @@ public final class Segment {
         descriptor.putInt(address + Abi.SEGMENT_LENGTH, value);
         length = value;
         if (value == 0 || isAtomic) {
-            descriptor.recheck();
+            descriptor.clearValidation();
         }
     }
 }

@@ -135,8 +135,8 @@ public final class SendRequest extends WorkRequest {
     }
 
     /** Addresses a datagram to any queue pair on the port that a handle leads to. */
-    public SendRequest to(AddressHandle way, int queuePairNumber, int queueKey) {
-        return with(Abi.REQUEST_ADDRESS_HANDLE, way.handle)
+    public SendRequest to(AddressHandle destination, int queuePairNumber, int queueKey) {
+        return with(Abi.REQUEST_ADDRESS_HANDLE, destination.handle)
                 .with(Abi.REQUEST_REMOTE_KEY, AddressHandle.checkNumber(queuePairNumber))
                 .with(Abi.REQUEST_QUEUE_KEY, queueKey);
     }

@@ -3,12 +3,13 @@ package io.verbena;
 import java.util.HashSet;
 import java.util.Set;
 
-/** Holds the buffers whose tokens a peer has, so that one which the program drops is not taken from under the peer. */
+/** Keeps shared buffers reachable, so that none is reclaimed as a leak while a peer has its token. */
 final class SharedBuffers {
     private final Set<LeasedBuffer> buffers = new HashSet<>();
     private int lastOpen;
 
     synchronized void add(LeasedBuffer buffer) {
+        // Drop the closed ones whenever the set has doubled.
         if (buffers.size() > 2 * lastOpen) {
             areAnyOpen();
         }

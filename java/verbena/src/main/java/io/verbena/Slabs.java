@@ -12,13 +12,14 @@ import java.util.concurrent.locks.ReentrantLock;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** Finds the memory behind a lease, in the table that native code keeps for that. */
+/** Finds the memory behind a lease. A slab is one registered block of the pool, and native code keeps a table in shared
+ * memory that gives each lease's slab, offset and length. */
 final class Slabs {
-    /** A slab's id is a serial and, in its low half, an index. */
+    /** A slab's id has a serial number in its high half and an index in its low half. */
     static final class Slab {
         final long id;
         final MemoryRegion region;
-        /** All of it, unless it is too long for that. Only absolute calls use it, so threads share it. */
+        /** A view of the whole slab, or null beyond 2 GiB. Only absolute calls use it, so threads may share it. */
         private final @Nullable ByteBuffer whole;
 
         Slab(long id, MemoryRegion region) {
@@ -43,13 +44,13 @@ final class Slabs {
     private final long group;
     private final long table;
 
-    @SuppressWarnings("unused") // Being reachable is its job.
+    @SuppressWarnings("unused") // It keeps the native memory mapped.
     private final NativeMemory memory;
 
     private final ReentrantLock lock = new ReentrantLock();
 
     /** Changed under the lock and read without it, which a slab's final fields allow. */
-    private @Nullable Slab[] known = new Slab[16];
+    private @Nullable Slab[] slabs = new Slab[16];
 
     private boolean isClosed;
 
@@ -69,17 +70,17 @@ final class Slabs {
     Slab of(long lease) throws RdmaException {
         long id = leaseField(lease, Abi.LEASE_SLAB);
         Slab slab = find(id);
-        return slab != null ? slab : learn(id, lease);
+        return slab != null ? slab : load(id, lease);
     }
 
     private @Nullable Slab find(long id) {
-        @Nullable Slab[] all = known;
+        @Nullable Slab[] all = slabs;
         Slab slab = (int) id < all.length ? all[(int) id] : null;
         return slab != null && slab.id == id ? slab : null;
     }
 
-    /** Ends the lease if its memory cannot be had. */
-    private Slab learn(long id, long lease) throws RdmaException {
+    /** Maps a slab on first use. If that fails, it releases the lease. */
+    private Slab load(long id, long lease) throws RdmaException {
         lock.lock();
         try {
             Slab slab = find(id);
@@ -87,7 +88,7 @@ final class Slabs {
                 long[] info = Native.viewSlab(group, id);
                 slab = new Slab(
                         id, new MemoryRegion(info, MemoryRegion.Kind.MAPPED, info[Abi.REGION_FIELDS] != 0, null, 0));
-                known = Arrays.copyOf(known, Math.max(known.length, (int) id + 1));
+                slabs = Arrays.copyOf(slabs, Math.max(slabs.length, (int) id + 1));
                 replace((int) id, slab);
                 if (isClosed) {
                     replace((int) id, null);
@@ -103,8 +104,8 @@ final class Slabs {
     }
 
     private void replace(int index, @Nullable Slab next) {
-        Slab last = known[index];
-        known[index] = next;
+        Slab last = slabs[index];
+        slabs[index] = next;
         if (last != null) {
             last.region.close();
         }
@@ -125,7 +126,7 @@ final class Slabs {
         lock.lock();
         try {
             isClosed = true;
-            IntStream.range(0, known.length).forEach(index -> replace(index, null));
+            IntStream.range(0, slabs.length).forEach(index -> replace(index, null));
         } finally {
             lock.unlock();
         }

@@ -22,8 +22,8 @@ import java.nio.file.Path;
 public final class SocketRules {
     final RuleSet ruleSet;
 
-    private SocketRules(String text, String place) {
-        ruleSet = RuleSet.parse(text, place);
+    private SocketRules(String text, String messagePrefix) {
+        ruleSet = RuleSet.parse(text, messagePrefix);
     }
 
     /**

@@ -25,11 +25,11 @@ public final class TaggedAddress {
     private static final Pattern TEXT =
             Pattern.compile("(?:([\\d.]+)|\\[([\\p{XDigit}:.]+)]):(\\d{1,5})/(\\p{XDigit}{16})");
 
-    final InetSocketAddress place;
+    final InetSocketAddress socketAddress;
     final long identity;
 
-    TaggedAddress(InetSocketAddress place, long identity) {
-        this.place = place;
+    TaggedAddress(InetSocketAddress socketAddress, long identity) {
+        this.socketAddress = socketAddress;
         this.identity = identity;
     }
 
@@ -84,17 +84,22 @@ public final class TaggedAddress {
 
     /** Returns its byte form. */
     public byte[] toBytes() {
-        byte[] host = place.getAddress().getAddress();
+        byte[] host = socketAddress.getAddress().getAddress();
         ByteBuffer out = ByteBuffer.allocate(BYTES).put(FORMAT);
         if (host.length == 4) {
             out.putLong(0).putInt(0xffff);
         }
-        return out.put(host).putChar((char) place.getPort()).putLong(identity).array();
+        return out.put(host)
+                .putChar((char) socketAddress.getPort())
+                .putLong(identity)
+                .array();
     }
 
     @Override
     public boolean equals(@Nullable Object other) {
-        return other instanceof TaggedAddress address && address.identity == identity && address.place.equals(place);
+        return other instanceof TaggedAddress address
+                && address.identity == identity
+                && address.socketAddress.equals(socketAddress);
     }
 
     @Override
@@ -105,10 +110,10 @@ public final class TaggedAddress {
     /** Returns its text form, such as {@code 192.0.2.1:7000/0123456789abcdef}. */
     @Override
     public String toString() {
-        InetAddress host = place.getAddress();
+        InetAddress host = socketAddress.getAddress();
         String text = host instanceof Inet6Address
                 ? "[" + Addresses.shortText(host.getAddress()) + "]"
                 : host.getHostAddress();
-        return text + ":" + place.getPort() + "/" + HexFormat.of().toHexDigits(identity);
+        return text + ":" + socketAddress.getPort() + "/" + HexFormat.of().toHexDigits(identity);
     }
 }

@@ -29,20 +29,20 @@ public final class TaggedEndpoint implements AutoCloseable {
     public static final long ANY_TAG = 0;
 
     private final EndpointGroup group;
-    private final InetSocketAddress place;
+    private final InetSocketAddress socketAddress;
     private final EndpointCore core;
     private final long identity;
 
-    TaggedEndpoint(EndpointGroup group, InetSocketAddress place, EndpointCore core, long identity) {
+    TaggedEndpoint(EndpointGroup group, InetSocketAddress socketAddress, EndpointCore core, long identity) {
         this.group = group;
-        this.place = place;
+        this.socketAddress = socketAddress;
         this.core = core;
         this.identity = identity;
     }
 
     /** Returns the port that it listens on. */
     public int port() {
-        return place.getPort();
+        return socketAddress.getPort();
     }
 
     /**
@@ -50,7 +50,7 @@ public final class TaggedEndpoint implements AutoCloseable {
      * an IP address, or else this host's loopback.
      */
     public TaggedAddress address() throws RdmaException {
-        InetAddress host = place.getAddress();
+        InetAddress host = socketAddress.getAddress();
         return new TaggedAddress(
                 new InetSocketAddress(host.isAnyLocalAddress() ? reachableHost() : host, port()), identity);
     }
@@ -78,14 +78,14 @@ public final class TaggedEndpoint implements AutoCloseable {
      */
     public Peer insert(String host, int port) throws RdmaException, InterruptedException {
         String addresses =
-                Addresses.formatAll(InetSocketAddress.createUnresolved(host, port), group.options.connectLimit());
+                Addresses.formatAll(InetSocketAddress.createUnresolved(host, port), group.options.connectTimeout());
         return core.peer(Native.insertPeer(core.loop.group, core.id, addresses, 0));
     }
 
     /** Makes a peer known by its own {@link #address()}, without connecting. */
     public Peer insert(TaggedAddress address) throws RdmaException {
         return core.peer(
-                Native.insertPeer(core.loop.group, core.id, Addresses.format(address.place), address.identity));
+                Native.insertPeer(core.loop.group, core.id, Addresses.format(address.socketAddress), address.identity));
     }
 
     /** Forgets a peer. What was sent to it is delivered, and what it sent and was not received is dropped. */
@@ -184,6 +184,6 @@ public final class TaggedEndpoint implements AutoCloseable {
 
     @Override
     public String toString() {
-        return "TaggedEndpoint[" + place + "]";
+        return "TaggedEndpoint[" + socketAddress + "]";
     }
 }

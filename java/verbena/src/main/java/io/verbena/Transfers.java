@@ -17,8 +17,8 @@ final class Transfers {
     private static final long RETRY_NANOS = 100_000;
 
     /** Starts a transfer, and returns its ticket or 0. */
-    interface Order {
-        long place(long token) throws RdmaException;
+    interface Starter {
+        long start(long token) throws RdmaException;
     }
 
     private final long group;
@@ -35,7 +35,7 @@ final class Transfers {
     }
 
     long read(RemoteBuffer source, long offset, LeasedBuffer target, long token) throws RdmaException {
-        return place(
+        return post(
                 Abi.OPCODE_READ,
                 source,
                 source.addressOf(offset, target.length(), Access.REMOTE_READ),
@@ -47,7 +47,7 @@ final class Transfers {
     }
 
     long write(RemoteBuffer target, long offset, LeasedBuffer source, long token) throws RdmaException {
-        return place(
+        return post(
                 Abi.OPCODE_WRITE,
                 target,
                 target.addressOf(offset, source.length(), Access.REMOTE_WRITE),
@@ -63,7 +63,7 @@ final class Transfers {
         if (count == 0) {
             throw new IllegalArgumentException("Cannot read an empty batch. Add a read to it.");
         }
-        // All or none.
+        // Validate every entry first, so that a bad one starts no read.
         for (int i = 0; i < count; i++) {
             batch.entry(i).lease(pool);
         }
@@ -96,7 +96,7 @@ final class Transfers {
             throw new IllegalArgumentException(
                     "Cannot do an atomic at offset " + offset + ": it is not aligned. Use a multiple of 8.");
         }
-        return place(opcode, target, address, result, Long.BYTES, operand, swap, token);
+        return post(opcode, target, address, result, Long.BYTES, operand, swap, token);
     }
 
     long atomic(int opcode, RemoteBuffer target, long offset, long operand, long swap, Duration timeout)
@@ -108,14 +108,14 @@ final class Transfers {
     }
 
     CompletableFuture<Long> atomicAsync(int opcode, RemoteBuffer target, long offset, long operand, long swap) {
-        return start(old -> old, token -> {
+        return startAsync(old -> old, token -> {
             try (LeasedBuffer result = pool.acquire(Long.BYTES)) {
                 return atomic(opcode, target, offset, operand, swap, result, token);
             }
         });
     }
 
-    private long place(
+    private long post(
             int opcode,
             RemoteBuffer remote,
             long address,
@@ -149,13 +149,13 @@ final class Transfers {
         return Native.checked(Native.hasFinished(group, core.id, ticket, token)) != 0;
     }
 
-    CompletableFuture<Void> async(Order order) {
-        return start(null, order);
+    CompletableFuture<Void> async(Starter starter) {
+        return startAsync(null, starter);
     }
 
-    private <T> CompletableFuture<T> start(Operation.@Nullable Result<T> result, Order order) {
-        return loop.start(Operation.Kind.ASYNC, Native.NONE, result, operation -> {
-            if (order.place(operation.token) == 0) {
+    private <T> CompletableFuture<T> startAsync(Operation.@Nullable ResultMapper<T> mapper, Starter starter) {
+        return loop.start(Operation.Kind.ASYNC, Native.NONE, mapper, operation -> {
+            if (starter.start(operation.token) == 0) {
                 throw new ResourceLimitException(
                         "Cannot start a transfer: 65,536 are unfinished on this endpoint, which is the limit. Wait for"
                                 + " some.");
@@ -163,18 +163,18 @@ final class Transfers {
         });
     }
 
-    void await(Order order, Duration timeout) throws RdmaException, InterruptedException {
-        loop.refuseOwnThread();
-        long placed = order.place(0);
+    void await(Starter starter, Duration timeout) throws RdmaException, InterruptedException {
+        loop.checkNotLoopThread();
+        long started = starter.start(0);
         long nanos = Deadlines.nanos(timeout);
-        for (long deadline = placed == 0 ? Deadlines.after(timeout) : 0; placed == 0; placed = order.place(0)) {
+        for (long deadline = started == 0 ? Deadlines.after(timeout) : 0; started == 0; started = starter.start(0)) {
             nanos = Waits.remaining(deadline);
             if (nanos <= 0) {
-                throw new RdmaTimeoutException(late(timeout));
+                throw new RdmaTimeoutException(timeoutMessage(timeout));
             }
             LockSupport.parkNanos(RETRY_NANOS);
         }
-        long ticket = placed;
+        long ticket = started;
         for (long state = Spin.START; state != Spin.OVER; state = spin.next(state, nanos)) {
             if (isDone(ticket, 0)) {
                 spin.succeeded();
@@ -183,13 +183,13 @@ final class Transfers {
         }
         loop.<Void>start(Operation.Kind.BLOCKED, Native.NONE, null, operation -> {
                     if (isDone(ticket, operation.token)) {
-                        operation.succeedAtOnce(0);
+                        operation.completeImmediately(0);
                     }
                 })
-                .await(nanos, () -> late(timeout));
+                .await(nanos, () -> timeoutMessage(timeout));
     }
 
-    private static String late(Duration timeout) {
+    private static String timeoutMessage(Duration timeout) {
         return "The transfer did not end in " + Deadlines.describe(timeout)
                 + ", and may still. Check that the peer runs, or allow more time.";
     }

@@ -3,7 +3,7 @@ package io.verbena;
 import io.verbena.internal.jni.DataPath;
 import io.verbena.internal.jni.NativeLibrary;
 
-/** Facts about the library itself. */
+/** Information about the library itself. */
 public final class Verbena {
     private Verbena() {}
 

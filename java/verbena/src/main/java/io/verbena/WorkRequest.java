@@ -4,7 +4,7 @@ import io.verbena.internal.jni.Abi;
 import java.util.ArrayList;
 import java.util.List;
 
-/** What sends and receives have in common: an id, their memory, and how they cross to native code. */
+/** What sends and receives have in common: an id, their memory, and their encoding for native code. */
 abstract class WorkRequest {
     private static final int RANGE_LENGTH = 3;
 

@@ -29,6 +29,15 @@
  *       java.io.UncheckedIOException}.
  *   <li>Later releases may add constants to the enums.
  * </ul>
+ *
+ * <h2>Safety</h2>
+ *
+ * <p>No call of this package crashes the JVM, however it is misused. The exception is {@code registerUnsafe}, which
+ * trusts its caller to keep the memory alive.
+ *
+ * <p>That promise covers the exported API, which is this package alone. It does not cover {@code io.verbena.internal}
+ * and the packages below it. Their classes can be reached from the class path, but they take raw addresses, and any
+ * release may change them.
  */
 @NullMarked
 package io.verbena;

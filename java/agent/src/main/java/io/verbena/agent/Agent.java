@@ -58,19 +58,19 @@ public final class Agent {
         }
     }
 
-    private static void installProvider(SelectorProvider ours) {
+    private static void installProvider(SelectorProvider provider) {
         String other = System.getProperty(PROVIDER_PROPERTY);
         if (other != null) {
             throw new IllegalStateException("Cannot take over channels: " + PROVIDER_PROPERTY + " is set to " + other
                     + ". Remove that property, or the agent.");
         }
-        AgentProvider.chosen = ours;
+        AgentProvider.chosen = provider;
         System.setProperty(PROVIDER_PROPERTY, AgentProvider.class.getName());
-        SelectorProvider inForce = SelectorProvider.provider();
+        SelectorProvider installed = SelectorProvider.provider();
         System.clearProperty(PROVIDER_PROPERTY);
-        if (!(inForce instanceof AgentProvider)) {
+        if (!(installed instanceof AgentProvider)) {
             throw new IllegalStateException("Cannot take over channels: the JVM has already chosen "
-                    + inForce.getClass().getName() + ". Put this agent before any other on the command line.");
+                    + installed.getClass().getName() + ". Put this agent before any other on the command line.");
         }
     }
 
@@ -81,7 +81,7 @@ public final class Agent {
         UnaryOperator<SocketImpl> proxying = internals.socksWrapper();
         try {
             Socket.setSocketImplFactory(
-                    () -> heedsProxies() ? proxying.apply(direct.createSocketImpl()) : direct.createSocketImpl());
+                    () -> usesProxySelector() ? proxying.apply(direct.createSocketImpl()) : direct.createSocketImpl());
             ServerSocket.setSocketFactory(sockets.serverSocketImplFactory());
         } catch (SocketException e) {
             throw new IllegalStateException(
@@ -90,10 +90,10 @@ public final class Agent {
     }
 
     /**
-     * The JDK asks the one factory for accepted sockets, for {@code Proxy.NO_PROXY} and for the rest, and does not say
-     * which.
+     * Returns whether the socket being created should use the {@code ProxySelector}. Accepted sockets and those for
+     * {@code Proxy.NO_PROXY} should not, but the JDK uses one factory for all, so only the caller tells them apart.
      */
-    private static boolean heedsProxies() {
+    private static boolean usesProxySelector() {
         return StackWalker.getInstance()
                 .walk(frames -> frames.dropWhile(frame -> frame.getClassName().startsWith(Agent.class.getName()))
                         .findFirst()

@@ -12,7 +12,7 @@ import java.nio.channels.spi.SelectorProvider;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
-/** Stands for the agent's provider, since the JDK takes its default only as the name of a class. */
+/** Delegates to the agent's provider, since the JDK takes its default only as the name of a class. */
 public final class AgentProvider extends SelectorProvider {
     static volatile @Nullable SelectorProvider chosen;
 

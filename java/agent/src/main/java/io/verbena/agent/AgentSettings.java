@@ -56,8 +56,8 @@ final class AgentSettings {
         }
     }
 
-    private static boolean flag(String name, boolean usual) {
-        String value = System.getProperty(PREFIX + name, String.valueOf(usual));
+    private static boolean flag(String name, boolean defaultValue) {
+        String value = System.getProperty(PREFIX + name, String.valueOf(defaultValue));
         require(value.matches("(?i)true|false|"), name, "true or false");
         return !value.equalsIgnoreCase("false");
     }

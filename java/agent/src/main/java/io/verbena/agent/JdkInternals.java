@@ -20,11 +20,11 @@ final class JdkInternals {
 
     private final MethodHandles.Lookup lookup;
 
-    /** Is loaded a second time, and so in a module that nothing else is in. */
-    public static final class Key {
-        private Key() {}
+    /** A private class loader loads this again, so that the JDK is opened to a module that holds nothing else. */
+    public static final class LookupSource {
+        private LookupSource() {}
 
-        /** Returns this class's own rights. */
+        /** Returns a lookup with this class's access rights. */
         public static MethodHandles.Lookup lookup() {
             return MethodHandles.lookup();
         }
@@ -41,8 +41,9 @@ final class JdkInternals {
                     Map.of("java.lang", own, "java.net", own),
                     Set.of(),
                     Map.of());
-            lookup = (MethodHandles.Lookup)
-                    loader.loadClass(Key.class.getName()).getMethod("lookup").invoke(null);
+            lookup = (MethodHandles.Lookup) loader.loadClass(LookupSource.class.getName())
+                    .getMethod("lookup")
+                    .invoke(null);
         }
     }
 

@@ -12,7 +12,7 @@ import jdk.jfr.Name;
 import jdk.jfr.StackTrace;
 
 /**
- * The events for JDK Flight Recorder. Their classes are loaded only once it runs, which spares every other start-up.
+ * The events for JDK Flight Recorder. Their classes are loaded only once it runs, so other programs start faster.
  */
 public final class FlightEvents {
     private static final boolean HAS_RECORDER =
@@ -20,10 +20,11 @@ public final class FlightEvents {
 
     private FlightEvents() {}
 
-    public static boolean areWanted() {
+    public static boolean areEnabled() {
         return HAS_RECORDER && FlightRecorder.isInitialized();
     }
 
+    /** A group's counters. Its progress loop records one at most once a second, and closing records a last one. */
     @Name("io.verbena.EndpointGroup")
     @Label("Endpoint Group")
     @Category("Verbena")
@@ -57,7 +58,9 @@ public final class FlightEvents {
         @DataAmount
         long leasedBytes;
 
-        /** {@code fields} is what {@link Native#counters} returned. That is empty for a closed group, and counts as 0. */
+        /**
+         * {@code fields} is what {@link Native#counters} returned. That is empty for a closed group, and counts as 0.
+         */
         public static void record(String name, long[] fields) {
             long[] counters = Arrays.copyOf(fields, Abi.COUNTER_FIELDS);
             var event = new Group();
@@ -77,6 +80,7 @@ public final class FlightEvents {
         }
     }
 
+    /** A buffer that was collected without being closed or sent. */
     @Name("io.verbena.BufferLeak")
     @Label("Buffer Leak")
     @Category("Verbena")

@@ -15,26 +15,26 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The future of something that native code will report on.
+ * The future of an asynchronous endpoint operation. Native code reports its result by its token.
  *
  * <p>If its result is something to own, such as a message, it can be cancelled or timed out only while native code can
- * still withdraw it. Otherwise the result would be lost, so it is let through.
+ * still withdraw it. After that the result would be lost, so it completes the future instead.
  */
 public final class Operation<T> extends CompletableFuture<T> {
-    private static final long STAND_IN_NANOS = 200_000;
+    private static final long RESULT_POLL_NANOS = 200_000;
 
-    /** What the keeper must do while it is pending. */
+    /** What the progress loop must do while it is pending. */
     public enum Kind {
         /** Nothing: the connection manager wakes it. */
         SETUP,
         /** Keep the queues armed. */
         BLOCKED,
-        /** That, and poll for a moment before it sleeps. */
+        /** Keep the queues armed, and spin briefly before sleeping. */
         ASYNC
     }
 
     /** Makes a result from the number that native code reports. */
-    public interface Result<T> {
+    public interface ResultMapper<T> {
         T from(long value) throws RdmaException;
     }
 
@@ -46,48 +46,48 @@ public final class Operation<T> extends CompletableFuture<T> {
     public final long token;
     final Kind kind;
     private final ProgressLoop loop;
-    private final @Nullable Result<T> result;
+    private final @Nullable ResultMapper<T> mapper;
 
-    @SuppressWarnings("unused") // It holds the endpoint or the listener, which is then not reclaimed.
+    @SuppressWarnings("unused") // It keeps the endpoint or the listener reachable while this is pending.
     private final Start start;
 
-    /** The mailbox or door that holds it. */
+    /** The id of the endpoint or acceptor that can withdraw it, or {@link Native#NONE} if nothing can. */
     public volatile long owner;
 
-    private long reported;
-    private @Nullable Throwable reportedFailure;
-    private volatile boolean isDecided;
+    private long resultValue;
+    private @Nullable Throwable resultFailure;
+    private volatile boolean hasResult;
 
-    /** Without a {@code result} it completes with null. */
-    Operation(ProgressLoop loop, long token, Kind kind, long owner, @Nullable Result<T> result, Start start) {
+    /** Without a {@code mapper} it completes with null. */
+    Operation(ProgressLoop loop, long token, Kind kind, long owner, @Nullable ResultMapper<T> mapper, Start start) {
         this.start = start;
         this.loop = loop;
         this.token = token;
         this.kind = kind;
         this.owner = owner;
-        this.result = result;
+        this.mapper = mapper;
     }
 
-    /** Keeps native code's report for {@link #deliver}. */
-    void decide(long value, @Nullable Throwable failure) {
-        reported = value;
-        reportedFailure = failure;
-        isDecided = true;
+    /** Stores the native result for {@link #deliver}. */
+    void setResult(long value, @Nullable Throwable failure) {
+        resultValue = value;
+        resultFailure = failure;
+        hasResult = true;
     }
 
-    /** Completes it as it was decided, which runs its stages. */
+    /** Completes the future with the stored result, which runs its stages. */
     void deliver() {
-        if (reportedFailure == null) {
-            succeed(reported);
+        if (resultFailure == null) {
+            succeed(resultValue);
         } else {
-            fail(reportedFailure);
+            fail(resultFailure);
         }
     }
 
     @SuppressWarnings("NullAway") // That is what a future of Void holds.
     private void succeed(long value) {
         try {
-            super.complete(result == null ? null : result.from(value));
+            super.complete(mapper == null ? null : mapper.from(value));
         } catch (RdmaException | RuntimeException e) {
             fail(e);
         }
@@ -97,8 +97,8 @@ public final class Operation<T> extends CompletableFuture<T> {
         super.completeExceptionally(cause);
     }
 
-    /** Completes it from the call that started it, for which native code will make no report. */
-    public void succeedAtOnce(long value) {
+    /** Completes it from the call that started it, when native code will report no result. */
+    public void completeImmediately(long value) {
         loop.forget(token);
         succeed(value);
     }
@@ -112,7 +112,7 @@ public final class Operation<T> extends CompletableFuture<T> {
     }
 
     private boolean mayEndEarly() {
-        return withdraw() || owner == Native.NONE || (result == null && kind == Kind.ASYNC);
+        return withdraw() || owner == Native.NONE || (mapper == null && kind == Kind.ASYNC);
     }
 
     @Override
@@ -132,31 +132,31 @@ public final class Operation<T> extends CompletableFuture<T> {
 
     @Override
     public T join() {
-        refuseEndlessWait();
+        checkNoDeadlock();
         return super.join();
     }
 
     @Override
     public T get() throws InterruptedException, ExecutionException {
-        refuseEndlessWait();
+        checkNoDeadlock();
         return super.get();
     }
 
-    private void refuseEndlessWait() {
+    private void checkNoDeadlock() {
         if (!isDone()) {
-            loop.refuseOwnThread();
+            loop.checkNotLoopThread();
         }
     }
 
-    /** Waits for the result. A timeout or an interrupt that comes too late to withdraw it loses to the result. */
-    public T await(long nanos, Supplier<String> late) throws RdmaException, InterruptedException {
+    /** Waits for the result. If a timeout or an interrupt comes too late to withdraw it, the result is returned. */
+    public T await(long nanos, Supplier<String> timeoutMessage) throws RdmaException, InterruptedException {
         boolean isInterrupted = false;
         try {
             try {
                 return get(nanos, TimeUnit.NANOSECONDS);
             } catch (TimeoutException e) {
                 if (mayEndEarly()) {
-                    throw Exceptions.create(RdmaTimeoutException.class, late.get());
+                    throw Exceptions.create(RdmaTimeoutException.class, timeoutMessage.get());
                 }
             } catch (InterruptedException e) {
                 if (mayEndEarly()) {
@@ -164,7 +164,7 @@ public final class Operation<T> extends CompletableFuture<T> {
                 }
                 isInterrupted = true;
             }
-            return fetch();
+            return awaitArrivingResult();
         } catch (ExecutionException | CompletionException e) {
             throw rethrown(e.getCause());
         } finally {
@@ -175,15 +175,15 @@ public final class Operation<T> extends CompletableFuture<T> {
     }
 
     /**
-     * Gets a result that is on its way without the keeper's help. The keeper delivers it again, so an awaited operation
-     * must have no stages, and a {@link Result} that makes nothing to own.
+     * Waits for a result that can no longer be withdrawn, without relying on the loop's thread. The loop delivers it a
+     * second time, so an awaited operation must have no stages, and its mapper must create nothing that needs closing.
      */
-    private T fetch() throws RdmaException {
-        while (!isDone() && !isDecided) {
-            loop.standIn();
-            LockSupport.parkNanos(isDecided ? 0 : STAND_IN_NANOS);
+    private T awaitArrivingResult() throws RdmaException {
+        while (!isDone() && !hasResult) {
+            loop.progressFromCaller();
+            LockSupport.parkNanos(hasResult ? 0 : RESULT_POLL_NANOS);
         }
-        if (isDecided) {
+        if (hasResult) {
             deliver();
         }
         return join();

@@ -24,29 +24,33 @@ import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
 
-/** An endpoint group's thread. It serves the group when no other thread does, and completes its futures. */
+/** An endpoint group's thread. It makes progress when no other thread is calling, and completes the group's futures.
+ *
+ * <p>Completing a future runs the stages that the program has attached to it, and those may block. So results are first
+ * <i>collected</i> from native code, which any thread may do, and then <i>delivered</i>, which runs the stages. */
 public final class ProgressLoop {
-    private static final AtomicInteger GROUPS = new AtomicInteger();
+    private static final AtomicInteger THREAD_NUMBER = new AtomicInteger();
     private static final long EVENT_PERIOD_NANOS = 1_000_000_000;
 
-    /** After this long in the program's stages, it counts as blocked there. */
-    public static final long HELD_UP_NANOS = 3_000_000_000L;
+    /** After this long in the program's stages, the thread counts as blocked. */
+    public static final long BLOCKED_NANOS = 3_000_000_000L;
 
     public final long group;
-    public final Thread thread = new Thread(null, this::run, "verbena-endpoints-" + GROUPS.incrementAndGet(), 0, false);
+    public final Thread thread =
+            new Thread(null, this::run, "verbena-endpoints-" + THREAD_NUMBER.incrementAndGet(), 0, false);
 
     private final Map<Long, Operation<?>> pending = new ConcurrentHashMap<>();
     private final AtomicIntegerArray pendingByKind = new AtomicIntegerArray(Operation.Kind.values().length);
     private final AtomicLong tokens = new AtomicLong();
 
-    /** Guards the taking of reports. No stage runs under it. */
-    private final ReentrantLock collecting = new ReentrantLock();
+    /** Held while results are taken from native code. No stage runs under it. */
+    private final ReentrantLock collectLock = new ReentrantLock();
 
-    /** Those whose outcomes have come, and whose stages have yet to run. */
-    private final Queue<Operation<?>> decided = new ConcurrentLinkedQueue<>();
+    /** The operations whose results have been collected and not yet delivered. */
+    private final Queue<Operation<?>> ready = new ConcurrentLinkedQueue<>();
 
-    /** Odd while it completes futures, and so runs the program's stages. */
-    private final AtomicInteger deliveries = new AtomicInteger();
+    /** Odd while the thread is delivering. If it stays odd and unchanged, a stage is blocking. */
+    private final AtomicInteger deliverySequence = new AtomicInteger();
 
     private final Spin spin = new Spin();
     private final LongConsumer onSlabRetired;
@@ -60,10 +64,10 @@ public final class ProgressLoop {
         thread.setDaemon(true);
     }
 
-    /** Starts an operation. A failure to start is its outcome too, unless it is the caller's mistake. */
+    /** Starts an operation. An {@link RdmaException} from the start fails the future; an unchecked one is thrown. */
     public <T> Operation<T> start(
-            Operation.Kind kind, long owner, Operation.@Nullable Result<T> result, Operation.Start start) {
-        var operation = new Operation<>(this, tokens.incrementAndGet(), kind, owner, result, start);
+            Operation.Kind kind, long owner, Operation.@Nullable ResultMapper<T> mapper, Operation.Start start) {
+        var operation = new Operation<>(this, tokens.incrementAndGet(), kind, owner, mapper, start);
         count(kind, 1);
         pending.put(operation.token, operation);
         try {
@@ -103,8 +107,8 @@ public final class ProgressLoop {
         return Thread.currentThread().equals(thread);
     }
 
-    /** Call it before a wait that this thread would have to end. */
-    public void refuseOwnThread() {
+    /** Call it before a wait that only the loop's thread can end, which on that thread would be a deadlock. */
+    public void checkNotLoopThread() {
         if (isCurrent()) {
             throw new IllegalStateException(
                     "Cannot wait on the endpoint group's own thread, where futures complete: it would wait for"
@@ -112,23 +116,24 @@ public final class ProgressLoop {
         }
     }
 
-    /** An interrupt runs {@code cutOff}, and stays set. The keeper's own thread does not wait. */
-    public void awaitClose(CompletableFuture<?> closing, Duration timeout, Runnable cutOff) throws RdmaException {
+    /** Waits for a close. An interrupt runs {@code abort}, and stays set. The loop's own thread does not wait. */
+    public void awaitClose(CompletableFuture<?> closing, Duration timeout, Runnable abort) throws RdmaException {
         boolean isInterrupted = false;
         try {
-            for (long nanos = Deadlines.nanos(timeout), seen = 0; !isCurrent(); nanos = HELD_UP_NANOS) {
+            for (long nanos = Deadlines.nanos(timeout), seen = 0; !isCurrent(); nanos = BLOCKED_NANOS) {
                 try {
                     closing.get(nanos, TimeUnit.NANOSECONDS);
                     return;
                 } catch (InterruptedException e) {
                     isInterrupted = true;
-                    cutOff.run();
+                    abort.run();
                 } catch (TimeoutException e) {
                     long before = seen;
-                    seen = deliveries.get();
+                    seen = deliverySequence.get();
                     if (seen % 2 != 0 && seen == before) {
                         throw Exceptions.create(
-                                RdmaTimeoutException.class, "Cannot wait for the close to finish: " + heldUp());
+                                RdmaTimeoutException.class,
+                                "Cannot wait for the close to finish: " + describeBlockedThread());
                     }
                 }
             }
@@ -141,7 +146,7 @@ public final class ProgressLoop {
         }
     }
 
-    public String heldUp() {
+    public String describeBlockedThread() {
         return "the thread " + thread.getName() + " is held up, most likely in a stage of one of the group's futures."
                 + " Give a stage that blocks an executor.";
     }
@@ -150,54 +155,55 @@ public final class ProgressLoop {
         Throwable cause = null;
         try {
             while (true) {
-                turn();
+                runOnce();
             }
         } catch (RdmaException | RuntimeException | Error e) {
-            // Closing the group is the usual way here.
+            // The loop normally ends this way: a native call throws once the group is closed.
             cause = e instanceof IllegalStateException && Native.counters(group, Native.NONE).length == 0 ? null : e;
         } finally {
             Native.close(group);
-            // A thread that is standing in may still hold reports.
-            collecting.lock();
+            // Wait for a thread in progressFromCaller, which may hold results that it has not yet queued.
+            collectLock.lock();
             try {
                 hasEnded = true;
             } finally {
-                collecting.unlock();
+                collectLock.unlock();
             }
             deliver();
             failAll(cause);
         }
     }
 
-    private void turn() throws RdmaException {
-        if (serve() || spinForWork()) {
+    private void runOnce() throws RdmaException {
+        if (progress() || spinForWork()) {
             if (isAwaited()) {
                 return;
             }
         }
-        boolean hasNapped = false;
-        for (long stamp = Native.stamp(group), nap;
-                !isAwaited() && (nap = Native.groupBackoffNanos(group)) > 0;
+        // While the program's own threads are making progress, native code asks this one to stay out of their way.
+        boolean hasBackedOff = false;
+        for (long stamp = Native.stamp(group), backoffNanos;
+                !isAwaited() && (backoffNanos = Native.groupBackoffNanos(group)) > 0;
                 stamp = Native.stamp(group)) {
-            sleep(stamp, nap);
-            hasNapped = true;
+            sleep(stamp, backoffNanos);
+            hasBackedOff = true;
         }
         long stamp = Native.stamp(group);
-        long rest = hasNapped ? 0 : Native.armGroup(group);
-        if (rest > 0 && decided.isEmpty()) {
-            sleep(stamp, rest);
+        long sleepNanos = hasBackedOff ? 0 : Native.armGroup(group);
+        if (sleepNanos > 0 && ready.isEmpty()) {
+            sleep(stamp, sleepNanos);
         }
     }
 
     private boolean isAwaited() {
-        return count(Operation.Kind.BLOCKED, 0) + count(Operation.Kind.ASYNC, 0) > 0 || !decided.isEmpty();
+        return count(Operation.Kind.BLOCKED, 0) + count(Operation.Kind.ASYNC, 0) > 0 || !ready.isEmpty();
     }
 
     private boolean spinForWork() throws RdmaException {
         for (long state = Spin.START;
                 count(Operation.Kind.ASYNC, 0) > 0 && state != Spin.OVER;
                 state = spin.next(state, Long.MAX_VALUE)) {
-            if (serve()) {
+            if (progress()) {
                 spin.succeeded();
                 return true;
             }
@@ -206,76 +212,76 @@ public final class ProgressLoop {
     }
 
     private void sleep(long stamp, long nanos) throws RdmaException {
-        // A callback may have left this set, and then no sleep would last.
+        // A stage may have left the interrupt flag set, which would end every sleep at once.
         Thread.interrupted();
         NativeSleeper.sleep(group, stamp, nanos);
     }
 
-    private boolean serve() throws RdmaException {
-        if (FlightEvents.areWanted() && System.nanoTime() - lastEvent >= EVENT_PERIOD_NANOS) {
+    private boolean progress() throws RdmaException {
+        if (FlightEvents.areEnabled() && System.nanoTime() - lastEvent >= EVENT_PERIOD_NANOS) {
             lastEvent = System.nanoTime();
             FlightEvents.Group.record(thread.getName(), Native.counters(group, Native.NONE));
         }
-        boolean hasWorked = collect();
+        boolean hasWorked = collectResults();
         return deliver() || hasWorked;
     }
 
-    /** Serves the group once from another thread, since a stage may be holding up this one. It runs no stage. */
-    void standIn() throws RdmaException {
+    /** Collects results on the calling thread, in case a stage is blocking the loop's. It runs no stage. */
+    void progressFromCaller() throws RdmaException {
         try {
-            collect();
+            collectResults();
         } finally {
             Native.raise(group);
         }
     }
 
-    private boolean collect() throws RdmaException {
-        collecting.lock();
+    private boolean collectResults() throws RdmaException {
+        collectLock.lock();
         try {
             if (!Native.progressGroup(group)) {
                 return false;
             }
-            long[] reports;
+            long[] results;
             do {
-                reports = Native.takeResults(group);
-                for (int at = 0; at < reports.length; at += 2) {
-                    dispatch(reports, at);
+                results = Native.takeResults(group);
+                for (int at = 0; at < results.length; at += 2) {
+                    dispatch(results, at);
                 }
-            } while (reports.length % 2 == 1);
+            } while (results.length % 2 == 1);
             return true;
         } finally {
-            collecting.unlock();
+            collectLock.unlock();
         }
     }
 
     private boolean deliver() {
-        if (decided.isEmpty()) {
+        if (ready.isEmpty()) {
             return false;
         }
-        deliveries.setOpaque(deliveries.getPlain() + 1);
-        for (Operation<?> operation; (operation = decided.poll()) != null; ) {
+        deliverySequence.setOpaque(deliverySequence.getPlain() + 1);
+        for (Operation<?> operation; (operation = ready.poll()) != null; ) {
             operation.deliver();
         }
-        deliveries.setOpaque(deliveries.getPlain() + 1);
+        deliverySequence.setOpaque(deliverySequence.getPlain() + 1);
         return true;
     }
 
-    /** A report is a token and a value. A last token alone has failed. */
-    private void dispatch(long[] reports, int at) {
-        Operation<?> operation = take(reports[at]);
+    /** A result is a token and a value. A final token with no value marks a failure, which native code then throws. */
+    private void dispatch(long[] results, int at) {
+        Operation<?> operation = take(results[at]);
         Throwable failure = null;
         try {
-            if (at + 1 == reports.length) {
+            if (at + 1 == results.length) {
                 Native.throwFailedResult(group);
-            } else if (reports[at] == Abi.ENDPOINT_SLAB_RETIRED) {
-                onSlabRetired.accept(reports[at + 1]);
+            } else if (results[at] == Abi.ENDPOINT_SLAB_RETIRED) {
+                onSlabRetired.accept(results[at + 1]);
             }
         } catch (RdmaException | RuntimeException e) {
             failure = e;
         }
         if (operation != null) {
-            operation.decide(failure == null ? reports[at + 1] : 0, failure);
-            decided.add(operation);
+            operation.setResult(failure == null ? results[at + 1] : 0, failure);
+            ready.add(operation);
         }
     }
 

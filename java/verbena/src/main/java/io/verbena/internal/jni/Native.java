@@ -18,7 +18,7 @@ import java.nio.channels.SelectableChannel;
 import java.nio.channels.spi.SelectorProvider;
 import org.jspecify.annotations.Nullable;
 
-/** Every native method. Call {@link NativeLibrary#require} first; having a handle proves that someone has. */
+/** Every native method. Call {@link NativeLibrary#require} first; a caller that holds a handle need not. */
 public final class Native {
     /** Stands for an optional handle that is left out, and for nothing found. */
     public static final long NONE = 0;
@@ -45,14 +45,14 @@ public final class Native {
     }
 
     /** Passes on a data-path call's count, or throws why it failed. */
-    public static int counted(int result) {
+    public static int checkedCount(int result) {
         if (result < 0) {
             throw lastError();
         }
         return result;
     }
 
-    /** As {@link #counted}, for the calls that declare their failures. */
+    /** As {@link #checkedCount}, for the calls that declare their failures. */
     public static long checked(long result) throws RdmaException {
         if (result < 0) {
             throwLastError();
@@ -305,9 +305,9 @@ public final class Native {
 
     public static native void trimPool(long group);
 
-    // Their data path, which returns a negative number on failure. Some first end the lease called ended.
+    // Their data path, which returns a negative number on failure. Some first release the lease toRelease.
 
-    public static native long acquire(long group, long length, long ended, long token);
+    public static native long acquire(long group, long length, long toRelease, long token);
 
     public static native long slice(long group, long lease, long offset, long length);
 
@@ -317,7 +317,7 @@ public final class Native {
             long group, long endpointId, long peer, long lease, long length, long tag, int mode, long token);
 
     public static native long tryReceiveMessage(
-            long group, long endpointId, long peer, long tag, long mask, long ended);
+            long group, long endpointId, long peer, long tag, long mask, long toRelease);
 
     public static native long receiveMessage(long group, long endpointId, long peer, long tag, long mask, long token);
 
@@ -338,7 +338,7 @@ public final class Native {
 
     public static native long hasFinished(long group, long endpointId, long ticket, long token);
 
-    // Sleeping.
+    // Sleeping. An object's stamp changes whenever it may have become ready, and a sleep ends once it has changed.
 
     public static native long createWaker() throws RdmaException;
 
@@ -407,7 +407,7 @@ public final class Native {
 
     public static native long armStream(long stream, int interest);
 
-    public static native long pollSelector(long selector, int how);
+    public static native long pollSelector(long selector, int pass);
 
     public static native long selectorResult(long selector, int index);
 }

@@ -25,10 +25,10 @@ public final class NativeLibrary {
 
     public static void require() throws RdmaUnavailableException {
         if (FAILURE != null) {
-            var refusal = Exceptions.create(
+            var failure = Exceptions.create(
                     RdmaUnavailableException.class, "Cannot load Verbena's native library: " + FAILURE.getMessage());
-            refusal.initCause(FAILURE);
-            throw refusal;
+            failure.initCause(FAILURE);
+            throw failure;
         }
     }
 
@@ -84,20 +84,20 @@ public final class NativeLibrary {
     }
 
     private static void loadCopyOf(byte[] library) throws IOException {
-        var refusals = new StringBuilder();
+        var failures = new StringBuilder();
         for (String folder : folders()) {
             try {
                 loadCopyIn(Path.of(folder), library);
                 return;
             } catch (IOException | InvalidPathException | UnsatisfiedLinkError e) {
-                refusals.append("\n  ").append(folder).append(": ").append(e);
+                failures.append("\n  ").append(folder).append(": ").append(e);
             }
         }
         try {
             loadFile(Files.write(MemoryFile.create(), library));
         } catch (IOException | UnsatisfiedLinkError e) {
             throw new IOException("no copy of it would load. It needs glibc, and a folder that is writable and not"
-                    + " mounted noexec. Set java.io.tmpdir to one, or verbena.library to an installed copy." + refusals
+                    + " mounted noexec. Set java.io.tmpdir to one, or verbena.library to an installed copy." + failures
                     + "\n  memory: " + e.getMessage());
         }
     }

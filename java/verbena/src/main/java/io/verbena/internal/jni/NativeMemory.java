@@ -12,50 +12,50 @@ public final class NativeMemory {
      * A closed region holds a mapping until it is collected, and the heap may be too idle for that to happen before the
      * process runs out of mappings. So this many of them prompt a collection, as the JDK's direct buffers do.
      */
-    private static final int LINGERING_PER_COLLECTION = 4096;
+    private static final int MAPPINGS_PER_GC = 4096;
 
-    private static final AtomicInteger LINGERING = new AtomicInteger();
+    private static final AtomicInteger AWAITING_GC = new AtomicInteger();
 
     private final Release release;
 
     /** Closes both handles once this is unreachable. */
-    public NativeMemory(long memory, long user) {
-        release = new Release(memory, user);
+    public NativeMemory(long memory, long call) {
+        release = new Release(memory, call);
         CLEANER.register(this, release);
     }
 
     /** Keeps the memory and its {@code owner} for as long as {@code view} is reachable, too. */
-    public void keepFor(Object view, Object owner) {
+    public void retainFor(Object view, Object owner) {
         CLEANER.register(view, () -> {
             Reference.reachabilityFence(this);
             Reference.reachabilityFence(owner);
         });
     }
 
-    /** Notes that only a collection stands between the mapping and its release. */
-    public void linger() {
-        release.lingering = true;
-        if (LINGERING.incrementAndGet() % LINGERING_PER_COLLECTION == 0) {
+    /** Notes that the region is closed, and that its mapping waits only for a garbage collection. */
+    public void markAwaitingGc() {
+        release.isAwaitingGc = true;
+        if (AWAITING_GC.incrementAndGet() % MAPPINGS_PER_GC == 0) {
             System.gc();
         }
     }
 
     private static final class Release implements Runnable {
         private final long memory;
-        private final long user;
-        private volatile boolean lingering;
+        private final long call;
+        private volatile boolean isAwaitingGc;
 
-        Release(long memory, long user) {
+        Release(long memory, long call) {
             this.memory = memory;
-            this.user = user;
+            this.call = call;
         }
 
         @Override
         public void run() {
-            Native.close(user);
+            Native.close(call);
             Native.close(memory);
-            if (lingering) {
-                LINGERING.decrementAndGet();
+            if (isAwaitingGc) {
+                AWAITING_GC.decrementAndGet();
             }
         }
     }

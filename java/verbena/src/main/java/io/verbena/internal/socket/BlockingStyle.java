@@ -15,7 +15,7 @@ public enum BlockingStyle {
     /** An interrupt ends the call, and the caller then closes the channel. */
     AS_CHANNEL,
 
-    /** Only a virtual thread heeds an interrupt. The JDK's {@code Socket} then closes itself. */
+    /** An interrupt ends the call only on a virtual thread. The JDK's {@code Socket} then closes itself. */
     AS_SOCKET;
 
     void checkInterrupt() throws IOException {
@@ -30,12 +30,12 @@ public enum BlockingStyle {
     }
 
     /** Waits for a lock that another thread holds while it sleeps. */
-    void lock(ReentrantLock lock, long deadline, String attempt) throws IOException {
+    void lock(ReentrantLock lock, long deadline, String callName) throws IOException {
         boolean wasInterrupted = false;
         try {
             while (!lock.tryLock()) {
                 try {
-                    if (lock.tryLock(timeLeft(deadline, attempt), TimeUnit.NANOSECONDS)) {
+                    if (lock.tryLock(timeLeft(deadline, callName), TimeUnit.NANOSECONDS)) {
                         return;
                     }
                 } catch (InterruptedException e) {
@@ -51,18 +51,18 @@ public enum BlockingStyle {
         }
     }
 
-    private static long timeLeft(long deadline, String attempt) throws SocketTimeoutException {
+    private static long timeLeft(long deadline, String callName) throws SocketTimeoutException {
         long left = Deadlines.nanosLeft(deadline);
         if (left <= 0) {
-            throw new SocketTimeoutException(attempt + " timed out");
+            throw new SocketTimeoutException(callName + " timed out");
         }
         return left;
     }
 
-    /** As {@link Waits#sleep}. {@code attempt} starts the message of a timeout. */
-    void sleep(long object, long stamp, long deadline, String attempt) throws IOException {
+    /** As {@link Waits#sleep}. {@code callName} starts the message of a timeout. */
+    void sleep(long object, long stamp, long deadline, String callName) throws IOException {
         checkInterrupt();
-        long left = timeLeft(deadline, attempt);
+        long left = timeLeft(deadline, callName);
         boolean wasInterrupted = this == AS_SOCKET && !VirtualThreads.isCurrent() && Thread.interrupted();
         try {
             Waits.sleep(object, stamp, left);

@@ -25,8 +25,8 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A socket's way to its peer: its options and addresses, the choice of carrier, and the fall from RDMA to TCP. No
- * method blocks, and its monitor guards it.
+ * Connects a socket: it chooses the transport, falls back from RDMA to TCP, and holds the options and addresses. No
+ * method waits for a connection, and its monitor guards it.
  */
 public final class Connector extends Selectable {
     private final SocketContext context;
@@ -38,10 +38,10 @@ public final class Connector extends Selectable {
     private volatile @Nullable InetSocketAddress local;
     private volatile @Nullable InetSocketAddress remote;
 
-    private String whyTcp = "";
-    private long rdmaLimitNanos;
+    private String reasonForTcp = "";
+    private long rdmaTimeoutNanos;
 
-    /** What a selector met, for the program's own {@link #finishConnect}. */
+    /** A failure that a selector saw, kept for the program's {@link #finishConnect} to throw. */
     private @Nullable IOException failure;
 
     Connector(SocketContext context, SocketSettings.Opener<SocketChannel> opener) {
@@ -52,7 +52,7 @@ public final class Connector extends Selectable {
     /** For a connection that a server has accepted. */
     synchronized void adopt(SocketTransport accepted, InetSocketAddress peer) throws IOException {
         if (accepted instanceof TcpTransport) {
-            // This hands the accepted channel to its owner.
+            // The opener returns the accepted channel, so this makes the settings own and later close it.
             settings.channel();
         }
         transport = accepted;
@@ -89,7 +89,7 @@ public final class Connector extends Selectable {
         }
     }
 
-    /** Returns the carrier of a connection that is made or begun. */
+    /** Returns the transport of a connection that is made or begun. */
     SocketTransport transport() {
         return Objects.requireNonNull(transport);
     }
@@ -119,19 +119,19 @@ public final class Connector extends Selectable {
         if (transport != null) {
             throw isConnected ? new AlreadyConnectedException() : new ConnectionPendingException();
         }
-        // As the JDK has it.
+        // The JDK also takes the wildcard address to mean this host.
         InetSocketAddress target = peer.getAddress().isAnyLocalAddress()
                 ? new InetSocketAddress(InetAddress.getLocalHost(), peer.getPort())
                 : peer;
         remote = target;
-        String objection = context.whyNotRdma(target);
-        if (objection != null) {
-            useTcp(target, objection);
+        String reason = context.reasonForTcp(target);
+        if (reason != null) {
+            useTcp(target, reason);
             return;
         }
-        long[] streamSettings = settings.forStream();
-        rdmaLimitNanos = context.connectLimitNanos(timeoutMillis);
-        streamSettings[Abi.STREAM_CONNECT_LIMIT] = rdmaLimitNanos;
+        long[] streamSettings = settings.streamSettings();
+        rdmaTimeoutNanos = context.rdmaTimeoutNanos(timeoutMillis);
+        streamSettings[Abi.STREAM_CONNECT_LIMIT] = rdmaTimeoutNanos;
         String source = Addresses.format(Objects.requireNonNullElseGet(local, () -> new InetSocketAddress(0)));
         try {
             if (target.getPort() == 0) {
@@ -139,7 +139,7 @@ public final class Connector extends Selectable {
                         NobodyListeningException.class,
                         "Nobody can listen on port 0. Use the port that the server reports.");
             }
-            use(new RdmaTransport(
+            setTransport(new RdmaTransport(
                     Native.connectStream(Addresses.format(target), source, context.deviceHandle(), streamSettings),
                     context));
         } catch (RdmaException e) {
@@ -147,22 +147,22 @@ public final class Connector extends Selectable {
         }
     }
 
-    private void use(SocketTransport chosen) {
+    private void setTransport(SocketTransport chosen) {
         transport = chosen;
-        watchHasChanged();
+        refreshKeys();
     }
 
     private void useTcp(InetSocketAddress target, String why) throws IOException {
-        whyTcp = why;
+        reasonForTcp = why;
         SocketChannel channel = settings.channel();
         channel.configureBlocking(false);
         channel.connect(target);
-        use(new TcpTransport(channel));
+        setTransport(new TcpTransport(channel));
     }
 
     private void fallBack(RdmaException cause) throws IOException {
         InetSocketAddress target = Objects.requireNonNull(remote);
-        if (!context.mayFallBack(target, cause, rdmaLimitNanos)) {
+        if (!context.mayFallBack(target, cause, rdmaTimeoutNanos)) {
             throw SocketErrors.ofConnect(cause);
         }
         SocketTransport failed = transport;
@@ -178,21 +178,21 @@ public final class Connector extends Selectable {
         if (transport == null) {
             throw new NoConnectionPendingException();
         }
-        if (!isConnected && advance()) {
-            SocketTransport made = transport();
-            local = made.localAddress();
+        if (!isConnected && finishOrFallBack()) {
+            SocketTransport connected = transport();
+            local = connected.localAddress();
             isConnected = true;
             applyKeepalive();
-            watchHasChanged();
-            if (made instanceof RdmaTransport && remote != null) {
-                context.noteAnswer(remote);
+            refreshKeys();
+            if (connected instanceof RdmaTransport && remote != null) {
+                context.recordSuccess(remote);
             }
-            context.report(() -> local + " connected to " + remote, made, whyTcp);
+            context.report(() -> local + " connected to " + remote, connected, reasonForTcp);
         }
         return isConnected;
     }
 
-    private boolean advance() throws IOException {
+    private boolean finishOrFallBack() throws IOException {
         if (failure != null) {
             throw failure;
         }
@@ -266,7 +266,7 @@ public final class Connector extends Selectable {
         tcpSocket().sendUrgentData(data);
     }
 
-    /** Stops all but {@link #release}, and wakes the sleepers. Returns false if that has been done already. */
+    /** Marks the socket closed and wakes its blocked calls. Returns false if it was closed already. */
     synchronized boolean beginClose() {
         boolean wasOpen = !isClosed;
         isClosed = true;
@@ -281,7 +281,7 @@ public final class Connector extends Selectable {
             if (last != null) {
                 int seconds = settings.lingerSeconds();
                 if (shutsOutput && seconds != 0 && isConnected) {
-                    // As the JDK's does. The peer then reads to the end, even if bytes left unread here cause a reset.
+                    // As in the JDK, this lets the peer read to the end even if unread bytes here cause a reset.
                     SocketErrors.closeQuietly(() -> last.shutdown(false));
                 }
                 last.close(mayLinger || seconds == 0 ? seconds : -1);

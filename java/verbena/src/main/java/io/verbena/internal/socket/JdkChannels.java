@@ -12,7 +12,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
-/** The JDK's own channels, which stay within reach when another provider is the JVM's default. */
+/** The JDK's own channels, which can be opened even when another provider is the JVM's default. */
 public final class JdkChannels {
     /** The native library must have been loaded. */
     public static final SelectorProvider PROVIDER = Native.jdkProvider();

@@ -15,7 +15,7 @@ import java.util.List;
 import java.util.concurrent.TimeUnit;
 
 /**
- * A socket's bytes on RDMA. Native code hands out <i>windows</i> of the stream's memory, each an offset in the high
+ * A socket's bytes on RDMA. Native code hands out <i>spans</i> of the stream's memory, each an offset in the high
  * half of a {@code long} and a length in the low, and this copies into and out of them.
  */
 final class RdmaTransport implements SocketTransport {
@@ -46,7 +46,7 @@ final class RdmaTransport implements SocketTransport {
         remoteAddress = Addresses.parse(lines.get(2));
     }
 
-    /** Its failures are Verbena's own, since they decide whether to fall back. */
+    /** It throws an {@link RdmaException}, since the kind of failure decides whether to fall back to TCP. */
     @Override
     public boolean finishConnect() throws RdmaException {
         return Native.checked(Native.isStreamConnected(handle)) != 0;
@@ -54,25 +54,25 @@ final class RdmaTransport implements SocketTransport {
 
     @Override
     public long read(UserBuffers target) throws SocketException {
-        long window = target.fitsIn((int) readable) ? readable : checked(Native.peekStream(handle), true);
-        if ((int) window <= 0) {
-            return (int) window;
+        long span = target.fitsIn((int) readable) ? readable : checked(Native.peekStream(handle), true);
+        if ((int) span <= 0) {
+            return (int) span;
         }
         long count = 0;
         do {
-            int length = target.copy(memory, (int) (window >> Integer.SIZE), (int) window, false);
+            int length = target.copy(memory, (int) (span >> Integer.SIZE), (int) span, false);
             count += length;
-            window = checked(Native.consumeStream(handle, length), true);
-            readable = window;
-        } while ((int) window > 0 && target.hasRemaining());
+            span = checked(Native.consumeStream(handle, length), true);
+            readable = span;
+        } while ((int) span > 0 && target.hasRemaining());
         Reference.reachabilityFence(this);
         return count;
     }
 
     @Override
     public long write(UserBuffers source) throws SocketException {
-        long window = (int) writable > 0 ? writable : checked(Native.claimStream(handle), false);
-        int length = source.copy(memory, (int) (window >> Integer.SIZE), (int) window, true);
+        long span = (int) writable > 0 ? writable : checked(Native.claimStream(handle), false);
+        int length = source.copy(memory, (int) (span >> Integer.SIZE), (int) span, true);
         if (length > 0) {
             writable = checked(Native.commitStream(handle, length), false);
         }
@@ -103,7 +103,7 @@ final class RdmaTransport implements SocketTransport {
     }
 
     @Override
-    public long waitable(int operation) {
+    public long waitHandle(int operation) {
         return handle;
     }
 

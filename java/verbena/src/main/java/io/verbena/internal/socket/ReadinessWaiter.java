@@ -7,7 +7,7 @@ import io.verbena.internal.jni.Native;
 final class ReadinessWaiter {
     private volatile long selector = Native.NONE;
 
-    /** Every call must name the same things. One thread calls it at a time, and none once it is closed. */
+    /** Returns the handle to sleep on. Call it with the same arguments, one thread at a time, and not once closed. */
     long handle(long source, int descriptor, int interest) throws RdmaException {
         if (selector == Native.NONE) {
             long opened = Native.openSelector();

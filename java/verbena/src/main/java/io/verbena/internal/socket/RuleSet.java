@@ -40,8 +40,8 @@ public final class RuleSet {
                 .toList());
     }
 
-    /** {@code place} and the line number start the message about a bad line. */
-    public static RuleSet parse(String text, String place) {
+    /** {@code messagePrefix} and the line number start the message about a bad line. */
+    public static RuleSet parse(String text, String messagePrefix) {
         List<Rule> rules = new ArrayList<>();
         List<String> lines = text.lines().toList();
         for (int index = 0; index < lines.size(); index++) {
@@ -53,7 +53,8 @@ public final class RuleSet {
             try {
                 rules.addAll(fields.isEmpty() ? List.of() : rulesOf(fields));
             } catch (IllegalArgumentException e) {
-                throw new IllegalArgumentException(place + (index + 1) + ": " + e.getMessage() + ".", e.getCause());
+                throw new IllegalArgumentException(
+                        messagePrefix + (index + 1) + ": " + e.getMessage() + ".", e.getCause());
             }
         }
         return new RuleSet(List.copyOf(rules));
@@ -111,7 +112,8 @@ public final class RuleSet {
     }
 
     /**
-     * Returns pairs of networks: a server's own, and its clients'. An accept rule overrides a bind rule for its host.
+     * Returns which RDMA requests a server accepts, as pairs of subnets: the server's address, then the client's. It is
+     * empty if the server is for TCP only. An accept rule overrides a bind rule for its host.
      */
     byte[] acceptFilterAt(InetSocketAddress server) {
         List<Rule> accepting = matching(Kind.ACCEPT, server);

@@ -4,7 +4,7 @@ import io.verbena.internal.jni.Native;
 import java.util.Set;
 import java.util.concurrent.CopyOnWriteArraySet;
 
-/** A socket of ours as a selector sees it. What it names may change, and it then tells its keys. */
+/** A socket as a selector sees it. When what must be watched changes, as on falling back to TCP, it tells its keys. */
 public abstract class Selectable {
     /** What a selector must watch, and for which operations. */
     public record Watch(long source, int descriptor, int operations) {
@@ -21,12 +21,12 @@ public abstract class Selectable {
 
     public abstract Watch watch();
 
-    /** Called when a connection attempt has news. Returns false if that was only the switch to TCP. */
+    /** Called when a pending connection looks ready. Returns false if it is still pending, or has just moved to TCP. */
     public boolean isConnectable() {
         return true;
     }
 
-    final void watchHasChanged() {
+    final void refreshKeys() {
         keys.forEach(Key::refresh);
     }
 }

@@ -25,11 +25,11 @@ import java.util.concurrent.locks.ReentrantLock;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A server socket: a TCP listener, an RDMA one, or both on one port number. It fails as a {@code ServerSocketChannel}
- * does.
+ * A server socket: a TCP listener, an RDMA one, or both on one port number. It throws what a
+ * {@code ServerSocketChannel} would.
  */
 public final class ServerSocketCore extends Selectable implements Closeable {
-    private static final int USUAL_BACKLOG = 50;
+    private static final int DEFAULT_BACKLOG = 50;
 
     /** How many free TCP ports to try for one that is free on RDMA too. */
     private static final int PORT_TRIES = 16;
@@ -44,13 +44,13 @@ public final class ServerSocketCore extends Selectable implements Closeable {
     private volatile boolean isClosed;
     private volatile boolean isBlocking = true;
 
-    // These are set before the address is.
+    // These are written before the volatile address, which publishes them.
     private @Nullable ServerSocketChannel tcp;
     private int descriptor = SocketTransport.NO_DESCRIPTOR;
     private long streamListener = Native.NONE;
     private @Nullable Reclaimer reclaimer;
 
-    /** Each kind goes first in turn, so that neither starves the other. */
+    /** TCP and RDMA take turns to be tried first, so that neither starves the other. */
     private boolean isTcpFirst;
 
     private boolean hasWarned;
@@ -77,16 +77,16 @@ public final class ServerSocketCore extends Selectable implements Closeable {
         }
     }
 
-    public synchronized void bind(InetSocketAddress wanted, int backlog) throws IOException {
+    public synchronized void bind(InetSocketAddress requested, int backlog) throws IOException {
         requireOpen();
         if (address != null) {
             throw new AlreadyBoundException();
         }
-        int queued = backlog < 1 ? USUAL_BACKLOG : backlog;
-        for (int triesLeft = wanted.getPort() == 0 ? PORT_TRIES : 0; address == null; triesLeft--) {
-            InetSocketAddress bound = context.servesTcp() ? bindTcp(wanted, queued) : wanted;
+        int effectiveBacklog = backlog < 1 ? DEFAULT_BACKLOG : backlog;
+        for (int triesLeft = requested.getPort() == 0 ? PORT_TRIES : 0; address == null; triesLeft--) {
+            InetSocketAddress bound = context.servesTcp() ? bindTcp(requested, effectiveBacklog) : requested;
             try {
-                address = bindRdma(bound, queued);
+                address = bindRdma(bound, effectiveBacklog);
             } catch (RdmaException e) {
                 boolean triesAgain = e instanceof AddressInUseException && triesLeft > 0;
                 if (!triesAgain && context.fallsBack()) {
@@ -100,33 +100,33 @@ public final class ServerSocketCore extends Selectable implements Closeable {
                 }
             }
         }
-        watchHasChanged();
+        refreshKeys();
     }
 
-    private InetSocketAddress bindTcp(InetSocketAddress wanted, int backlog) throws IOException {
-        ServerSocketChannel channel = settings.channel().bind(wanted, backlog);
+    private InetSocketAddress bindTcp(InetSocketAddress requested, int backlog) throws IOException {
+        ServerSocketChannel channel = settings.channel().bind(requested, backlog);
         channel.configureBlocking(false);
         tcp = channel;
         descriptor = Native.descriptorOf(channel);
         return (InetSocketAddress) channel.getLocalAddress();
     }
 
-    private InetSocketAddress bindRdma(InetSocketAddress wanted, int backlog) throws RdmaException {
-        byte[] acceptFilter = context.acceptFilterAt(wanted);
+    private InetSocketAddress bindRdma(InetSocketAddress requested, int backlog) throws RdmaException {
+        byte[] acceptFilter = context.acceptFilterAt(requested);
         if (acceptFilter.length == 0) {
-            return wanted;
+            return requested;
         }
-        long[] streamSettings = settings.forStream();
+        long[] streamSettings = settings.streamSettings();
         streamSettings[Abi.STREAM_BACKLOG] = backlog;
         streamListener = Native.openStreamListener(
-                Addresses.format(wanted), context.deviceHandle(), streamSettings, acceptFilter);
+                Addresses.format(requested), context.deviceHandle(), streamSettings, acceptFilter);
         reclaimer = new Reclaimer(this, "A server socket", streamListener).reportingTo(context.log());
-        return new InetSocketAddress(wanted.getAddress(), Native.streamListenerPort(streamListener));
+        return new InetSocketAddress(requested.getAddress(), Native.streamListenerPort(streamListener));
     }
 
-    /** Returns null if it does not block and nobody is waiting. A timeout of 0 is none. */
+    /** Returns null in non-blocking mode if no client is waiting. A timeout of 0 means for ever. */
     public @Nullable SocketCore accept(int timeoutMillis) throws IOException {
-        // Threads wait in turn, so the time must run while they queue.
+        // The time spent waiting for the lock counts towards the timeout.
         long deadline = Deadlines.afterSocketTimeout(timeoutMillis);
         style.lock(accepting, deadline, "Accept");
         try {
@@ -181,7 +181,7 @@ public final class ServerSocketCore extends Selectable implements Closeable {
         try {
             info = streamListener == Native.NONE ? new long[0] : Native.acceptStream(streamListener);
         } catch (RdmaException e) {
-            // Servers take a failed accept for fatal, and this client may well come back on TCP.
+            // Do not throw: servers treat a failed accept as fatal, and this client may retry over TCP.
             if (!hasWarned) {
                 hasWarned = true;
                 Warnings.log(address + " turned an RDMA client away, and will not say so again. " + e.getMessage());
@@ -206,7 +206,7 @@ public final class ServerSocketCore extends Selectable implements Closeable {
         requireOpen();
         settings.set(option, value);
         if (streamListener != Native.NONE) {
-            Native.setListenerReceiveBuffer(streamListener, settings.forStream()[Abi.STREAM_RECEIVE_BUFFER]);
+            Native.setListenerReceiveBuffer(streamListener, settings.streamSettings()[Abi.STREAM_RECEIVE_BUFFER]);
         }
     }
 

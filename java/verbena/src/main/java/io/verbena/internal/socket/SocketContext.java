@@ -17,10 +17,10 @@ import org.jspecify.annotations.Nullable;
 
 /** What the sockets of one {@code RdmaSockets} share: its settings, and the choice between RDMA and TCP. */
 public final class SocketContext {
-    /** For the impl that a channel's socket must be given, and never uses. */
+    /** For the {@code SocketImpl} that a channel's socket adapter must pass to its superclass, and never uses. */
     public static final SocketContext UNUSED = new SocketContext(false, null, Duration.ZERO, () -> Native.NONE, null);
 
-    /** An option, so that it reaches us through whatever wraps a socket. Its value is empty on TCP. */
+    /** The device's name, or empty on TCP. It is an option, so that it can be read through a wrapper such as TLS. */
     public static final SocketOption<String> DEVICE = new SocketOption<>() {
         @Override
         public String name() {
@@ -83,20 +83,20 @@ public final class SocketContext {
         return fallsBack || rules != null;
     }
 
-    /** Returns the pairs of networks that a server there takes RDMA requests for and from. */
+    /** As {@link RuleSet#acceptFilterAt}. With no rules, every client is accepted. */
     byte[] acceptFilterAt(InetSocketAddress address) {
         return (rules == null ? RuleSet.everything() : rules).acceptFilterAt(address);
     }
 
     @Nullable
-    String whyNotRdma(InetSocketAddress peer) {
+    String reasonForTcp(InetSocketAddress peer) {
         if (rules != null && !rules.connectsTo(peer)) {
             return "No rule matches.";
         }
-        return unreachable.isHeldAgainst(peer) ? "RDMA did not reach that host a moment ago." : null;
+        return unreachable.contains(peer) ? "RDMA did not reach that host a moment ago." : null;
     }
 
-    long connectLimitNanos(int timeoutMillis) {
+    long rdmaTimeoutNanos(int timeoutMillis) {
         long limit = Deadlines.nanos(connectTimeout);
         return fallsBack && timeoutMillis > 0
                 ? Math.min(limit, TimeUnit.MILLISECONDS.toNanos(timeoutMillis) / 2)
@@ -105,21 +105,22 @@ public final class SocketContext {
 
     boolean mayFallBack(InetSocketAddress peer, RdmaException cause, long limitNanos) {
         if (fallsBack) {
-            unreachable.noteFailure(peer, cause, limitNanos < Deadlines.nanos(connectTimeout));
+            unreachable.recordFailure(peer, cause, limitNanos < Deadlines.nanos(connectTimeout));
         }
         return fallsBack;
     }
 
-    void noteAnswer(InetSocketAddress peer) {
-        unreachable.noteAnswer(peer);
+    void recordSuccess(InetSocketAddress peer) {
+        unreachable.recordSuccess(peer);
     }
 
-    void report(Supplier<String> connection, SocketTransport transport, String whyTcp) {
+    void report(Supplier<String> connection, SocketTransport transport, String reasonForTcp) {
         (transport instanceof RdmaTransport ? RDMA_CONNECTIONS : TCP_CONNECTIONS).increment();
         if (log != null) {
-            String way =
-                    transport instanceof RdmaTransport stream ? "RDMA on " + stream.device + "." : "TCP. " + whyTcp;
-            log.accept(connection.get() + " over " + way.strip());
+            String route = transport instanceof RdmaTransport stream
+                    ? "RDMA on " + stream.device + "."
+                    : "TCP. " + reasonForTcp;
+            log.accept(connection.get() + " over " + route.strip());
         }
     }
 

@@ -18,10 +18,10 @@ import java.util.concurrent.locks.ReentrantLock;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One socket's reads, writes and waits, whichever carrier it has. It fails as a {@code SocketChannel} does.
+ * One socket's reads, writes and waits, over either transport. It throws what a {@code SocketChannel} would.
  *
- * <p>The locks are taken in the order reading, writing, the dialer's. Closing takes them all, so no call can be in a
- * carrier's memory when that goes.
+ * <p>The lock order is: reading, writing, then the connector's monitor. Closing takes them all, so no call can be using
+ * a transport's memory when that is freed.
  */
 public final class SocketCore implements Closeable {
     public final Connector connector;
@@ -36,15 +36,15 @@ public final class SocketCore implements Closeable {
         final UserBuffers bytes = new UserBuffers();
         final Spin spin = new Spin();
         final int operation;
-        final String attempt;
-        volatile boolean isShut;
+        final String callName;
+        volatile boolean isShutDown;
 
-        /** That of the call that holds the lock, once it has had to wait. */
+        /** The deadline of the call that holds the lock. It is set when that call first has to wait. */
         long deadline;
 
-        Direction(int operation, String attempt) {
+        Direction(int operation, String callName) {
             this.operation = operation;
-            this.attempt = attempt;
+            this.callName = callName;
         }
 
         UserBuffers enter() throws IOException {
@@ -53,12 +53,12 @@ public final class SocketCore implements Closeable {
 
         UserBuffers enter(int timeoutMillis) throws IOException {
             // The clock is read only by a call that waits, and the time then runs from its first wait.
-            long queued = Deadlines.NONE;
+            long firstDeadline = Deadlines.NONE;
             if (!lock.tryLock()) {
-                queued = Deadlines.afterSocketTimeout(timeoutMillis);
-                style.lock(lock, queued, attempt);
+                firstDeadline = Deadlines.afterSocketTimeout(timeoutMillis);
+                style.lock(lock, firstDeadline, callName);
             }
-            deadline = queued;
+            deadline = firstDeadline;
             return bytes;
         }
 
@@ -77,11 +77,11 @@ public final class SocketCore implements Closeable {
         isBlocking = value;
     }
 
-    public boolean isShut(boolean reads) {
-        return (reads ? reading : writing).isShut;
+    public boolean isShutDown(boolean reads) {
+        return (reads ? reading : writing).isShutDown;
     }
 
-    /** Starts to connect to the peer if there is one, and finishes if it can or must. A timeout of 0 is none. */
+    /** Starts to connect, or with no peer tries to finish. In blocking mode it waits, for ever if the timeout is 0. */
     public boolean connect(@Nullable InetSocketAddress peer, int timeoutMillis) throws IOException {
         reading.lock.lock();
         writing.lock.lock();
@@ -131,13 +131,13 @@ public final class SocketCore implements Closeable {
         try {
             boolean blocks = begin();
             SocketTransport transport = connector.connectedTransport();
-            for (long spin = Spin.START; !reading.isShut; spin = idle(transport, reading, spin)) {
+            for (long spinState = Spin.START; !reading.isShutDown; spinState = idle(transport, reading, spinState)) {
                 if (!target.hasRemaining()) {
                     return 0;
                 }
                 long count = transport.read(target);
                 if (count != 0 || !blocks) {
-                    finishIdling(reading, spin);
+                    finishIdling(reading, spinState);
                     return count;
                 }
                 if (reading.deadline == Deadlines.NONE) {
@@ -168,20 +168,20 @@ public final class SocketCore implements Closeable {
         try {
             boolean blocks = begin();
             SocketTransport transport = connector.connectedTransport();
-            if (writing.isShut) {
+            if (writing.isShutDown) {
                 throw style == BlockingStyle.AS_CHANNEL
                         ? new ClosedChannelException()
                         : new SocketException("Broken pipe");
             }
             long total = 0;
-            for (long spin = Spin.START; source.hasRemaining(); ) {
+            for (long spinState = Spin.START; source.hasRemaining(); ) {
                 long count = transport.write(source);
                 if (count > 0) {
                     total += count;
-                    finishIdling(writing, spin);
-                    spin = Spin.START;
+                    finishIdling(writing, spinState);
+                    spinState = Spin.START;
                 } else if (blocks) {
-                    spin = idle(transport, writing, spin);
+                    spinState = idle(transport, writing, spinState);
                 } else {
                     break;
                 }
@@ -193,32 +193,32 @@ public final class SocketCore implements Closeable {
         }
     }
 
-    /** Takes one step of a wait, and returns the state of its spin. */
-    private long idle(SocketTransport transport, Direction direction, long spin) throws IOException {
-        if (spin != Spin.OVER && transport instanceof RdmaTransport && !connector.isClosed()) {
-            return direction.spin.nextOrNone(spin);
+    /** Spins once or sleeps, and returns the new state of the spin. Only an RDMA transport spins. */
+    private long idle(SocketTransport transport, Direction direction, long spinState) throws IOException {
+        if (spinState != Spin.OVER && transport instanceof RdmaTransport && !connector.isClosed()) {
+            return direction.spin.nextOrNone(spinState);
         }
-        sleep(transport, direction.operation, direction, direction.deadline, direction.attempt);
+        sleep(transport, direction.operation, direction, direction.deadline, direction.callName);
         return Spin.OVER;
     }
 
-    private static void finishIdling(Direction direction, long spin) {
-        if (spin != Spin.START && spin != Spin.OVER) {
+    private static void finishIdling(Direction direction, long spinState) {
+        if (spinState != Spin.START && spinState != Spin.OVER) {
             direction.spin.succeeded();
         }
     }
 
-    private void sleep(SocketTransport transport, int operation, Direction direction, long deadline, String attempt)
+    private void sleep(SocketTransport transport, int operation, Direction direction, long deadline, String callName)
             throws IOException {
-        long object = transport.waitable(operation);
+        long object = transport.waitHandle(operation);
         long stamp = Native.stamp(object);
-        if (!connector.isClosed() && !direction.isShut && transport.arm(operation)) {
-            style.sleep(object, stamp, deadline, attempt);
+        if (!connector.isClosed() && !direction.isShutDown && transport.arm(operation)) {
+            style.sleep(object, stamp, deadline, callName);
         }
-        if (connector.isClosed() || (direction == writing && writing.isShut && style == BlockingStyle.AS_CHANNEL)) {
+        if (connector.isClosed() || (direction == writing && writing.isShutDown && style == BlockingStyle.AS_CHANNEL)) {
             throw new AsynchronousCloseException();
         }
-        if (direction == writing && writing.isShut) {
+        if (direction == writing && writing.isShutDown) {
             throw new SocketException("Broken pipe");
         }
     }
@@ -226,15 +226,15 @@ public final class SocketCore implements Closeable {
     public int available() throws IOException {
         synchronized (connector) {
             SocketTransport transport = connector.connectedTransport();
-            return reading.isShut ? 0 : transport.available();
+            return reading.isShutDown ? 0 : transport.available();
         }
     }
 
-    /** Ends a call in that direction first, since it may be in the memory that this gives up. */
+    /** Wakes and waits for a call in that direction first, since it may be using memory that this releases. */
     public void shutdown(boolean reads) throws IOException {
         Direction direction = reads ? reading : writing;
         SocketTransport transport = connector.connectedTransport();
-        direction.isShut = true;
+        direction.isShutDown = true;
         transport.wake();
         direction.lock.lock();
         try {

@@ -25,7 +25,7 @@ import java.nio.channels.UnsupportedAddressTypeException;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
-/** Turns Verbena's failures into those that the JDK's sockets throw, in the words that programs look for. */
+/** Turns Verbena's failures into those that the JDK's sockets throw, with the messages that programs match on. */
 public final class SocketErrors {
     /** A call on a channel. */
     public interface Call<T> {
@@ -35,9 +35,10 @@ public final class SocketErrors {
     private SocketErrors() {}
 
     static SocketException ofTransfer(RdmaException cause, boolean isRead) {
-        String words = isRead ? "Connection reset" : "Broken pipe";
+        String jdkMessage = isRead ? "Connection reset" : "Broken pipe";
         return causedBy(
-                new SocketException(cause instanceof PeerClosedException ? words : words + ": " + cause.getMessage()),
+                new SocketException(
+                        cause instanceof PeerClosedException ? jdkMessage : jdkMessage + ": " + cause.getMessage()),
                 cause);
     }
 
@@ -57,8 +58,8 @@ public final class SocketErrors {
     }
 
     static SocketException ofBind(RdmaException cause) {
-        String words = cause instanceof AddressInUseException ? "Address already in use: " : "";
-        return causedBy(new BindException(words + cause.getMessage()), cause);
+        String jdkMessage = cause instanceof AddressInUseException ? "Address already in use: " : "";
+        return causedBy(new BindException(jdkMessage + cause.getMessage()), cause);
     }
 
     /** Returns what a {@code Socket} throws where a channel throws this. */
@@ -71,7 +72,7 @@ public final class SocketErrors {
         return asSocketException(cause);
     }
 
-    /** Makes a channel's call for one of a {@code Socket}'s that may only throw {@code SocketException}. */
+    /** Runs a channel's call on behalf of a {@code Socket} method that may throw only {@code SocketException}. */
     public static <T> T asSocket(Call<T> call) throws SocketException {
         try {
             return call.run();
@@ -120,7 +121,7 @@ public final class SocketErrors {
                 closeable.close();
             }
         } catch (IOException ignored) {
-            // The peer has gone first, and the caller is already on its way out.
+            // The caller is closing or failing already, so this failure adds nothing.
         }
     }
 

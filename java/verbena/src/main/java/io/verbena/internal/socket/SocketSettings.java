@@ -26,7 +26,7 @@ public final class SocketSettings<C extends NetworkChannel> {
     }
 
     private final Opener<C> opener;
-    private final Map<SocketOption<?>, Object> given = new LinkedHashMap<>();
+    private final Map<SocketOption<?>, Object> values = new LinkedHashMap<>();
     private @Nullable C channel;
     private Cleaner.@Nullable Cleanable cleanup;
     private boolean isClosed;
@@ -41,10 +41,10 @@ public final class SocketSettings<C extends NetworkChannel> {
         }
         if (channel == null) {
             C opened = opener.open();
-            // As quietly as the JDK closes a Socket that was dropped.
+            // The JDK closes a dropped Socket without a warning, and so does this.
             cleanup = NativeMemory.CLEANER.register(this, () -> SocketErrors.closeQuietly(opened));
             channel = opened;
-            for (SocketOption<?> option : given.keySet()) {
+            for (SocketOption<?> option : values.keySet()) {
                 restore(opened, option);
             }
         }
@@ -52,7 +52,7 @@ public final class SocketSettings<C extends NetworkChannel> {
     }
 
     private <T> void restore(C opened, SocketOption<T> option) throws IOException {
-        opened.setOption(option, option.type().cast(given.get(option)));
+        opened.setOption(option, option.type().cast(values.get(option)));
     }
 
     /** Closes the channel. The next one has the same options. */
@@ -70,11 +70,11 @@ public final class SocketSettings<C extends NetworkChannel> {
 
     <T> void set(SocketOption<T> option, T value) throws IOException {
         channel().setOption(option, value);
-        given.put(option, value);
+        values.put(option, value);
     }
 
     /** Returns what the program has asked of RDMA, as a record for native code. */
-    long[] forStream() {
+    long[] streamSettings() {
         long[] fields = new long[Abi.STREAM_FIELDS];
         fields[Abi.STREAM_RECEIVE_BUFFER] = number(StandardSocketOptions.SO_RCVBUF, 0);
         fields[Abi.STREAM_SEND_BUFFER] = number(StandardSocketOptions.SO_SNDBUF, 0);
@@ -87,16 +87,16 @@ public final class SocketSettings<C extends NetworkChannel> {
 
     /** Returns 0 if keepalive is off. */
     int keepaliveSeconds() {
-        // By name, since the option is in a module that may be absent.
-        int idle = given.keySet().stream()
+        // The option is matched by name, since its module, jdk.net, may be absent.
+        int idle = values.keySet().stream()
                 .filter(option -> option.name().equals("TCP_KEEPIDLE"))
                 .mapToInt(option -> number(option, KEEPALIVE_SECONDS))
                 .findAny()
                 .orElse(KEEPALIVE_SECONDS);
-        return given.get(StandardSocketOptions.SO_KEEPALIVE) instanceof Boolean isOn && isOn ? idle : 0;
+        return values.get(StandardSocketOptions.SO_KEEPALIVE) instanceof Boolean isOn && isOn ? idle : 0;
     }
 
-    private int number(SocketOption<?> option, int usual) {
-        return given.get(option) instanceof Integer value ? value : usual;
+    private int number(SocketOption<?> option, int defaultValue) {
+        return values.get(option) instanceof Integer value ? value : defaultValue;
     }
 }

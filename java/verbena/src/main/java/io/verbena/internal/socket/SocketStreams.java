@@ -5,7 +5,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
 
-/** A socket's two streams, over its own ways to read, write and close. */
+/** Builds a socket's {@code InputStream} and {@code OutputStream} from the three methods that it implements. */
 public interface SocketStreams {
     int read(byte[] target, int offset, int length) throws IOException;
 

@@ -11,7 +11,7 @@ import java.net.StandardSocketOptions;
 import java.nio.channels.SocketChannel;
 import java.util.List;
 
-/** A socket's bytes on TCP. The JDK's channel never blocks, so that one way of waiting serves both carriers. */
+/** A socket's bytes on TCP. The JDK's channel never blocks, so that one way of waiting serves both transports. */
 final class TcpTransport implements SocketTransport {
     private final SocketChannel channel;
     private final int descriptor;
@@ -20,7 +20,7 @@ final class TcpTransport implements SocketTransport {
 
     private final Cleaner.Cleanable cleanup;
 
-    /** The channel must be connected, or on its way. The socket's {@link SocketSettings} own it. */
+    /** The channel must be connected, or connecting. The socket's {@link SocketSettings} own it. */
     TcpTransport(SocketChannel channel) throws IOException {
         this.channel = channel;
         List<ReadinessWaiter> waiters = List.of(reader, writer);
@@ -59,7 +59,7 @@ final class TcpTransport implements SocketTransport {
     }
 
     @Override
-    public long waitable(int operation) throws RdmaException {
+    public long waitHandle(int operation) throws RdmaException {
         return operation == Abi.READY_READ
                 ? reader.handle(Native.NONE, descriptor, Abi.READY_READ)
                 : writer.handle(Native.NONE, descriptor, Abi.READY_WRITE);

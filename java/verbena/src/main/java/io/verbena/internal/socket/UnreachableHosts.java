@@ -10,37 +10,37 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 
-/** Remembers briefly where RDMA got no answer, so that each connection does not wait for that again. */
+/** The hosts that RDMA lately failed to reach, so that new connections to them use TCP without waiting again. */
 final class UnreachableHosts {
-    private static final long GRUDGE_NANOS = TimeUnit.SECONDS.toNanos(10);
-    private static final int MOST_FRIENDS = 4096;
+    private static final long EXPIRY_NANOS = TimeUnit.SECONDS.toNanos(10);
+    private static final int MAX_KNOWN_HOSTS = 4096;
 
-    /** By host, or by host and port, with when each ends. */
-    private final Map<Object, Long> grudges = new ConcurrentHashMap<>();
+    /** When each entry expires. A key is a host, or a host and a port. */
+    private final Map<Object, Long> expiries = new ConcurrentHashMap<>();
 
-    /** Hosts that have RDMA. Silence from one says only that a server is busy. */
-    private final Set<InetAddress> friends = ConcurrentHashMap.newKeySet();
+    /** Hosts that have answered over RDMA. A timeout there means only that one server is busy. */
+    private final Set<InetAddress> knownRdmaHosts = ConcurrentHashMap.newKeySet();
 
-    boolean isHeldAgainst(InetSocketAddress peer) {
+    boolean contains(InetSocketAddress peer) {
         long now = System.nanoTime();
-        return grudges.getOrDefault(peer.getAddress(), now) - now > 0 || grudges.getOrDefault(peer, now) - now > 0;
+        return expiries.getOrDefault(peer.getAddress(), now) - now > 0 || expiries.getOrDefault(peer, now) - now > 0;
     }
 
-    void noteAnswer(InetSocketAddress peer) {
-        if (friends.size() > MOST_FRIENDS) {
-            friends.clear();
+    void recordSuccess(InetSocketAddress peer) {
+        if (knownRdmaHosts.size() > MAX_KNOWN_HOSTS) {
+            knownRdmaHosts.clear();
         }
-        friends.add(peer.getAddress());
+        knownRdmaHosts.add(peer.getAddress());
     }
 
-    /** An attempt that was {@code hurried} by its caller's timeout proves little. */
-    void noteFailure(InetSocketAddress peer, RdmaException cause, boolean hurried) {
-        boolean isSilent = cause instanceof RdmaTimeoutException;
-        if (isSilent || cause instanceof NoRdmaRouteException) {
+    /** If the caller's own timeout cut the attempt short, only that port is avoided, not the whole host. */
+    void recordFailure(InetSocketAddress peer, RdmaException cause, boolean wasCutShort) {
+        boolean timedOut = cause instanceof RdmaTimeoutException;
+        if (timedOut || cause instanceof NoRdmaRouteException) {
             long now = System.nanoTime();
-            grudges.values().removeIf(end -> end - now <= 0);
-            boolean sparesHost = isSilent && (hurried || friends.contains(peer.getAddress()));
-            grudges.put(sparesHost ? peer : peer.getAddress(), now + GRUDGE_NANOS);
+            expiries.values().removeIf(end -> end - now <= 0);
+            boolean onlyThisPort = timedOut && (wasCutShort || knownRdmaHosts.contains(peer.getAddress()));
+            expiries.put(onlyThisPort ? peer : peer.getAddress(), now + EXPIRY_NANOS);
         }
     }
 }

@@ -11,7 +11,7 @@ import org.jspecify.annotations.Nullable;
  */
 final class UserBuffers {
     /** The JDK copies all that it is given of a heap buffer for each system call, however little the kernel takes. */
-    private static final int MOST_FOR_KERNEL = 128 << 10;
+    private static final int MAX_TCP_CHUNK = 128 << 10;
 
     private static final ByteBuffer EMPTY = ByteBuffer.allocate(0);
 
@@ -19,7 +19,7 @@ final class UserBuffers {
     private ByteBuffer[] buffers = single;
     private byte @Nullable [] array;
 
-    /** The range of the array if there is one, and else of the buffers. */
+    /** With {@link #end}, the range that remains: of the array if there is one, and otherwise of the buffers. */
     private int next;
 
     private int end;
@@ -45,7 +45,7 @@ final class UserBuffers {
         return this;
     }
 
-    /** Lets go of the caller's memory. */
+    /** Drops the references to the caller's memory. */
     void clear() {
         array = null;
         single[0] = EMPTY;
@@ -61,7 +61,7 @@ final class UserBuffers {
         return next < end;
     }
 
-    /** It may say no for several buffers that would. */
+    /** Returns whether the remaining bytes fit. With several buffers left it returns false without counting. */
     boolean fitsIn(int length) {
         return array != null ? end - next <= length : next + 1 == end && buffers[next].remaining() <= length;
     }
@@ -85,7 +85,7 @@ final class UserBuffers {
                 done += copyBuffer(buffers[next], ring, offset + done, most - done, intoRing);
             }
         } catch (RuntimeException e) {
-            // What has been copied must be accounted for first. The next call meets this buffer again.
+            // Report the bytes that were copied. The next call reaches this buffer again, and throws then.
             if (done == 0) {
                 throw e;
             }
@@ -105,14 +105,14 @@ final class UserBuffers {
         return length;
     }
 
-    /** Makes one call on a TCP channel, and returns what it does. */
+    /** Makes one call on a TCP channel, and returns its result. */
     long transfer(SocketChannel channel, boolean intoChannel) throws IOException {
         byte[] bytes = array;
         if (bytes == null && next + 1 < end) {
             return intoChannel ? channel.write(buffers, next, end - next) : channel.read(buffers, next, end - next);
         }
         ByteBuffer buffer =
-                bytes == null ? buffers[next] : ByteBuffer.wrap(bytes, next, Math.min(end - next, MOST_FOR_KERNEL));
+                bytes == null ? buffers[next] : ByteBuffer.wrap(bytes, next, Math.min(end - next, MAX_TCP_CHUNK));
         int count = intoChannel ? channel.write(buffer) : channel.read(buffer);
         if (bytes != null && count > 0) {
             next += count;

@@ -34,7 +34,7 @@ public final class Addresses {
         if (!address.isUnresolved()) {
             return List.of(address);
         }
-        // The JDK's lookup can neither time out nor be interrupted, so it gets a thread that we can walk away from.
+        // The JDK's lookup can neither time out nor be interrupted, so it gets a thread that can be abandoned.
         String host = address.getHostString();
         var lookup = new FutureTask<>(() -> InetAddress.getAllByName(host));
         Thread thread = new Thread(lookup, "verbena-lookup");
@@ -74,7 +74,7 @@ public final class Addresses {
         return host.getHostAddress() + ":" + address.getPort();
     }
 
-    /** As {@link #lookUp}, a line each. */
+    /** Looks an address up, and formats the results one to a line. */
     public static String formatAll(InetSocketAddress address, Duration timeout)
             throws RdmaException, InterruptedException {
         var lines = new StringJoiner("\n");

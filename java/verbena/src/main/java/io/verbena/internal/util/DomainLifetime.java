@@ -11,7 +11,7 @@ import java.util.concurrent.atomic.AtomicInteger;
  * garbage collector cannot see. It does not refer to the domain, so it keeps none from being collected.
  */
 public final class DomainLifetime {
-    private static final int EXPOSING = Abi.ACCESS_ANY_REMOTE | Abi.ACCESS_BIND_WINDOWS;
+    private static final int REMOTE_RIGHTS = Abi.ACCESS_ANY_REMOTE | Abi.ACCESS_BIND_WINDOWS;
 
     private final Reclaimer domain;
     private final AtomicInteger queues = new AtomicInteger();
@@ -24,7 +24,7 @@ public final class DomainLifetime {
     /** A dropped queue pair stays while a peer can reach memory through it. */
     public Reclaimer ofQueuePair(Object owner, long handle, boolean hasOnePeer, Object... parents) {
         return counted(queues, owner, "A queue pair", handle, parents)
-                .keptWhile(() -> hasOnePeer && exposedRegions.get() > 0 && isConnected(handle));
+                .deferWhile(() -> hasOnePeer && exposedRegions.get() > 0 && isConnected(handle));
     }
 
     public Reclaimer ofSharedQueue(Object owner, long handle, Object parent) {
@@ -33,24 +33,26 @@ public final class DomainLifetime {
 
     /** A peer may have the key of a region before the queue pair that it will use is made. */
     public Reclaimer ofRegion(NativeMemory owner, long handle, int rights) {
-        String noun = "A memory region";
-        return (rights & EXPOSING) == 0
-                ? ofOperand(owner, noun, handle)
-                : counted(exposedRegions, owner, noun, handle).keptWhile(() -> queues.get() > 0 || domain.isOpen());
+        String description = "A memory region";
+        return (rights & REMOTE_RIGHTS) == 0
+                ? ofRequestResource(owner, description, handle)
+                : counted(exposedRegions, owner, description, handle)
+                        .deferWhile(() -> queues.get() > 0 || domain.isOpen());
     }
 
-    /** For what a posted request may name. */
-    public Reclaimer ofOperand(Object owner, String noun, long handle) {
-        return new Reclaimer(owner, noun, handle).keptWhile(() -> queues.get() > 0);
+    /** For an object that a posted request may name: it stays while the domain has an open queue. */
+    public Reclaimer ofRequestResource(Object owner, String description, long handle) {
+        return new Reclaimer(owner, description, handle).deferWhile(() -> queues.get() > 0);
     }
 
-    private static Reclaimer counted(AtomicInteger count, Object owner, String noun, long handle, Object... parents) {
+    private static Reclaimer counted(
+            AtomicInteger count, Object owner, String description, long handle, Object... parents) {
         count.incrementAndGet();
         Runnable close = () -> {
             Native.close(handle);
             count.decrementAndGet();
         };
-        return new Reclaimer(owner, noun, close, parents);
+        return new Reclaimer(owner, description, close, parents);
     }
 
     private static boolean isConnected(long queuePair) {

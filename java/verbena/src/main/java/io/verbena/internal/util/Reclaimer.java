@@ -16,33 +16,34 @@ import org.jspecify.annotations.Nullable;
  * <p>Nothing that is passed here, other than the owner itself, may lead back to the owner: it would never be collected.
  */
 public final class Reclaimer {
-    /** Those that were dropped and are still in use. Only the cleaner's thread touches it. */
-    private static final List<Reclaimer> KEPT = new ArrayList<>();
+    /** The objects that were dropped and are still in use. Only the cleaner's thread touches it. */
+    private static final List<Reclaimer> DEFERRED = new ArrayList<>();
 
     private static boolean isSweepDue;
 
-    /** All that is let go of on closing. The parents are there to stay reachable. */
-    private record Duty(String noun, Runnable close, Throwable origin, List<Object> parents) {}
+    /** What is cleared on closing. It lists the parents only to keep them reachable. */
+    private record Cleanup(String description, Runnable close, Throwable origin, List<Object> parents) {}
 
-    private final AtomicReference<@Nullable Duty> duty;
+    private final AtomicReference<@Nullable Cleanup> cleanup;
     private final Cleaner.Cleanable registration;
     private volatile BooleanSupplier isInUse = () -> false;
     private volatile @Nullable Reclaimer container;
     private volatile @Nullable Consumer<String> reporter;
 
     /** {@code close} must not wait for long. The {@code parents} are not collected while the owner is open. */
-    public Reclaimer(Object owner, String noun, Runnable close, Object... parents) {
-        duty = new AtomicReference<>(new Duty(noun, close, new Throwable("It was made here."), List.of(parents)));
+    public Reclaimer(Object owner, String description, Runnable close, Object... parents) {
+        cleanup = new AtomicReference<>(
+                new Cleanup(description, close, new Throwable("It was made here."), List.of(parents)));
         registration = NativeMemory.CLEANER.register(owner, this::dropped);
     }
 
     /** For an owner that is one native handle. */
-    public Reclaimer(Object owner, String noun, long handle) {
-        this(owner, noun, () -> Native.close(handle));
+    public Reclaimer(Object owner, String description, long handle) {
+        this(owner, description, () -> Native.close(handle));
     }
 
     /** Puts off closing for as long as this holds. It is asked again after each garbage collection. */
-    public Reclaimer keptWhile(BooleanSupplier condition) {
+    public Reclaimer deferWhile(BooleanSupplier condition) {
         isInUse = condition;
         return this;
     }
@@ -53,7 +54,7 @@ public final class Reclaimer {
         return this;
     }
 
-    /** Sends the report there, unless that is null, in place of the logger. */
+    /** Sends the leak report to {@code lines} in place of the logger, unless that is null. */
     public Reclaimer reportingTo(@Nullable Consumer<String> lines) {
         reporter = lines;
         return this;
@@ -61,42 +62,43 @@ public final class Reclaimer {
 
     public boolean isOpen() {
         Reclaimer outer = container;
-        return duty.get() != null && (outer == null || outer.isOpen());
+        return cleanup.get() != null && (outer == null || outer.isOpen());
     }
 
     /** Runs the closing action, the first time only. */
     public void close() {
-        Duty last = duty.getAndSet(null);
-        dismiss();
-        if (last != null) {
-            last.close.run();
+        Cleanup pending = cleanup.getAndSet(null);
+        markClosed();
+        if (pending != null) {
+            pending.close.run();
         }
     }
 
-    /** For an owner that has closed in its own way. */
-    public void dismiss() {
-        duty.set(null);
+    /** Marks it closed without running the closing action, for an owner that closes itself. */
+    public void markClosed() {
+        cleanup.set(null);
         isInUse = () -> false;
         registration.clean();
     }
 
     private void dropped() {
-        Duty last = duty.get();
-        if (last == null || !isOpen()) {
+        Cleanup pending = cleanup.get();
+        if (pending == null || !isOpen()) {
             return;
         }
-        boolean isKept = !closeIfUnused();
-        if (isKept) {
-            KEPT.add(this);
+        boolean isDeferred = !closeIfUnused();
+        if (isDeferred) {
+            DEFERRED.add(this);
             sweepLater();
         }
-        String fate = isKept ? "It is still in use, and will be closed once it is not." : "It has been closed.";
-        String report = last.noun + " was dropped without being closed. " + fate + " Close it when it is done with.";
+        String outcome = isDeferred ? "It is still in use, and will be closed once it is not." : "It has been closed.";
+        String report = pending.description + " was dropped without being closed. " + outcome
+                + " Close it when it is done with.";
         Consumer<String> lines = reporter;
         if (lines != null) {
             lines.accept(report);
         } else {
-            Warnings.log(report, last.origin);
+            Warnings.log(report, pending.origin);
         }
     }
 
@@ -109,11 +111,11 @@ public final class Reclaimer {
     }
 
     private static void sweepLater() {
-        if (!isSweepDue && !KEPT.isEmpty()) {
+        if (!isSweepDue && !DEFERRED.isEmpty()) {
             isSweepDue = true;
             NativeMemory.CLEANER.register(new Object(), () -> {
                 isSweepDue = false;
-                KEPT.removeIf(Reclaimer::closeIfUnused);
+                DEFERRED.removeIf(Reclaimer::closeIfUnused);
                 sweepLater();
             });
         }

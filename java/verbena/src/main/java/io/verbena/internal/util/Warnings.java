@@ -2,7 +2,7 @@ package io.verbena.internal.util;
 
 import org.jspecify.annotations.Nullable;
 
-/** Tells of a fault that no call can throw, through the {@code System.Logger} named {@code io.verbena}. */
+/** Reports a problem that has no caller to throw to, through the {@code System.Logger} named {@code io.verbena}. */
 public final class Warnings {
     private Warnings() {}
 

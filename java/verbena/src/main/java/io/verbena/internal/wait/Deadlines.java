@@ -22,7 +22,9 @@ public final class Deadlines {
 
     /** As {@link #nanos}, for a socket's or a selector's timeout, where 0 means for ever. */
     public static long socketNanos(long timeoutMillis) {
-        return timeoutMillis == 0 ? LONGEST_NANOS : Math.min(LONGEST_NANOS, TimeUnit.MILLISECONDS.toNanos(timeoutMillis));
+        return timeoutMillis == 0
+                ? LONGEST_NANOS
+                : Math.min(LONGEST_NANOS, TimeUnit.MILLISECONDS.toNanos(timeoutMillis));
     }
 
     public static long after(Duration timeout) {

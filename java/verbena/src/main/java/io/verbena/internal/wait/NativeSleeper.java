@@ -17,10 +17,10 @@ import java.util.concurrent.locks.LockSupport;
  * called when a thread is interrupted, which by itself does not end a native wait.
  */
 public final class NativeSleeper extends AbstractSelector {
-    /** Each holds an eventfd, so they are lent for one sleep and not kept by threads. */
+    /** Each holds an eventfd, so they are pooled and not kept by threads. */
     private static final Queue<NativeSleeper> IDLE = new ArrayBlockingQueue<>(32);
 
-    private static final long NAP_NANOS = 1_000_000;
+    private static final long FALLBACK_SLEEP_NANOS = 1_000_000;
 
     private final long waker;
 
@@ -37,8 +37,8 @@ public final class NativeSleeper extends AbstractSelector {
         try {
             sleeper = idle != null ? idle : new NativeSleeper();
         } catch (ResourceLimitException noDescriptor) {
-            // What is connected goes on working, and an endpoint group's thread has nobody to tell.
-            LockSupport.parkNanos(Math.min(nanos, NAP_NANOS));
+            // Poll instead of failing: connections still work, and a progress loop has no caller to throw to.
+            LockSupport.parkNanos(Math.min(nanos, FALLBACK_SLEEP_NANOS));
             return;
         }
         try {

@@ -17,7 +17,7 @@ public final class VirtualThreads {
     /** The poller ends after this long with nobody to wait for, so that it does not pin a class loader. */
     private static final long POLLER_IDLE_NANOS = Duration.ofSeconds(5).toNanos();
 
-    /** By the handle that they wait on. It also guards {@link #pollerRuns}. */
+    /** The parked threads, by the handle that they wait on. It also guards {@link #pollerRuns}. */
     private static final Map<Long, Set<Thread>> PARKED = new HashMap<>();
 
     private static boolean pollerRuns;
@@ -38,21 +38,21 @@ public final class VirtualThreads {
     }
 
     static void park(long object, long stamp, long nanos) throws RdmaException {
-        Thread me = Thread.currentThread();
+        Thread current = Thread.currentThread();
         try {
-            enlist(object, me);
+            register(object, current);
             if (Native.watch(object, stamp)) {
                 LockSupport.parkNanos(nanos);
             }
         } finally {
             synchronized (PARKED) {
                 PARKED.computeIfPresent(
-                        object, (key, threads) -> threads.remove(me) && threads.isEmpty() ? null : threads);
+                        object, (key, threads) -> threads.remove(current) && threads.isEmpty() ? null : threads);
             }
         }
     }
 
-    private static void enlist(long object, Thread thread) {
+    private static void register(long object, Thread thread) {
         synchronized (PARKED) {
             PARKED.computeIfAbsent(object, key -> new HashSet<>()).add(thread);
             if (!pollerRuns) {
@@ -70,7 +70,7 @@ public final class VirtualThreads {
                 Thread.onSpinWait();
             }
         } catch (RdmaException e) {
-            // Each thread then meets the same failure in Native.watch, where it has a caller to tell.
+            // Each thread then meets the same failure in Native.watch, and throws it to its caller.
             synchronized (PARKED) {
                 pollerRuns = false;
                 PARKED.values().forEach(threads -> threads.forEach(LockSupport::unpark));

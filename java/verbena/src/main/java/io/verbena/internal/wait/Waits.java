@@ -23,7 +23,7 @@ public final class Waits {
         return Deadlines.nanosLeft(deadline);
     }
 
-    /** Repeats an attempt whenever a native object may have news. Returns null if the time runs out. */
+    /** Repeats an attempt whenever a native object's stamp changes. Returns null if the time runs out. */
     public static <T> @Nullable T until(long object, Duration timeout, Attempt<T> attempt)
             throws RdmaException, InterruptedException {
         long deadline = Deadlines.after(timeout);
@@ -38,7 +38,10 @@ public final class Waits {
         }
     }
 
-    /** Sleeps until the object may have news since {@code stamp}, the thread is interrupted, or the time is up. */
+    /**
+     * Sleeps until the object's stamp differs from {@code stamp}, the thread is interrupted, or the time is up. Read
+     * the stamp before the attempt that failed, so that no event is missed between the two.
+     */
     public static void sleep(long object, long stamp, long nanos) throws RdmaException {
         if (VirtualThreads.isCurrent()) {
             VirtualThreads.park(object, stamp, nanos);

@@ -12,7 +12,8 @@ import java.lang.invoke.MethodHandle;
 
 /**
  * The hot calls as critical downcalls, which skip the JVM's thread transition and so hold up safepoints while they run.
- * Native code is told to be brief; what it declines is repeated through JNI.
+ * The last argument tells native code that the call is critical. If it would take long, it returns "retry", and the
+ * call is repeated through JNI.
  */
 final class ForeignDataPath extends DataPath {
     private static final MethodHandle POST_SEND = link("verbena_post_send", JAVA_INT, JAVA_LONG, JAVA_INT, JAVA_INT);

@@ -16,7 +16,7 @@ final class MemoryFile {
 
     private MemoryFile() {}
 
-    /** The descriptor stays open: the dynamic linker knows a library by its path, which must not come round again. */
+    /** The descriptor stays open: the dynamic linker knows a library by its path, so that path must not be reused. */
     @SuppressWarnings("restricted")
     static Path create() throws IOException {
         Linker linker = Linker.nativeLinker();

@@ -61,12 +61,12 @@ public final class RdmaServerSocketImpl extends BaseSocketImpl {
 
     @Override
     protected void accept(SocketImpl socket) throws IOException {
-        if (!(socket instanceof RdmaSocketImpl ours)) {
+        if (!(socket instanceof RdmaSocketImpl client)) {
             super.accept(socket);
             return;
         }
         try {
-            ours.adopt(Objects.requireNonNull(core().accept(timeoutMillis)));
+            client.adopt(Objects.requireNonNull(core().accept(timeoutMillis)));
         } catch (IOException e) {
             throw SocketErrors.forSocket(e);
         }

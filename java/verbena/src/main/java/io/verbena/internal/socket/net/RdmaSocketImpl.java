@@ -41,10 +41,10 @@ public final class RdmaSocketImpl extends BaseSocketImpl implements SocketStream
     void adopt(SocketCore accepted) {
         SocketErrors.closeQuietly(core);
         core = accepted;
-        noteAddresses(accepted.connector);
+        copyAddresses(accepted.connector);
     }
 
-    private void noteAddresses(Connector connector) {
+    private void copyAddresses(Connector connector) {
         Optional.ofNullable(connector.localAddress()).ifPresent(local -> localport = local.getPort());
         Optional.ofNullable(connector.remoteAddress()).ifPresent(remote -> {
             address = remote.getAddress();
@@ -67,7 +67,7 @@ public final class RdmaSocketImpl extends BaseSocketImpl implements SocketStream
             connector.bind(new InetSocketAddress(host, number));
             return connector;
         });
-        noteAddresses(connector);
+        copyAddresses(connector);
     }
 
     @Override
@@ -75,7 +75,7 @@ public final class RdmaSocketImpl extends BaseSocketImpl implements SocketStream
         InetSocketAddress peer = SocketErrors.checkedForSocket(remote);
         try {
             core().connect(peer, timeout);
-            noteAddresses(core().connector);
+            copyAddresses(core().connector);
         } catch (IOException e) {
             close();
             boolean isInterrupt = e instanceof InterruptedIOException && !(e instanceof SocketTimeoutException);

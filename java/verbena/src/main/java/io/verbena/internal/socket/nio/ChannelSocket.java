@@ -112,7 +112,7 @@ final class ChannelSocket extends Socket implements SocketStreams {
         if (!isConnected()) {
             throw new SocketException("Socket is not connected");
         }
-        if (core.isShut(reads)) {
+        if (core.isShutDown(reads)) {
             throw new SocketException("Socket " + (reads ? "input" : "output") + " is shutdown");
         }
     }
@@ -172,12 +172,12 @@ final class ChannelSocket extends Socket implements SocketStreams {
 
     @Override
     public boolean isInputShutdown() {
-        return core.isShut(true);
+        return core.isShutDown(true);
     }
 
     @Override
     public boolean isOutputShutdown() {
-        return core.isShut(false);
+        return core.isShutDown(false);
     }
 
     @Override

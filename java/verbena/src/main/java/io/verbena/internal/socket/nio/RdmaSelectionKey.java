@@ -13,17 +13,17 @@ import java.nio.channels.SocketChannel;
 import java.nio.channels.spi.AbstractSelectionKey;
 import org.jspecify.annotations.Nullable;
 
-/** Ties one of our channels, or one of the JDK's, to an {@link RdmaSelector}. */
+/** Ties one of Verbena's channels, or one of the JDK's, to an {@link RdmaSelector}. */
 final class RdmaSelectionKey extends AbstractSelectionKey implements Selectable.Key {
     static final int NO_TOKEN = -1;
 
     /** Null for a channel of the JDK's. */
-    final @Nullable Selectable ours;
+    final @Nullable Selectable selectable;
 
     // Only the thread that is selecting touches these.
     int token = NO_TOKEN;
     int watched;
-    long collection;
+    long lastRound;
 
     private final RdmaSelector selector;
     private final SelectableChannel channel;
@@ -34,17 +34,17 @@ final class RdmaSelectionKey extends AbstractSelectionKey implements Selectable.
         this.selector = selector;
         this.channel = channel;
         if (channel instanceof RdmaSocketChannel client) {
-            ours = client.core.connector;
+            selectable = client.core.connector;
         } else if (channel instanceof RdmaServerSocketChannel server) {
-            ours = server.core;
+            selectable = server.core;
         } else if (channel.getClass().getPackageName().startsWith("sun.nio.ch")) {
-            ours = null;
+            selectable = null;
         } else {
             throw new IllegalSelectorException();
         }
     }
 
-    /** The channel has checked them. */
+    /** Sets the interest at registration. The channel has already validated it. */
     void setFirstInterest(int operations) {
         interest = operations;
     }
@@ -52,22 +52,22 @@ final class RdmaSelectionKey extends AbstractSelectionKey implements Selectable.
     @Override
     public void refresh() {
         selector.update(this);
-        selector.stir();
+        selector.wakeSleeper();
     }
 
     /** Tells native code what to watch. */
-    void enrol(long nativeSelector) throws RdmaException {
-        Selectable.Watch watch = ours != null
-                ? ours.watch()
+    void updateNativeEntry(long nativeSelector) throws RdmaException {
+        Selectable.Watch watch = selectable != null
+                ? selectable.watch()
                 : new Selectable.Watch(Native.NONE, Native.descriptorOf(channel), channel.validOps());
         watched = interest & watch.operations();
         Native.setSelectorEntry(nativeSelector, token, watch.source(), watch.descriptor(), watched);
     }
 
-    /** Returns the operations that a finding's bits stand for. */
-    int operationsOf(int found) {
-        int operations = found & watched;
-        if (ours == null && (found & Abi.READY_FAILED) == 0 && channel instanceof SocketChannel socket) {
+    /** Returns the ready operations that the bits of a native event stand for. */
+    int operationsOf(int events) {
+        int operations = events & watched;
+        if (selectable == null && (events & Abi.READY_FAILED) == 0 && channel instanceof SocketChannel socket) {
             // To the kernel, being connected and being writable are one thing.
             return operations & (socket.isConnected() ? ~OP_CONNECT : OP_CONNECT);
         }

@@ -33,18 +33,18 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One selector for our channels and the JDK's. While RDMA channels are busy it polls them briefly before it sleeps. Its
- * locks are those that {@code Selector} specifies.
+ * One selector for Verbena's channels and the JDK's. While RDMA channels are busy it polls them briefly before it
+ * sleeps. Its locks are those that {@code Selector} specifies.
  */
 final class RdmaSelector extends AbstractSelector {
-    private static final int NOTHING_TO_TELL = -1;
+    private static final int NO_EVENTS = -1;
 
     private final long handle;
     private final Reclaimer reclaimer;
     private final Set<SelectionKey> keys = ConcurrentHashMap.newKeySet();
-    private final Set<SelectionKey> shownKeys = Collections.unmodifiableSet(keys);
+    private final Set<SelectionKey> publicKeys = Collections.unmodifiableSet(keys);
     private final Set<SelectionKey> selected = new HashSet<>();
-    private final Set<SelectionKey> shownSelected = new Ungrowable(selected);
+    private final Set<SelectionKey> publicSelected = new UngrowableSet(selected);
     private final Queue<RdmaSelectionKey> updates = new ArrayDeque<>();
     private volatile boolean hasUpdates;
     private volatile boolean isWoken;
@@ -52,9 +52,9 @@ final class RdmaSelector extends AbstractSelector {
     // Only the thread that is selecting touches these.
     private final List<@Nullable RdmaSelectionKey> byToken = new ArrayList<>();
     private final BitSet tokensInUse = new BitSet();
-    private final Spin spinner = new Spin();
+    private final Spin spin = new Spin();
     private boolean isSelecting;
-    private long collections;
+    private long round;
 
     RdmaSelector(SelectorProvider provider, SocketContext context) throws RdmaException {
         super(provider);
@@ -77,8 +77,8 @@ final class RdmaSelector extends AbstractSelector {
         synchronized (updates) {
             requireOpen();
             keys.add(key);
-            if (key.ours != null) {
-                key.ours.keys.add(key);
+            if (key.selectable != null) {
+                key.selectable.keys.add(key);
             }
             update(key);
             return key;
@@ -93,7 +93,7 @@ final class RdmaSelector extends AbstractSelector {
     }
 
     /** Ends a sleep, but not the selection. */
-    void stir() {
+    void wakeSleeper() {
         Native.raise(handle);
     }
 
@@ -101,7 +101,7 @@ final class RdmaSelector extends AbstractSelector {
     public Selector wakeup() {
         if (!isWoken) {
             isWoken = true;
-            stir();
+            wakeSleeper();
         }
         return this;
     }
@@ -109,13 +109,13 @@ final class RdmaSelector extends AbstractSelector {
     @Override
     public Set<SelectionKey> keys() {
         requireOpen();
-        return shownKeys;
+        return publicKeys;
     }
 
     @Override
     public Set<SelectionKey> selectedKeys() {
         requireOpen();
-        return shownSelected;
+        return publicSelected;
     }
 
     @Override
@@ -155,7 +155,7 @@ final class RdmaSelector extends AbstractSelector {
         if (isSelecting) {
             throw new IllegalStateException("select in progress");
         }
-        synchronized (shownSelected) {
+        synchronized (publicSelected) {
             isSelecting = true;
             try {
                 int count = await(nanos, action);
@@ -169,23 +169,24 @@ final class RdmaSelector extends AbstractSelector {
 
     private int await(long nanos, @Nullable Consumer<SelectionKey> action) throws IOException {
         long deadline = Deadlines.NONE;
-        long spin = Spin.START;
+        long spinState = Spin.START;
         long stamp = 0;
-        for (int how = Abi.SELECT_PASS_FIRST; ; ) {
-            if (how != Abi.SELECT_PASS_AGAIN) {
+        for (int pass = Abi.SELECT_PASS_FIRST; ; ) {
+            if (pass != Abi.SELECT_PASS_AGAIN) {
                 dropCancelled();
                 applyUpdates();
             }
-            long look = Native.checked(Native.pollSelector(handle, how));
-            // Before any action runs, since one may wake the next selection.
+            // The low half counts events. The high half counts hot streams: those polled for being ready lately.
+            long polled = Native.checked(Native.pollSelector(handle, pass));
+            // Clear the flag before any action runs, since an action may call wakeup for the next selection.
             boolean wasWoken = isWoken;
             if (wasWoken) {
                 isWoken = false;
             }
-            int count = (int) look == 0 ? NOTHING_TO_TELL : collect((int) look, action);
-            if (count != NOTHING_TO_TELL) {
-                if (how == Abi.SELECT_PASS_AGAIN) {
-                    spinner.succeeded();
+            int count = (int) polled == 0 ? NO_EVENTS : collect((int) polled, action);
+            if (count != NO_EVENTS) {
+                if (pass == Abi.SELECT_PASS_AGAIN) {
+                    spin.succeeded();
                 }
                 return count;
             }
@@ -193,48 +194,48 @@ final class RdmaSelector extends AbstractSelector {
                 return 0;
             }
             deadline = deadline == Deadlines.NONE ? Deadlines.afterNanos(nanos) : deadline;
-            boolean hasHotStreams = look >> Integer.SIZE > 0;
-            if (how == Abi.SELECT_PASS_LAST || (int) look != 0) {
+            boolean hasHotStreams = polled >> Integer.SIZE > 0;
+            if (pass == Abi.SELECT_PASS_LAST || (int) polled != 0) {
                 long left = Deadlines.nanosLeft(deadline);
                 if (left <= 0) {
                     return 0;
                 }
-                if ((int) look == 0) {
+                if ((int) polled == 0) {
                     Waits.sleep(handle, stamp, left);
                 }
-                how = Abi.SELECT_PASS_FIRST;
-            } else if (hasHotStreams && spin != Spin.OVER) {
-                spin = spinner.next(spin, nanos);
-                how = Abi.SELECT_PASS_AGAIN;
+                pass = Abi.SELECT_PASS_FIRST;
+            } else if (hasHotStreams && spinState != Spin.OVER) {
+                spinState = spin.next(spinState, nanos);
+                pass = Abi.SELECT_PASS_AGAIN;
             } else {
                 stamp = Native.stamp(handle);
-                how = Abi.SELECT_PASS_LAST;
+                pass = Abi.SELECT_PASS_LAST;
             }
         }
     }
 
-    /** Returns how many keys it updated. */
-    private int collect(int findings, @Nullable Consumer<SelectionKey> action) throws IOException {
+    /** Returns how many keys it updated, or {@link #NO_EVENTS} if every event was stale. */
+    private int collect(int eventCount, @Nullable Consumer<SelectionKey> action) throws IOException {
         int count = 0;
-        boolean hasNews = false;
-        collections++;
-        for (int index = 0; index < findings; index++) {
-            long finding = Native.checked(Native.selectorResult(handle, index));
-            RdmaSelectionKey key = byToken.get((int) (finding >> Integer.SIZE));
+        boolean hasEvents = false;
+        round++;
+        for (int index = 0; index < eventCount; index++) {
+            long event = Native.checked(Native.selectorResult(handle, index));
+            RdmaSelectionKey key = byToken.get((int) (event >> Integer.SIZE));
             // The JDK cancels a channel's keys only at the end of its close, which meanwhile makes it look ready.
             if (key == null || !key.isValid() || !key.channel().isOpen()) {
                 continue;
             }
-            int operations = key.operationsOf((int) finding);
-            if (operations == SelectionKey.OP_CONNECT && key.ours != null && !key.ours.isConnectable()) {
+            int operations = key.operationsOf((int) event);
+            if (operations == SelectionKey.OP_CONNECT && key.selectable != null && !key.selectable.isConnectable()) {
                 continue;
             }
-            hasNews = true;
-            // A server is found twice if both kinds of client are waiting.
-            if (operations == 0 || key.collection == collections) {
+            hasEvents = true;
+            // A server channel has two events if both TCP and RDMA clients are waiting.
+            if (operations == 0 || key.lastRound == round) {
                 continue;
             }
-            key.collection = collections;
+            key.lastRound = round;
             if (action != null) {
                 key.setReady(operations, false);
                 action.accept(key);
@@ -244,7 +245,7 @@ final class RdmaSelector extends AbstractSelector {
                 count++;
             }
         }
-        return hasNews ? count : NOTHING_TO_TELL;
+        return hasEvents ? count : NO_EVENTS;
     }
 
     private void applyUpdates() throws RdmaException {
@@ -263,7 +264,7 @@ final class RdmaSelector extends AbstractSelector {
                     }
                     byToken.set(key.token, key);
                 }
-                key.enrol(handle);
+                key.updateNativeEntry(handle);
             }
         }
     }
@@ -295,8 +296,8 @@ final class RdmaSelector extends AbstractSelector {
         selected.remove(key);
         deregister(key);
         SelectableChannel channel = key.channel();
-        if (key.ours != null) {
-            key.ours.keys.remove(key);
+        if (key.selectable != null) {
+            key.selectable.keys.remove(key);
         } else if (!channel.isOpen() && !channel.isRegistered()) {
             Native.releaseChannel(channel);
         }
@@ -304,9 +305,9 @@ final class RdmaSelector extends AbstractSelector {
 
     @Override
     protected void implCloseSelector() throws IOException {
-        stir();
+        wakeSleeper();
         synchronized (this) {
-            synchronized (shownSelected) {
+            synchronized (publicSelected) {
                 List<SelectionKey> all;
                 synchronized (updates) {
                     all = List.copyOf(keys);
@@ -324,10 +325,10 @@ final class RdmaSelector extends AbstractSelector {
     }
 
     /** A view of a set that may be removed from but not added to. */
-    private static final class Ungrowable extends AbstractSet<SelectionKey> {
+    private static final class UngrowableSet extends AbstractSet<SelectionKey> {
         private final Set<SelectionKey> all;
 
-        Ungrowable(Set<SelectionKey> all) {
+        UngrowableSet(Set<SelectionKey> all) {
             this.all = all;
         }
 

@@ -17,7 +17,7 @@ import java.nio.channels.spi.AbstractSelector;
 import java.nio.channels.spi.SelectorProvider;
 import org.jspecify.annotations.Nullable;
 
-/** Opens our internet stream channels and selectors, and leaves every other kind to the JDK. */
+/** Opens Verbena's internet stream channels and selectors, and leaves every other kind to the JDK. */
 public final class RdmaSelectorProvider extends SelectorProvider {
     private final SocketContext context;
 

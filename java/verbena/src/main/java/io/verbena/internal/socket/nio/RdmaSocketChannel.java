@@ -34,7 +34,7 @@ public final class RdmaSocketChannel extends SocketChannel {
         this.isOnlyIpv4 = isOnlyIpv4;
     }
 
-    /** An interrupt closes a channel, which must wait until the call has let go of its locks. */
+    /** Closes the channel after an interrupt or a failed connect, once the call has released its locks. */
     private IOException closedBy(IOException cause) {
         SocketErrors.closeQuietly(this);
         return cause;
