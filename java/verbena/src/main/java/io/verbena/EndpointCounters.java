@@ -14,8 +14,10 @@ public final class EndpointCounters {
         this.fields = fields;
     }
 
-    /** Reads an endpoint's counters, or the group's for an id of 0. Once that is closed, returns these totals with the
-     * gauges at 0. */
+    /**
+     * Reads an endpoint's counters, or the group's for an id of 0. Once that is closed, returns these totals with the
+     * gauges at 0.
+     */
     EndpointCounters refresh(long group, long endpointId) {
         long[] now = Native.counters(group, endpointId);
         return new EndpointCounters(

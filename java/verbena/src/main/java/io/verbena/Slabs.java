@@ -12,8 +12,10 @@ import java.util.concurrent.locks.ReentrantLock;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** Finds the memory behind a lease. A slab is one registered block of the pool, and native code keeps a table in shared
- * memory that gives each lease's slab, offset and length. */
+/**
+ * Finds the memory behind a lease. A slab is one registered block of the pool, and native code keeps a table in shared
+ * memory that gives each lease's slab, offset and length.
+ */
 final class Slabs {
     /** A slab's id has a serial number in its high half and an index in its low half. */
     static final class Slab {

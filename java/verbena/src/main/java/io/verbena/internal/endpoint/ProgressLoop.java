@@ -24,10 +24,12 @@ import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
 
-/** An endpoint group's thread. It makes progress when no other thread is calling, and completes the group's futures.
+/**
+ * An endpoint group's thread. It makes progress when no other thread is calling, and completes the group's futures.
  *
  * <p>Completing a future runs the stages that the program has attached to it, and those may block. So results are first
- * <i>collected</i> from native code, which any thread may do, and then <i>delivered</i>, which runs the stages. */
+ * <i>collected</i> from native code, which any thread may do, and then <i>delivered</i>, which runs the stages.
+ */
 public final class ProgressLoop {
     private static final AtomicInteger THREAD_NUMBER = new AtomicInteger();
     private static final long EVENT_PERIOD_NANOS = 1_000_000_000;

@@ -24,8 +24,7 @@ public final class DirectBuffers {
             throw refusal("it views a MemorySegment, whose arena can free it");
         }
 
-        // A slice or a duplicate names the buffer that it came from; the JDK gives that one a cleaner if it owns
-        // the memory.
+        // A slice or a duplicate names the buffer that it came from; that one has a cleaner if it owns the memory.
         Object root = field(buffer, "att") instanceof ByteBuffer origin ? origin : buffer;
         if (field(root, "cleaner") == null) {
             throw refusal("native code owns its memory, and can free it");
