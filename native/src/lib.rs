@@ -13,8 +13,9 @@
 //! 8. `cm`: the connection manager.
 //! 9. `message`, `stream`: the protocols behind endpoints and sockets. They name no provider.
 //! 10. `data_path`: the post and poll calls that both entry points share.
-//! 11. `exports`, `jni`: the entry points, which are a C ABI for FFM and the JNI natives.
-//! 12. `tests`: tests that drive several layers at once.
+//! 11. `exports`: the C ABI, which Java calls through FFM.
+//! 12. `jni`: the JNI natives.
+//! 13. `tests`: tests that drive several layers at once.
 
 mod abi;
 mod cm;

@@ -13,7 +13,7 @@ use crate::verbs::{
     AddressHandle, Channel, CompletionQueue, Domain, PollCall, QueuePair, ReceiveCall, SendCall,
     SharedReceiveQueue, bind_once, post_once,
 };
-use crate::{abi, data_path};
+use crate::{abi, data_path, exports};
 
 /// A completion and its origin, as they cross in a byte array.
 #[repr(C)]
@@ -30,6 +30,17 @@ pub(super) fn optional<T: Named>(handle: Handle, attempt: &str) -> Result<Option
 natives! {
     fn fingerprint() -> u64 {
         Ok(abi::exported::fingerprint() as u64)
+    }
+
+    fn exportAddress(name: String) -> u64 {
+        let function = match name.as_str() {
+            "verbena_post_send" => exports::verbena_post_send as *const (),
+            "verbena_post_receive" => exports::verbena_post_receive as *const (),
+            "verbena_poll" => exports::verbena_poll as *const (),
+            "verbena_post_send_and_poll" => exports::verbena_post_send_and_poll as *const (),
+            _ => return Err(fail!(INTERNAL, "Java asked for the unknown function {name}.")),
+        };
+        Ok(function as u64)
     }
 
     fn throwLastError() -> () {

@@ -75,6 +75,9 @@ public final class Native {
 
     static native long fingerprint();
 
+    /** Returns the address of a function of the C ABI, in the copy of the library that this class is bound to. */
+    static native long exportAddress(String name);
+
     public static native void close(long handle);
 
     // The data path: these return a negative number on failure.

@@ -7,7 +7,7 @@ import static java.lang.foreign.ValueLayout.JAVA_LONG;
 import java.lang.foreign.FunctionDescriptor;
 import java.lang.foreign.Linker;
 import java.lang.foreign.MemoryLayout;
-import java.lang.foreign.SymbolLookup;
+import java.lang.foreign.MemorySegment;
 import java.lang.invoke.MethodHandle;
 
 /**
@@ -26,7 +26,8 @@ final class ForeignDataPath extends DataPath {
     @SuppressWarnings("restricted")
     private static MethodHandle link(String name, MemoryLayout result, MemoryLayout... parameters) {
         var signature = FunctionDescriptor.of(result, parameters).appendArgumentLayouts(JAVA_BOOLEAN);
-        var code = SymbolLookup.loaderLookup().find(name).orElseThrow();
+        // A SymbolLookup searches the whole class loader, and could find a shaded Verbena's copy of the library.
+        var code = MemorySegment.ofAddress(Native.exportAddress(name));
         return Linker.nativeLinker().downcallHandle(code, signature, Linker.Option.critical(false));
     }
 
