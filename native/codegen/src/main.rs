@@ -39,7 +39,11 @@ fn java_constants() -> Result<String, std::fmt::Error> {
         "// Generated from native/src/abi by verbena-codegen. Do not edit.\n\
          package io.verbena.internal.jni;\n\npublic final class Abi {\n",
     );
-    writeln!(text, "    public static final long FINGERPRINT = {}L;", abi::exported::fingerprint())?;
+    writeln!(
+        text,
+        "    public static final long FINGERPRINT = {}L;",
+        abi::exported::fingerprint()
+    )?;
     for (name, value) in abi::exported::constants() {
         writeln!(text, "    public static final int {name} = {value};")?;
     }
