@@ -63,7 +63,11 @@ class PackageLayersProgramTest {
 
     @BeforeAll
     static void importTheJar() throws Exception {
-        var file = new File(Verbena.class.getProtectionDomain().getCodeSource().getLocation().toURI());
+        var file = new File(Verbena.class
+                .getProtectionDomain()
+                .getCodeSource()
+                .getLocation()
+                .toURI());
         try (var jar = new JarFile(file)) {
             sourceSets = List.of(classesOf(jar, false), classesOf(jar, true));
         }
