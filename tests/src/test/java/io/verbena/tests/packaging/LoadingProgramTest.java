@@ -43,10 +43,9 @@ class LoadingProgramTest {
     private static List<String> twoLoaders(String options) throws Exception {
         String output = Program.run(
                 0,
-                "java --enable-native-access=ALL-UNNAMED %s -cp %s:%s:%s %s",
+                "java --enable-native-access=ALL-UNNAMED %s -cp %s:%s %s",
                 options,
                 homeOf(Device.class),
-                homeOf(Hello.class),
                 homeOf(TwoLoaders.class),
                 TwoLoaders.class.getName());
         assertThat(output).contains("received across class loaders\n");

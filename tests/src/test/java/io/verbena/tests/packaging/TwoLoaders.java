@@ -8,7 +8,7 @@ import io.verbena.MemoryRegion;
 import io.verbena.ProtectionDomain;
 import io.verbena.QueuePair;
 import io.verbena.ReceiveRequest;
-import io.verbena.examples.Hello;
+import io.verbena.SendRequest;
 import java.lang.reflect.Method;
 import java.net.URL;
 import java.net.URLClassLoader;
@@ -22,21 +22,38 @@ import java.util.concurrent.FutureTask;
 final class TwoLoaders {
     private static final Duration TIMEOUT = Duration.ofSeconds(60);
 
+    /** Runs in the other class loader, and so on that loader's copy of Verbena. */
+    static final class Client {
+        private Client() {}
+
+        static void send(int port, String text) throws Exception {
+            byte[] bytes = text.getBytes(StandardCharsets.UTF_8);
+            try (Connection connection = Connection.resolve("localhost", port);
+                    ProtectionDomain domain = connection.device().createProtectionDomain();
+                    CompletionQueue queue = connection.device().createCompletionQueue(256);
+                    QueuePair queuePair = domain.createQueuePair(queue);
+                    MemoryRegion region = domain.allocate(bytes.length)) {
+                connection.connect(queuePair);
+                queuePair.postSend(
+                        SendRequest.send(region.put(0, bytes), 0, bytes.length).signaled());
+                queue.await(TIMEOUT).check();
+            }
+        }
+    }
+
     private TwoLoaders() {}
 
-    private static URL jarOf(Class<?> type) {
+    private static URL homeOf(Class<?> type) {
         return type.getProtectionDomain().getCodeSource().getLocation();
     }
 
     public static void main(String[] args) throws Exception {
-        URL[] jars = {jarOf(Listener.class), jarOf(Hello.class)};
-        try (var other = new URLClassLoader(jars, ClassLoader.getPlatformClassLoader());
+        URL[] classPath = {homeOf(Listener.class), homeOf(Client.class)};
+        try (var other = new URLClassLoader(classPath, ClassLoader.getPlatformClassLoader());
                 Listener listener = Listener.bind(0)) {
-            Method send = other.loadClass(Hello.class.getName())
-                    .getDeclaredMethod("send", String.class, int.class, String.class);
+            Method send = other.loadClass(Client.class.getName()).getDeclaredMethod("send", int.class, String.class);
             send.setAccessible(true);
-            var client =
-                    new FutureTask<>(() -> send.invoke(null, "localhost", listener.port(), "across class loaders"));
+            var client = new FutureTask<>(() -> send.invoke(null, listener.port(), "across class loaders"));
             new Thread(client).start();
             try (Connection connection = listener.awaitRequest(TIMEOUT);
                     ProtectionDomain domain = connection.device().createProtectionDomain();
