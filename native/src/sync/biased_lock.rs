@@ -1,45 +1,47 @@
-//! A mutex that its habitual user takes with plain stores.
+//! A mutex that its usual thread takes with plain stores.
 //!
 //! An atomic instruction waits for all earlier stores, and on the embedded device those are cache
 //! misses that we want overlapped. So a thread that takes the lock many times in a row becomes its
-//! owner, and the next stranger pays for taking that back.
+//! owner. The next other thread to take it revokes that with a `membarrier`.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
-
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::gate::{Guard, Slot};
+use super::primitives::{AtomicPtr, AtomicUsize, Mutex, MutexGuard, compiler_fence};
 use super::{barrier, wait_until};
 
-/// Enough turns in a row to pay for one `membarrier`.
-const TURNS_TO_OWN: u32 = 256;
+/// A thread becomes the owner once it has taken the lock this many times in a row, which is enough
+/// to pay for one `membarrier`. Loom can explore only a few.
+const STREAK_TO_OWN: u32 = if cfg!(loom) { 1 } else { 256 };
 
-/// A lock that changes owners more often than this is shared, and takes ever more turns to own.
-const SETTLED: Duration = Duration::from_millis(1);
-const MOST_DOUBLINGS: u32 = 10;
+/// A lock whose ownership is revoked more often than this is really shared, so the streak needed to
+/// own it grows. Under loom, nothing may depend on the clock.
+const MIN_OWNERSHIP: Duration = Duration::from_millis(if cfg!(loom) { 0 } else { 1 });
+const MAX_DOUBLINGS: u32 = 10;
 
-/// The level of a protocol's lock, which comes before a device's two.
+/// The level of an endpoint group's or a stream's lock, which is taken before the device's.
 pub const PROTOCOL: usize = 2;
 
-/// A thread holds at most one lock of each `LEVEL`, and takes level 0 before level 1.
+/// A thread holds at most one lock of each `LEVEL`. It takes [`PROTOCOL`] first, then level 0, then
+/// level 1.
 pub struct BiasedLock<T, const LEVEL: usize> {
     owner: AtomicPtr<Slot>,
     streak: Mutex<Streak>,
     value: UnsafeCell<T>,
 }
 
+/// Which thread took the mutex last, and how many times in a row.
 #[derive(Default)]
 struct Streak {
     slot: usize,
-    turns: u32,
+    length: u32,
+    /// How many times the streak needed to own the lock has been doubled.
     doublings: u32,
-    last_taken_back: Option<Instant>,
+    last_revoked: Option<Instant>,
 }
 
 // SAFETY: `value` is reached only through a `Locked`, and at most one exists at a time.
@@ -47,7 +49,7 @@ unsafe impl<T: Send, const LEVEL: usize> Sync for BiasedLock<T, LEVEL> {}
 
 pub struct Locked<'a, T, const LEVEL: usize> {
     lock: &'a BiasedLock<T, LEVEL>,
-    /// The owner's mark to clear, or `None` when the mutex is held instead.
+    /// The owner's entry in `Slot::held`, or `None` when the mutex is held instead.
     mark: Option<&'a AtomicUsize>,
 }
 
@@ -58,7 +60,8 @@ impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
 
     #[inline(always)]
     pub fn lock<'a>(&'a self, guard: &'a Guard) -> Locked<'a, T, LEVEL> {
-        self.lock_as_owner(guard).unwrap_or_else(|| self.take(self.streak.lock(), guard.slot()))
+        self.lock_as_owner(guard)
+            .unwrap_or_else(|| self.lock_slowly(self.streak.lock(), guard.slot()))
     }
 
     /// As [`Self::lock`], but a critical caller gets the lock only if it owns it.
@@ -71,7 +74,7 @@ impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
     pub fn try_lock<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
         self.lock_as_owner(guard).or_else(|| {
             let streak = self.streak.try_lock()?;
-            self.owner.load(Relaxed).is_null().then(|| self.take(streak, guard.slot()))
+            self.owner.load(Relaxed).is_null().then(|| self.lock_slowly(streak, guard.slot()))
         })
     }
 
@@ -80,6 +83,7 @@ impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
         ptr::eq(self.owner.load(Relaxed), guard.slot())
     }
 
+    /// Takes the lock only if this thread owns it, with no atomic instruction.
     #[inline(always)]
     pub fn lock_as_owner<'a>(&'a self, guard: &'a Guard) -> Option<Locked<'a, T, LEVEL>> {
         let mark = &guard.slot().held[LEVEL];
@@ -95,25 +99,30 @@ impl<T, const LEVEL: usize> BiasedLock<T, LEVEL> {
 
     #[cold]
     #[inline(never)]
-    fn take(&self, mut streak: MutexGuard<'_, Streak>, me: &'static Slot) -> Locked<'_, T, LEVEL> {
+    fn lock_slowly(
+        &self,
+        mut streak: MutexGuard<'_, Streak>,
+        me: &'static Slot,
+    ) -> Locked<'_, T, LEVEL> {
         // SAFETY: `owner` is null or a slot, and slots are never freed.
         if let Some(owner) = unsafe { self.owner.load(Relaxed).as_ref() } {
             self.owner.store(ptr::null_mut(), Relaxed);
-            // After this the old owner either sees that it is one no more, or its mark is visible.
+            // After this the old owner either sees that it no longer owns the lock, or we see that
+            // it holds it.
             barrier::in_process();
             wait_until(|| owner.held[LEVEL].load(Acquire) != ptr::from_ref(self).addr());
             let now = Instant::now();
             let is_shared =
-                streak.last_taken_back.replace(now).is_some_and(|last| now - last < SETTLED);
+                streak.last_revoked.replace(now).is_some_and(|last| now - last < MIN_OWNERSHIP);
             streak.doublings = match is_shared {
-                true => MOST_DOUBLINGS.min(streak.doublings + 2),
+                true => MAX_DOUBLINGS.min(streak.doublings + 2),
                 false => streak.doublings.saturating_sub(1),
             };
         }
         let slot = ptr::from_ref(me);
-        let turns = if streak.slot == slot.addr() { streak.turns.saturating_add(1) } else { 1 };
-        (streak.slot, streak.turns) = (slot.addr(), turns);
-        if turns >= TURNS_TO_OWN << streak.doublings && barrier::works_in_process() {
+        let length = if streak.slot == slot.addr() { streak.length.saturating_add(1) } else { 1 };
+        (streak.slot, streak.length) = (slot.addr(), length);
+        if length >= STREAK_TO_OWN << streak.doublings && barrier::works_in_process() {
             self.owner.store(slot.cast_mut(), Relaxed);
         }
         std::mem::forget(streak);
@@ -126,7 +135,7 @@ impl<T, const LEVEL: usize> Drop for Locked<'_, T, LEVEL> {
     fn drop(&mut self) {
         match self.mark {
             Some(mark) => mark.store(0, Release),
-            // SAFETY: `take` locked the mutex on this thread and forgot its guard.
+            // SAFETY: `lock_slowly` locked the mutex on this thread and forgot its guard.
             None => unsafe { self.lock.streak.force_unlock() },
         }
     }
@@ -151,34 +160,35 @@ impl<T, const LEVEL: usize> DerefMut for Locked<'_, T, LEVEL> {
 }
 
 #[cfg(test)]
+#[cfg(not(loom))]
 mod tests {
     use super::*;
     use crate::sync::gate;
 
     #[test]
     fn no_increment_is_lost_while_ownership_changes_hands() {
-        const TURNS: u64 = 200_000;
+        const INCREMENTS: u64 = 200_000;
         let counter = BiasedLock::<u64, 0>::new(0);
         std::thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| {
-                    for turn in 0..TURNS {
+                    for increment in 0..INCREMENTS {
                         *counter.lock(&gate::enter()) += 1;
-                        if turn % 1000 == 0 {
+                        if increment % 1000 == 0 {
                             std::thread::yield_now();
                         }
                     }
                 });
             }
         });
-        assert_eq!(*counter.lock(&gate::enter()), 3 * TURNS);
+        assert_eq!(*counter.lock(&gate::enter()), 3 * INCREMENTS);
     }
 
     #[test]
     fn a_critical_caller_is_refused_until_it_owns_the_lock() {
         let lock = BiasedLock::<(), 0>::new(());
         assert!(lock.lock_unless_slow(&gate::enter_as(true)).is_none());
-        for _ in 0..TURNS_TO_OWN {
+        for _ in 0..STREAK_TO_OWN {
             drop(lock.lock(&gate::enter()));
         }
         let granted = lock.lock_unless_slow(&gate::enter_as(true)).is_some();

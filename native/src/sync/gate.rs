@@ -1,22 +1,23 @@
-//! The close gate. A data-path call marks its thread's slot for as long as it runs; whoever frees
-//! something first unpublishes it, then waits in [`synchronize`] for the calls that may have seen
-//! it. Calls inside the gate never sleep on outside events, so that wait is short.
+//! The close gate. A data-path call marks its thread's slot for as long as it runs, and is then
+//! "inside the gate". Whoever frees something first unpublishes it, and then waits in
+//! [`synchronize`] for the calls that may have seen it. Calls inside the gate never sleep on
+//! outside events, so that wait is short.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize, compiler_fence, fence};
 
-use parking_lot::Mutex;
-
+use super::primitives::{
+    AtomicU64, AtomicUsize, Mutex, compiler_fence, fence, thread_local, thread_pointer,
+};
 use super::{barrier, wait_until};
 
-/// One thread's marks. Slots are never freed, so anyone may keep a reference to one.
+/// What one thread is doing. Slots are never freed, so anyone may keep a reference to one.
 #[repr(C, align(128))]
 pub struct Slot {
     /// The owning thread's pointer, or 0.
     thread: AtomicUsize,
-    /// Odd while the thread is inside the gate.
-    crossings: AtomicU64,
+    /// Counts entries and exits, so it is odd while the thread is inside the gate.
+    sequence: AtomicU64,
     /// The biased lock that the thread holds at each level, or 0.
     pub(super) held: [AtomicUsize; 3],
 }
@@ -25,7 +26,7 @@ impl Slot {
     const fn new() -> Self {
         Self {
             thread: AtomicUsize::new(0),
-            crossings: AtomicU64::new(0),
+            sequence: AtomicU64::new(0),
             held: [const { AtomicUsize::new(0) }; 3],
         }
     }
@@ -35,13 +36,15 @@ impl Slot {
     }
 }
 
-const HOME_BITS: u32 = 10;
+const HASH_BITS: u32 = 10;
 
 /// A thread finds its slot by hashing its thread pointer, because thread-local storage in a shared
-/// library costs a function call. One whose home is taken uses a spare, through thread-local storage.
-static HOMES: [Slot; 1 << HOME_BITS] = [const { Slot::new() }; 1 << HOME_BITS];
+/// library costs a function call. If that slot is taken, the thread uses a spare one, which it
+/// finds through thread-local storage.
+static HASHED_SLOTS: [Slot; 1 << HASH_BITS] = [const { Slot::new() }; 1 << HASH_BITS];
 static EVER_USED: Mutex<Vec<&'static Slot>> = Mutex::new(Vec::new());
 
+/// Frees a thread's slot when the thread ends.
 struct Claim(&'static Slot);
 
 impl Drop for Claim {
@@ -54,10 +57,11 @@ thread_local! {
     static CLAIM: Claim = Claim(claim_slot());
 }
 
-/// Proof that this thread is inside the gate. What it was used to look up lives as long as it does.
+/// Proof that this thread is inside the gate. Whatever is looked up with it stays alive until it is
+/// dropped.
 pub struct Guard {
     slot: &'static Slot,
-    leaving: u64,
+    exit_sequence: u64,
     critical: bool,
     stays_on_thread: PhantomData<*const ()>,
 }
@@ -82,9 +86,9 @@ pub fn enter_as(critical: bool) -> Guard {
 #[inline(always)]
 pub fn enter_quickly(critical: bool) -> Option<Guard> {
     let thread = thread_pointer();
-    let home = home_of(thread);
-    (home.thread.load(Relaxed) == thread).then(|| {
-        let guard = Guard::mark(home, critical);
+    let hashed = hashed_slot(thread);
+    (hashed.thread.load(Relaxed) == thread).then(|| {
+        let guard = Guard::mark(hashed, critical);
         compiler_fence(SeqCst);
         guard
     })
@@ -93,10 +97,10 @@ pub fn enter_quickly(critical: bool) -> Option<Guard> {
 impl Guard {
     #[inline(always)]
     fn mark(slot: &'static Slot, critical: bool) -> Self {
-        let before = slot.crossings.load(Relaxed);
+        let before = slot.sequence.load(Relaxed);
         debug_assert!(before % 2 == 0, "gate guards must not nest");
-        slot.crossings.store(before + 1, Relaxed);
-        Self { slot, leaving: before + 2, critical, stays_on_thread: PhantomData }
+        slot.sequence.store(before + 1, Relaxed);
+        Self { slot, exit_sequence: before + 2, critical, stays_on_thread: PhantomData }
     }
 
     #[inline(always)]
@@ -113,7 +117,7 @@ impl Guard {
 impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
-        self.slot.crossings.store(self.leaving, Release);
+        self.slot.sequence.store(self.exit_sequence, Release);
     }
 }
 
@@ -122,13 +126,19 @@ impl Drop for Guard {
 pub fn synchronize() {
     barrier::in_process();
     let inside: Vec<(&Slot, u64)> = (EVER_USED.lock().iter())
-        .map(|slot| (*slot, slot.crossings.load(Acquire)))
-        .filter(|(_, crossings)| crossings % 2 == 1)
+        .map(|slot| (*slot, slot.sequence.load(Acquire)))
+        .filter(|(_, sequence)| sequence % 2 == 1)
         .collect();
-    for (slot, crossings) in inside {
+    for (slot, sequence) in inside {
         debug_assert!(slot.thread.load(Relaxed) != thread_pointer(), "waiting for oneself");
-        wait_until(|| slot.crossings.load(Acquire) != crossings);
+        wait_until(|| slot.sequence.load(Acquire) != sequence);
     }
+}
+
+/// Loom runs a check many times in one process, with new threads each time.
+#[cfg(loom)]
+pub fn forget_threads() {
+    EVER_USED.lock().clear();
 }
 
 #[cold]
@@ -140,13 +150,14 @@ fn claimed_slot() -> &'static Slot {
 
 fn claim_slot() -> &'static Slot {
     let thread = thread_pointer();
-    let home = home_of(thread);
-    // Without membarrier nobody gets a home, so every entry takes the path with a real fence.
-    let at_home = barrier::works_in_process() && home.claim(thread);
+    let hashed = hashed_slot(thread);
+    // Without membarrier no thread gets a hashed slot, so every entry takes the path with a real
+    // fence.
+    let has_hashed_slot = barrier::works_in_process() && hashed.claim(thread);
     let mut used = EVER_USED.lock();
-    let is_spare = |slot: &Slot| !HOMES.as_ptr_range().contains(&std::ptr::from_ref(slot));
-    let slot = if at_home {
-        home
+    let is_spare = |slot: &Slot| !HASHED_SLOTS.as_ptr_range().contains(&std::ptr::from_ref(slot));
+    let slot = if has_hashed_slot {
+        hashed
     } else if let Some(spare) = used.iter().find(|slot| is_spare(slot) && slot.claim(thread)) {
         *spare
     } else {
@@ -159,29 +170,13 @@ fn claim_slot() -> &'static Slot {
 }
 
 #[inline(always)]
-fn home_of(thread: usize) -> &'static Slot {
+fn hashed_slot(thread: usize) -> &'static Slot {
     let hash = ((thread >> 12) as u32).wrapping_mul(0x9e37_79b1);
-    &HOMES[(hash >> (u32::BITS - HOME_BITS)) as usize]
-}
-
-/// A number that no other live thread has, and that is never 0.
-#[inline(always)]
-fn thread_pointer() -> usize {
-    let pointer: usize;
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the ELF TLS ABI keeps the thread pointer at offset 0 of the fs segment.
-    unsafe {
-        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, pure, nomem));
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: user code may always read the thread pointer register.
-    unsafe {
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, pure, nomem));
-    }
-    pointer
+    &HASHED_SLOTS[(hash >> (u32::BITS - HASH_BITS)) as usize]
 }
 
 #[cfg(test)]
+#[cfg(not(loom))]
 mod tests {
     use std::sync::atomic::AtomicBool;
     use std::sync::mpsc;

@@ -1,9 +1,14 @@
 //! Synchronization that costs the data path only plain loads and stores. The rare side (closing,
 //! handing a queue to another thread) pays for both with `membarrier`.
+//!
+//! `gate` lets a close wait for the calls that may be using an object, as RCU does, and `published`
+//! is a table that such calls read. `biased_lock` is a mutex that is cheap for its usual thread.
+//! `barrier` wraps `membarrier`, and `primitives` lets loom check the gate and the lock.
 
 pub mod barrier;
 pub mod biased_lock;
 pub mod gate;
+pub mod primitives;
 pub mod published;
 
 use std::time::Duration;

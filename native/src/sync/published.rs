@@ -1,4 +1,5 @@
-//! A table that the data path reads without a lock.
+//! A table that the data path reads without a lock. A value that is removed or replaced is freed
+//! only after every call inside the gate has left it.
 
 use std::collections::HashMap;
 use std::ptr;

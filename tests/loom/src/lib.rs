@@ -1,33 +1,22 @@
-//! The close gate, the biased lock, the shelf and the bell are the real code; see `build.rs`. The
-//! inbox's ring and `membarrier` are models.
+//! Runs the close gate, the biased lock, the SRQ ring and the doorbell under every interleaving.
+//!
+//! Those four are the library's own source files. Under `cfg(loom)`, its `sync/primitives.rs` gives
+//! them the atomics and locks of `shim`. The other modules here stand in for what they import.
+//! `membarrier` and the receive ring are models.
 
 #![cfg(test)]
-#![allow(dead_code, reason = "the real files have more than the checks use")]
+#![allow(dead_code, reason = "the library's files have more than the checks use")]
 
 mod checks;
 mod shim;
 
-macro_rules! real {
-    ($file:literal) => {
-        include!(concat!(env!("OUT_DIR"), "/", $file));
-    };
-}
-
+#[path = "../../../native/src/sync"]
 mod sync {
+    pub mod biased_lock;
+    pub mod gate;
+    pub mod primitives;
+
     pub use crate::shim::wait_until;
-
-    #[allow(unused_unsafe, reason = "the thread pointer is not read by assembly here")]
-    pub mod gate {
-        real!("gate.rs");
-
-        pub fn forget_threads() {
-            EVER_USED.lock().clear();
-        }
-    }
-
-    pub mod biased_lock {
-        real!("biased_lock.rs");
-    }
 
     pub mod barrier {
         pub use crate::shim::{has_membarrier as works_in_process, membarrier as in_process};
@@ -37,22 +26,12 @@ mod sync {
     pub struct Padded<T>(pub T);
 }
 
-mod embedded {
-    pub mod shelf {
-        real!("shelf.rs");
-    }
+#[path = "../../../native/src/provider/embedded/shm"]
+mod shm {
+    pub mod doorbell;
+    pub mod srq_ring;
 
-    pub mod board {
-        use std::os::fd::AsFd;
-
-        use crate::shim::{AtomicU32, AtomicU64, Ordering::SeqCst};
-
-        real!("board.rs");
-    }
-
-    // What the shelf names and the checks do not look at.
-
-    pub mod inbox {
+    pub mod receive_ring {
         #[derive(Clone, Copy)]
         pub struct Shape {
             pub depth: u32,
@@ -69,15 +48,17 @@ mod embedded {
         }
     }
 
-    mod offers {
-        pub struct Offers;
+    mod posted_receives {
+        use super::receive_ring::Shape;
 
-        impl Offers {
-            pub fn bytes(_: super::inbox::Shape) -> usize {
+        pub struct PostedReceives;
+
+        impl PostedReceives {
+            pub fn bytes(_: Shape) -> usize {
                 0
             }
 
-            pub unsafe fn at(_: *mut u8, _: super::inbox::Shape) -> Self {
+            pub unsafe fn at(_: *mut u8, _: Shape) -> Self {
                 Self
             }
         }

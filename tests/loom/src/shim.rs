@@ -1,7 +1,7 @@
 //! Atomics and a mutex that loom tracks, and that can still be statics or lie in mapped memory.
 //!
-//! Loom's own cannot. So each of these keeps only its first value, and its address picks one of
-//! loom's from a stock that is made afresh for every interleaving.
+//! Loom's own types cannot. So each of these holds only its initial value, and its address picks
+//! one of loom's from a pool that is made afresh for every interleaving.
 
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::marker::PhantomData;
@@ -22,21 +22,22 @@ pub enum Fences {
     Broken,
 }
 
-struct World {
+/// The state of one interleaving.
+struct Execution {
     fences: Fences,
     threads: Cell<usize>,
-    atomics: Stock<loom::sync::atomic::AtomicU64>,
-    locks: Stock<(loom::sync::Mutex<()>, Held)>,
+    atomics: Pool<loom::sync::atomic::AtomicU64>,
+    locks: Pool<(loom::sync::Mutex<()>, Held)>,
 }
 
 type Held = Cell<Option<loom::sync::MutexGuard<'static, ()>>>;
 
-struct Stock<T> {
+struct Pool<T> {
     items: Vec<T>,
     addresses: RefCell<Vec<usize>>,
 }
 
-impl<T> Stock<T> {
+impl<T> Pool<T> {
     fn new(count: usize, make: impl FnMut() -> T) -> Self {
         Self {
             items: std::iter::repeat_with(make).take(count).collect(),
@@ -56,23 +57,23 @@ impl<T> Stock<T> {
 
 std::thread_local! {
     // All of loom's threads run on one of the system's.
-    static WORLD: RefCell<Option<Rc<World>>> = const { RefCell::new(None) };
+    static EXECUTION: RefCell<Option<Rc<Execution>>> = const { RefCell::new(None) };
 }
 
-fn world() -> Rc<World> {
-    WORLD.with_borrow(|world| world.clone().unwrap())
+fn execution() -> Rc<Execution> {
+    EXECUTION.with_borrow(|execution| execution.clone().unwrap())
 }
 
 /// Runs a check under every interleaving, and prints how many there were.
 pub fn explore(fences: Fences, check: fn()) {
     static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
     static COUNT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-    let _turn = ONE_AT_A_TIME.lock();
+    let _lock = ONE_AT_A_TIME.lock();
     COUNT.store(0, Ordering::Relaxed);
     loom::model(move || {
         COUNT.fetch_add(1, Ordering::Relaxed);
-        let (atomics, locks) = (Stock::new(20, Default::default), Stock::new(2, Default::default));
-        WORLD.set(Some(Rc::new(World { fences, threads: 0.into(), atomics, locks })));
+        let (atomics, locks) = (Pool::new(20, Default::default), Pool::new(2, Default::default));
+        EXECUTION.set(Some(Rc::new(Execution { fences, threads: 0.into(), atomics, locks })));
         crate::sync::gate::forget_threads();
         check();
     });
@@ -80,7 +81,7 @@ pub fn explore(fences: Fences, check: fn()) {
 }
 
 pub fn has_membarrier() -> bool {
-    world().fences != Fences::Refused
+    execution().fences != Fences::Refused
 }
 
 pub fn membarrier() {
@@ -88,7 +89,7 @@ pub fn membarrier() {
 }
 
 pub fn compiler_fence(order: Ordering) {
-    if world().fences == Fences::Asymmetric {
+    if execution().fences == Fences::Asymmetric {
         fence(order);
     }
 }
@@ -99,21 +100,15 @@ pub fn wait_until(mut done: impl FnMut() -> bool) {
     }
 }
 
-pub fn thread_number() -> usize {
+/// The gate hashes the page number, so each thread gets a page of its own.
+pub fn thread_pointer() -> usize {
     loom::thread_local! {
-        static NUMBER: usize = world().threads.replace(world().threads.get() + 1) + 1;
+        static NUMBER: usize = execution().threads.replace(execution().threads.get() + 1) + 1;
     }
-    NUMBER.with(|number| *number)
+    NUMBER.with(|number| *number << 12)
 }
 
-macro_rules! thread_pointer {
-    ($code:literal, out(reg) $pointer:ident, $($options:tt)*) => {
-        $pointer = $crate::shim::thread_number() << 12
-    };
-}
-pub(crate) use thread_pointer;
-
-/// Loom's value is this one's XOR its first value, since the stock starts at zero.
+/// Loom holds the value XOR the initial value, since the pool's atomics start at zero.
 #[repr(transparent)]
 #[derive(Default)]
 pub struct Atomic<T>(T);
@@ -130,28 +125,28 @@ macro_rules! atomics {
             }
 
             pub fn load(&self, order: Ordering) -> $type {
-                world().atomics.of(self).load(order) as $type ^ self.0
+                execution().atomics.of(self).load(order) as $type ^ self.0
             }
 
             pub fn store(&self, value: $type, order: Ordering) {
-                world().atomics.of(self).store((value ^ self.0) as u64, order);
-                settle(order);
+                execution().atomics.of(self).store((value ^ self.0) as u64, order);
+                fence_if_seq_cst(order);
             }
 
             pub fn fetch_update(
                 &self, order: Ordering, failure: Ordering, mut change: impl FnMut($type) -> Option<$type>,
             ) -> Result<$type, $type> {
                 let read = |bits| bits as $type ^ self.0;
-                let outcome = world().atomics.of(self).fetch_update(order, failure, |bits| {
+                let outcome = execution().atomics.of(self).fetch_update(order, failure, |bits| {
                     change(read(bits)).map(|value| (value ^ self.0) as u64)
                 });
-                settle(order);
+                fence_if_seq_cst(order);
                 outcome.map(read).map_err(read)
             }
 
             pub fn compare_exchange(&self, old: $type, new: $type, order: Ordering, failure: Ordering) -> Result<$type, $type> {
                 let (read, bits) = (|bits| bits as $type ^ self.0, |value| (value ^ self.0) as u64);
-                world().atomics.of(self).compare_exchange(bits(old), bits(new), order, failure).map(read).map_err(read)
+                execution().atomics.of(self).compare_exchange(bits(old), bits(new), order, failure).map(read).map_err(read)
             }
 
             fn change(&self, order: Ordering, change: impl Fn($type) -> $type) -> $type {
@@ -180,7 +175,7 @@ macro_rules! atomics {
 atomics!(u32, u64, usize);
 
 /// Loom takes a `SeqCst` access for `AcqRel`, so a write gets the fence that hardware gives it.
-fn settle(order: Ordering) {
+fn fence_if_seq_cst(order: Ordering) {
     if order == Ordering::SeqCst {
         fence(order);
     }
@@ -229,15 +224,15 @@ impl<T> Mutex<T> {
         &self,
         how: fn(&loom::sync::Mutex<()>) -> Option<loom::sync::MutexGuard<'_, ()>>,
     ) -> Option<MutexGuard<'_, T>> {
-        let world = world();
-        let (lock, held) = world.locks.of(self);
-        // SAFETY: the world lasts for the whole interleaving, and every guard is gone by its end.
+        let execution = execution();
+        let (lock, held) = execution.locks.of(self);
+        // SAFETY: the pool lasts for the whole interleaving, and every guard is gone by its end.
         held.set(Some(how(unsafe { &*std::ptr::from_ref(lock) })?));
         Some(MutexGuard(self))
     }
 
     pub unsafe fn force_unlock(&self) {
-        drop(world().locks.of(self).1.take());
+        drop(execution().locks.of(self).1.take());
     }
 }
 

@@ -1,14 +1,16 @@
-//! Doorbell.
+//! A completion queue's doorbell, by which peers say which rings have new messages, and raise
+//! completion events.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::sync::primitives::{AtomicU32, AtomicU64};
 
 const DISARMED: u32 = 0;
 const ARMED_FOR_SOLICITED: u32 = 1;
 const ARMED_FOR_ALL: u32 = 2;
 
-/// Members whose numbers differ by this much share a bit.
+/// The size of the ready set. Queue pairs whose member numbers differ by this much share a bit.
 pub const READY_BITS: usize = 64 * 64;
 
 /// A completion queue's ready set and arming state.
@@ -29,6 +31,7 @@ impl Doorbell {
         self.events.store(0, Relaxed);
     }
 
+    /// Says that the ring of this member of the completion queue has a new message.
     pub fn mark_ready(&self, member: u32) {
         let word = member as usize % READY_BITS / 64;
         self.ready[word].fetch_or(1 << (member % 64), SeqCst);
@@ -67,9 +70,11 @@ impl Doorbell {
     }
 
     #[cold]
+    #[cfg_attr(loom, expect(unused_variables, reason = "the checks read only `events`"))]
     pub fn raise_event(&self, channel: impl AsFd) {
         self.events.fetch_add(1, SeqCst);
         // This fails only when the counter is full, and then the channel is readable already.
+        #[cfg(not(loom))]
         let _ = rustix::io::write(channel, &1u64.to_ne_bytes());
     }
 
@@ -87,6 +92,7 @@ fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
 }
 
 #[cfg(test)]
+#[cfg(not(loom))]
 mod tests {
     use std::collections::BTreeSet;
 

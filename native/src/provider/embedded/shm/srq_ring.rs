@@ -1,21 +1,21 @@
-//! A shelf: receives that many senders share.
+//! The shared memory of a shared receive queue (SRQ), from which many senders take receives.
 //!
-//! The owner keeps each offer in a slot, and lists the slots in a ring. A sender claims one by
-//! writing its queue pair's number into the ring's entry, so the owner can tell which slots a dead
-//! sender held.
+//! The owner keeps each posted receive in a slot, and lists the slots in a ring. A sender claims
+//! one by writing its queue pair's number into the ring's entry, so the owner can tell which slots
+//! a dead sender held.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::posted_receives::PostedReceives;
 use super::receive_ring::Shape;
 use crate::error::Result;
-use crate::memory::Mapping;
-use crate::memory::prefetch;
+use crate::memory::{Mapping, prefetch};
 use crate::sync::Padded;
+use crate::sync::primitives::{AtomicU32, AtomicU64};
 
-/// An entry is 24 bits of its number, 16 of a slot and 24 of a claimant. No queue pair is number 1.
+/// An entry holds 24 bits of its own number, 16 of a slot and 24 of the claimant's queue pair
+/// number. No queue pair has the number 1.
 const UNCLAIMED: u32 = 1;
 const CLAIMANT_BITS: u32 = 24;
 
@@ -25,7 +25,8 @@ pub struct SrqHeader {
     pub posted: Padded<AtomicU32>,
     /// No entry before this one is unclaimed.
     next: Padded<AtomicU32>,
-    /// The sender that leaves fewer receives than this clears it, and tells the owner.
+    /// The SRQ limit. The sender that leaves fewer receives than this clears it, and tells the
+    /// owner.
     pub limit: Padded<AtomicU32>,
 }
 
@@ -66,9 +67,10 @@ impl SrqRing {
     }
 
     /// # Safety
-    /// The shelf must outlive the view.
+    /// The ring must outlive the view.
     pub unsafe fn view_receives(&self) -> PostedReceives {
-        // SAFETY: the mapping has room for them there.
+        // SAFETY: both constructors map `PostedReceives::bytes` from there, and the caller keeps
+        // the mapping alive.
         unsafe { PostedReceives::at(self.mapping.start().add(receives_at(self.shape)), self.shape) }
     }
 
@@ -95,7 +97,8 @@ impl SrqRing {
         }
     }
 
-    /// The slot and the claimant of whatever entry is in the place of this one.
+    /// The slot and the claimant at this number's place in the ring. The entry may be of another
+    /// lap.
     #[inline(always)]
     pub fn read(&self, number: u32) -> (u32, u32) {
         let entry = self.entry(number).load(Acquire);
@@ -107,7 +110,7 @@ impl SrqRing {
         self.entry(number).store(pack(number, slot, UNCLAIMED), Release);
     }
 
-    /// Takes the oldest offer that nobody has.
+    /// Claims the oldest receive that nobody has claimed.
     #[inline(always)]
     pub fn claim(&self, claimant: u32) -> Option<Claim> {
         let next = self.header().next.0.load(Relaxed);
@@ -141,7 +144,7 @@ impl SrqRing {
         self.read(self.header().next.0.load(Relaxed)).0
     }
 
-    /// Whether this claim is the one that took the shelf below its limit.
+    /// Whether this claim is the one that took the SRQ below its limit.
     #[inline(always)]
     pub fn has_reached_limit(&self, claim: Claim) -> bool {
         let SrqHeader { limit, posted, .. } = self.header();
@@ -153,6 +156,7 @@ impl SrqRing {
 }
 
 #[cfg(test)]
+#[cfg(not(loom))]
 mod tests {
     use super::*;
 
