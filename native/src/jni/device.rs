@@ -15,7 +15,7 @@ fn port(device: Handle, number: i32) -> Result<(Arc<Device>, u8)> {
     device.port_number(number as u64).map(|number| (device, number))
 }
 
-fn victim(queue_pair: Handle) -> Result<Arc<dyn crate::provider::QueuePair>> {
+fn fault_target(queue_pair: Handle) -> Result<Arc<dyn crate::provider::QueuePair>> {
     let queue_pair = get::<QueuePair>(queue_pair, "inject a fault")?;
     queue_pair.domain.device.require(capability::FAULTS, "inject a fault")?;
     Ok(queue_pair.backend.clone())
@@ -94,14 +94,14 @@ natives! {
     }
 
     fn cut(queue_pair: Handle) -> () {
-        faults::cut(victim(queue_pair)?)
+        faults::cut(fault_target(queue_pair)?)
     }
 
     fn failNext(queue_pair: Handle, status: i32) -> () {
-        faults::fail_next(victim(queue_pair)?, status as u32)
+        faults::fail_next(fault_target(queue_pair)?, status as u32)
     }
 
     fn dropDatagrams(queue_pair: Handle, count: u64, chance: u64, seed: u64) -> () {
-        faults::drop_datagrams(victim(queue_pair)?, faults::Loss { count, chance, seed })
+        faults::drop_datagrams(fault_target(queue_pair)?, faults::Loss { count, chance, seed })
     }
 }

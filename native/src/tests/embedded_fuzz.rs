@@ -1,5 +1,6 @@
-//! A peer that writes anything into shared memory, and sends any note, while requests run. It may
-//! ruin its own connection. It must cause no panic, and touch no memory that was not offered to it.
+//! A peer that writes anything into shared memory, and sends any control message, while requests
+//! run. It may ruin its own connection. It must cause no panic, and touch no memory that it has no
+//! rights to.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
@@ -96,7 +97,7 @@ impl Side {
                 );
             }
             Step::Poll => _ = get::<CompletionQueue>(self.queue, "test").unwrap().poll_once(8),
-            Step::Scribble(pick, value) => {
+            Step::Corrupt(pick, value) => {
                 let words = self.shared_words();
                 words[pick % words.len()].store(value, SeqCst);
             }
@@ -134,7 +135,7 @@ impl Side {
         }
     }
 
-    /// The words of the inbox and the shelf that mean something.
+    /// The words of the receive ring and the SRQ ring that mean something.
     fn shared_words(&self) -> Vec<&AtomicU32> {
         fn words<T>(start: &T, bytes: usize) -> &[AtomicU32] {
             // SAFETY: each caller names a range of one mapping, which holds only atomics.
@@ -157,7 +158,7 @@ impl Side {
     }
 
     fn finish(self) {
-        // Closing would wait a second for a visitor who is not there.
+        // With a corrupt active key, closing would wait a second for a copy that is not running.
         self.embedded.ring().header().active_key.0.store(0, SeqCst);
         [self.queue_pair, self.shared.unwrap_or(0), self.queue].into_iter().for_each(handle::close);
         for region in self.guarded {
@@ -183,8 +184,8 @@ enum Step {
     Send(u32, i64),
     Receive,
     Poll,
-    Scribble(usize, u32),
-    /// Turns an offer to one of the end's regions.
+    Corrupt(usize, u32),
+    /// Points a posted receive at one of the side's regions.
     Redirect(u32, usize),
     Service(usize, usize, u32),
 }
@@ -204,7 +205,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => (select(opcodes), select(vec![8, 240, 241, SIZE as i64])).prop_map(|(opcode, length)| Step::Send(opcode, length)),
         4 => Just(Step::Receive),
         4 => Just(Step::Poll),
-        3 => (any::<usize>(), number()).prop_map(|(pick, value)| Step::Scribble(pick, value)),
+        3 => (any::<usize>(), number()).prop_map(|(pick, value)| Step::Corrupt(pick, value)),
         1 => (0..DEPTH, 0..3usize).prop_map(|(number, region)| Step::Redirect(number, region)),
         2 => (0..10usize, 0..3usize, number()).prop_map(|(kind, region, number)| Step::Service(kind, region, number)),
     ]
@@ -241,10 +242,10 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn a_peer_that_spoils_the_rings_harms_only_its_connection(
-        srq_rings: [bool; 2], steps in prop::collection::vec((0..2usize, step()), 0..80),
+    fn a_peer_that_corrupts_the_rings_harms_only_its_connection(
+        has_srq: [bool; 2], steps in prop::collection::vec((0..2usize, step()), 0..80),
     ) {
-        let (panics, sides, listener) = (panics_of_progress_thread(), srq_rings.map(Side::new), listen());
+        let (panics, sides, listener) = (panics_of_progress_thread(), has_srq.map(Side::new), listen());
         let client = Connection::resolve(listener.address(), Choice::default(), TIMEOUT, Sink::default()).unwrap();
         prop_assert!(sides[0].join(&client, false));
         let server = eventually(|| listener.take(Sink::default()));
@@ -270,7 +271,8 @@ proptest! {
     ) {
         let (panics, end, listener) = (panics_of_progress_thread(), Side::new(false), listen());
         let (key_table, real) = (OwnKeyTable::new().unwrap(), Shape { depth: 2, segments: 2 });
-        let ((ring, ring_file), (_srq_ring, srq_file)) = (ReceiveRing::create(real, None).unwrap(), SrqRing::create(real).unwrap());
+        let (ring, ring_file) = ReceiveRing::create(real, None).unwrap();
+        let (_srq_ring, srq_file) = SrqRing::create(real).unwrap();
         ring.header().posted.0.store(numbers[0], SeqCst);
         let channel = crate::wait::Waker::new().unwrap();
         let info = QueuePairInfo {
@@ -287,7 +289,8 @@ proptest! {
             srq_ring: flags[2].then_some((1, Shape { depth: sizes[2], segments: sizes[3] })),
         };
         let files = [key_table.file.as_fd(), ring_file.as_fd(), channel.as_fd(), srq_file.as_fd()];
-        let (to, socket) = (listener.address(), ControlSocket::connect_to(&PortSpace::Connections.name_of(listener.address().port())).unwrap());
+        let to = listener.address();
+        let socket = ControlSocket::connect_to(&PortSpace::Connections.name_of(to.port())).unwrap();
         let request = ControlMessage::Request { info, from: to, to, type_of_service: 0, private_data: &[7; 300] };
         prop_assert!(socket.send(request, &files[..files_kept.min(3 + usize::from(flags[2]))]));
 

@@ -23,7 +23,7 @@ use crate::error::Result;
 use crate::provider::events::Subscribers;
 use crate::provider::{self, gid};
 
-/// This process's end of the device.
+/// This process's end of the device. There is only one, which [`shared`] creates on first use.
 pub struct Device {
     pub key_table: OwnKeyTable,
     pub regions: Regions,
@@ -102,7 +102,7 @@ impl provider::Device for Device {
     }
 
     fn gids(&self, _port: u8) -> Result<Vec<GidInfo>> {
-        // Whoever has the GID may call.
+        // Whoever learns the GID may connect to it, so start listening now.
         self.directory.open(shared()?)?;
         let (high, low) = gid::halves(self.gid());
         Ok(vec![GidInfo { index: 0, high, low, kind: gid_type::INFINIBAND.into(), interface: 0 }])

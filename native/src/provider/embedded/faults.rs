@@ -1,4 +1,4 @@
-//! Faults that a user's tests ask for.
+//! Fault injection, with which users test their own programs.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -32,7 +32,8 @@ impl Loss {
         self.chance > 0 && self.next_random() < self.chance
     }
 
-    /// The top half of a linear congruential sequence, which is the same for a seed in every release.
+    /// The top half of a linear congruential sequence, which is the same for a seed in every
+    /// release.
     fn next_random(&mut self) -> u64 {
         self.seed = self
             .seed
@@ -56,6 +57,7 @@ pub fn set_port_down(is_down: bool) -> Result<()> {
     Ok(())
 }
 
+/// Makes a connection stop delivering, as if its cable were cut.
 pub fn cut(queue_pair: Arc<dyn provider::QueuePair>) -> Result<()> {
     let queue_pair: Arc<QueuePair> = own(queue_pair)?;
     if queue_pair.is_datagram() {
@@ -68,6 +70,7 @@ pub fn cut(queue_pair: Arc<dyn provider::QueuePair>) -> Result<()> {
     Ok(())
 }
 
+/// Makes the next send request complete with `status`.
 pub fn fail_next(queue_pair: Arc<dyn provider::QueuePair>, status: u32) -> Result<()> {
     own::<QueuePair>(queue_pair)?
         .update_dispatcher(|dispatcher| dispatcher.injected_failure = Some(status));

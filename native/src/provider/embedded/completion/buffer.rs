@@ -1,5 +1,5 @@
 //! Where a completion queue's completions go: straight to a poll that is running, or else into a
-//! ring until one comes.
+//! buffer until one comes.
 
 use std::collections::VecDeque;
 use std::ptr;
@@ -82,7 +82,7 @@ impl CompletionBuffer {
         ids
     }
 
-    /// Hands out what is waiting, and then what is pushed, as far as there is room.
+    /// Gives the poll what is waiting, and then what is pushed, as far as it has room.
     ///
     /// # Safety
     /// `out` must have room for `limit` completions until [`Self::end_poll`].

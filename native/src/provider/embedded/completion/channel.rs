@@ -1,4 +1,5 @@
-//! A completion channel: an eventfd that counts events, and the bells that may have raised them.
+//! A completion channel: an eventfd that counts events, and the doorbells that may have raised
+//! them.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,7 +17,7 @@ use crate::provider::embedded::device::Device;
 pub struct Channel {
     pub device: &'static Device,
     events: OwnedFd,
-    /// Each queue's bell and token.
+    /// The doorbell index and the token of each completion queue.
     queues: Mutex<VecDeque<(u32, u64)>>,
 }
 
@@ -47,7 +48,8 @@ impl provider::Channel for Channel {
 
     fn next_event(&self) -> Result<Option<u64>> {
         let key_table = &self.device.key_table.contents;
-        // A count with no bell behind it is left from a queue that has since been closed.
+        // A count that no doorbell accounts for is left over from a queue that has since been
+        // closed.
         while rustix::io::read(&self.events, &mut [0u8; 8]).is_ok() {
             let mut queues = self.queues.lock();
             if let Some(at) =

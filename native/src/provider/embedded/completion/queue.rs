@@ -1,8 +1,8 @@
-//! A completion queue. Its own process pushes completions into it; messages from peers wait in
-//! their inboxes until a poll collects them.
+//! A completion queue. Its own process pushes send completions into it. Messages from peers wait in
+//! their receive rings until a poll collects them.
 //!
-//! A peer announces a message through the bell's ready set. The few busiest inboxes are watched
-//! instead: every poll looks at them, and their peers skip the bell and its atomic instructions.
+//! A peer announces a message through the doorbell. The few busiest rings are watched instead:
+//! every poll looks at them, and their peers skip the doorbell and its atomic instructions.
 
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
@@ -26,9 +26,9 @@ use crate::sync::biased_lock::BiasedLock;
 use crate::sync::gate::Guard;
 
 const MAX_WATCHED: usize = 8;
-/// How many times an inbox must ring, with no arming in between, to be watched.
+/// A ring is watched once its peer has rung the doorbell this many times with no arming in between.
 const DOORBELLS_TO_WATCH: u32 = 16;
-/// How many polls a watched inbox may stay silent for, if others are watched too.
+/// How many polls a watched ring may stay empty for, if others are watched too.
 const POLLS_PER_REVIEW: u32 = 1 << 16;
 
 pub struct CompletionQueue {
@@ -47,15 +47,17 @@ struct State {
     /// Queue pairs that send into this queue, and whose backlog a poll should try again.
     stalled: VecDeque<NonNull<QueuePair>>,
     polls: u32,
+    /// How many times the queue has been armed.
     armings: u32,
 }
 
-// SAFETY: the pointers name parts of queue pairs, which are `Sync`. `remove` removes them, and the
-// queue pair then outlives every thread that is inside the gate.
+// SAFETY: the pointers name queue pairs and their parts, which are `Sync`. `remove` and `purge`
+// drop the pointers, and the queue pair then outlives every thread that is inside the gate.
 unsafe impl Send for State {}
 
 struct Member {
     queue_pair: Arc<QueuePair>,
+    /// How many times its peer has rung the doorbell.
     doorbells: u32,
     /// The value of `armings` for which `doorbells` counts.
     arming: u32,
@@ -85,7 +87,7 @@ impl CompletionQueue {
         Self { channel, doorbell_index, doorbell, capacity, state: BiasedLock::new(state) }
     }
 
-    /// Returns the number by which the queue pair's peer rings the bell.
+    /// Returns the number under which the queue pair's peer rings the doorbell.
     pub fn add_member(&self, queue_pair: Arc<QueuePair>, guard: &Guard) -> u32 {
         self.state.lock(guard).members.insert(Member { queue_pair, doorbells: 0, arming: 0 }) as u32
     }
@@ -108,14 +110,14 @@ impl CompletionQueue {
         self.state.is_owned_by(guard)
     }
 
-    /// Adds a send's completion.
+    /// Adds a send's completion. When it is polled, `freed` is set to `up_to`.
     #[inline(always)]
     pub fn push(&self, completion: WorkCompletion, freed: &AtomicU32, up_to: u32, guard: &Guard) {
         self.state.lock(guard).completions.push(completion, freed, up_to);
         self.doorbell.fire(completion.status != status::SUCCESS, &*self.channel);
     }
 
-    /// Collects a queue pair's messages now, which puts their payloads in place.
+    /// Collects a receive queue's messages now, which places their eager payloads.
     pub fn collect(&self, queue: &ReceiveQueue, guard: &Guard) {
         queue.collect(&mut self.state.lock(guard).completions, guard);
     }
@@ -132,6 +134,7 @@ impl CompletionQueue {
         self.doorbell.raise_event(&*self.channel);
     }
 
+    /// Sets whether polls retry a queue pair's backlog.
     pub fn set_stalled(&self, queue_pair: &QueuePair, stalled: bool, guard: &Guard) {
         let mut state = self.state.lock(guard);
         if stalled {
@@ -141,7 +144,7 @@ impl CompletionQueue {
         }
     }
 
-    /// Waits for the lock if need be, and first gives one stalled queue pair a turn.
+    /// Waits for the lock if need be, and first retries the backlog of one stalled queue pair.
     ///
     /// # Safety
     /// As for [`provider::CompletionQueue::poll`].
@@ -158,9 +161,10 @@ impl CompletionQueue {
         let mut state = self.state.lock(guard);
         if let Some(&next) = state.stalled.front() {
             state.stalled.rotate_left(1);
-            // A queue pair's lock comes before ours.
+            // A send queue's lock must be taken before ours.
             drop(state);
-            // SAFETY: it was listed while we were inside the gate, and `destroy` waits for the gate.
+            // SAFETY: it was listed while we were inside the gate, and `destroy` waits for the
+            // gate.
             let queue_pair = unsafe { next.as_ref() };
             queue_pair.send_queue.retry_on_poll(queue_pair, guard);
             state = self.state.lock(guard);
@@ -209,6 +213,7 @@ impl State {
         }
     }
 
+    /// Collects the messages of the rings that the doorbell names, and starts to watch busy ones.
     #[inline(never)]
     fn collect_ready(&mut self, doorbell: &Doorbell, guard: &Guard) {
         doorbell.take_ready(|bit| {
@@ -219,7 +224,7 @@ impl State {
                 (member.doorbells, member.arming) = (earlier + 1, self.armings);
                 if member.doorbells == DOORBELLS_TO_WATCH {
                     member.doorbells = 0;
-                    // A watched inbox raises no event, so none is watched while the queue is armed.
+                    // A watched ring raises no event, so none is watched while the queue is armed.
                     if !doorbell.is_armed() {
                         watch(&mut self.watched, &member.queue_pair);
                     }
@@ -228,7 +233,7 @@ impl State {
         });
     }
 
-    /// Sends the peers of the inboxes that `picked` chooses back to the bell.
+    /// Stops watching the rings that `picked` chooses, so that their peers ring the doorbell again.
     #[cold]
     fn unwatch(&mut self, guard: &Guard, picked: impl Fn(&Watched) -> bool) {
         let mut kept = self.watched.len();
@@ -240,7 +245,7 @@ impl State {
             }
         }
         if kept < self.watched.len() {
-            // After this a peer either rings, or its message is visible to the last look below.
+            // After this a peer either rings the doorbell, or the loop below sees its message.
             barrier::across_processes();
         }
         for watched in self.watched.drain(kept..) {

@@ -1,4 +1,5 @@
-//! One side of a connection on the embedded device: the handshake, then the peer's notes.
+//! One side of a connection, like an `rdma_cm_id`. It does the handshake, and then reads the peer's
+//! control messages.
 //!
 //! The connecting side sends `Request`, gets `Accept` and answers `Ready`. Hanging up is the only
 //! way to disconnect, so a peer that dies looks the same as one that leaves.
@@ -29,14 +30,15 @@ pub struct CmId {
     local: SocketAddr,
     remote: SocketAddr,
     type_of_service: u8,
-    /// Held while the queue pair is being changed, so that nothing happens to it after `end` returns.
+    /// Held while the queue pair is being changed, so that nothing happens to it after `end`
+    /// returns.
     queue_pair_lock: Mutex<()>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// `None` once the path has ended.
+    /// `None` once the connection has ended.
     socket: Option<Arc<ControlSocket>>,
     watch: Option<Watch>,
     observer: Option<Weak<dyn Observer>>,

@@ -1,7 +1,7 @@
-//! The Unix socket between two ends of a connection, and the notes that cross it.
+//! The Unix socket between two ends of a connection, which carries control messages and files.
 //!
 //! Sockets have abstract names, so a killed process leaves nothing behind. Each side has only a few
-//! notes outstanding at a time, so a send never needs to wait.
+//! messages outstanding at a time, so a send never needs to wait.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -103,7 +103,7 @@ impl ControlSocket {
         net::sockopt::socket_peercred(&self.0).is_ok_and(|peer| peer.uid == geteuid())
     }
 
-    /// Returns whether the note went. If not it hangs up, and the peer then does too.
+    /// Returns whether the message was sent. If not, it hangs up, and the peer then does too.
     pub fn send(&self, message: ControlMessage<'_>, files: &[BorrowedFd<'_>]) -> bool {
         let mut buffer = EMPTY_BUFFER;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
@@ -129,7 +129,8 @@ impl ControlSocket {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let buffers = &mut [IoSliceMut::new(buffer)];
         let length = match net::recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC) {
-            // A reset is reported ahead of notes that are still queued; the hang-up follows them.
+            // A reset is reported ahead of messages that are still queued, and the hang-up follows
+            // them.
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET) => return Received::Nothing,
             Ok(received) if received.bytes > 0 => received.bytes,
             _ => return Received::HungUp,
@@ -150,7 +151,7 @@ impl ControlSocket {
         let _ = net::shutdown(&self.0, net::Shutdown::Write);
     }
 
-    /// Makes the peer's further notes fail.
+    /// Makes the peer's further sends fail.
     pub fn stop_receiving(&self) {
         // This fails only on a socket that never connected.
         let _ = net::shutdown(&self.0, net::Shutdown::Read);
@@ -206,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn the_largest_note_arrives_with_its_files_and_before_the_hang_up() {
+    fn the_largest_message_arrives_with_its_files_and_before_the_hang_up() {
         let (client, server) = connected();
         let shape = Shape { depth: u32::MAX, segments: u32::MAX };
         let (process, domain, doorbell, member) = (u128::MAX, u64::MAX, u32::MAX, u32::MAX);
@@ -231,7 +232,7 @@ mod tests {
 
         let mut buffer = EMPTY_BUFFER;
         let Received::Message(message, files) = server.receive(&mut buffer) else {
-            panic!("no note")
+            panic!("no message")
         };
         assert_eq!((message, files.len()), (sent, MAX_FILES));
         assert!(matches!(server.receive(&mut buffer), Received::HungUp));
@@ -241,7 +242,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_bytes_are_garbled_or_a_note_that_reads_back_the_same(
+        fn any_bytes_are_malformed_or_a_message_that_reads_back_the_same(
             kind in 0..12u8,
             rest in prop::collection::vec(prop_oneof![4 => 0..2u8, 1 => 0..12u8, 1 => any::<u8>()], 0..120),
         ) {

@@ -1,4 +1,4 @@
-//! Where a process is reached by its GID, and a queue pair by its number.
+//! Lets a peer reach this process by its GID, and a queue pair by its number.
 
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
@@ -36,6 +36,7 @@ fn name_of(gid: Ipv6Addr) -> String {
     format!("gid/{:x}", gid.to_bits())
 }
 
+/// Connects to the process that has a GID.
 pub fn connect_to(gid: Ipv6Addr) -> Result<ControlSocket> {
     ControlSocket::connect_to(&name_of(gid)).map_err(|cause| match cause {
         Errno::CONNREFUSED => fail!(
@@ -49,7 +50,7 @@ pub fn connect_to(gid: Ipv6Addr) -> Result<ControlSocket> {
 }
 
 impl Directory {
-    /// Starts to take calls, unless it has already.
+    /// Starts to listen under this process's GID, unless it does already.
     pub fn open(&self, device: &'static Device) -> Result<()> {
         let open = || {
             UnixAcceptor::open(

@@ -1,4 +1,4 @@
-//! Listening on the embedded device.
+//! Listens on a port for connections or for lookups of a datagram service.
 
 use std::net::SocketAddr;
 use std::sync::Weak;
@@ -65,13 +65,13 @@ pub fn listen(
                 LookupId::incoming(socket.clone(), to, from),
                 padded(private_data, limit::LOOKUP_DATA),
             ),
-            // A caller of another version finds this garbled, and says so.
+            // A peer of another version cannot decode this either, and so reports the mismatch.
             _ => {
                 socket.send(ControlMessage::WrongAddress, &[]);
                 return;
             }
         };
-        // If we cannot take the request, the socket closes, which the caller sees as a rejection.
+        // If we cannot take the request, the socket closes, which the peer sees as a rejection.
         if let (Ok(id), Some(handler)) = (id, handler.upgrade()) {
             handler.request(id, private_data);
         }

@@ -1,5 +1,5 @@
-//! The lookup of a datagram service, which is one question and one answer; and the joining of a
-//! multicast group, which needs neither.
+//! Looks up a datagram service, with one request and one reply. It also stands for the join of a
+//! multicast group, which needs no message.
 
 use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock, Weak};

@@ -1,8 +1,8 @@
 //! Multicast groups, which no process owns.
 //!
-//! Each member and each sender listens on a seat, which is a socket with a numbered name. A sender
-//! takes its seat and then calls every member; a member takes its seat and then tells every sender.
-//! So whichever comes second finds the other.
+//! Each member and each sender listens on a socket whose name holds the group, its role and the
+//! first free index. A sender listens and then connects to every member. A member listens and then
+//! tells every sender. So whichever comes second finds the other.
 
 use std::net::Ipv6Addr;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ const MAX_PER_ROLE: u32 = 256;
 /// How long a new member waits for senders that have been stopped.
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The names of the variants are part of the sockets' names.
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
     Member,
@@ -30,6 +31,7 @@ fn name_of(group: Ipv6Addr, role: Role, index: u32) -> String {
     format!("group/{:x}/{role:?}/{index}", group.to_bits())
 }
 
+/// Listens under the first free index of a role.
 pub fn listen(
     group: Ipv6Addr,
     role: Role,
@@ -49,7 +51,7 @@ pub fn listen(
     ))
 }
 
-/// Calls whoever has one of the seats that `wanted` picks.
+/// Connects to whoever listens under one of the indexes that `wanted` picks.
 pub fn connect_all(
     group: Ipv6Addr,
     role: Role,

@@ -1,4 +1,6 @@
-//! Protocol.
+//! The control messages that processes exchange.
+//!
+//! They are encoded by position, so the order of variants and fields is part of the format.
 
 use std::net::SocketAddr;
 
@@ -7,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::provider::embedded::memory::atomic::AtomicOperation;
 use crate::provider::embedded::shm::receive_ring::Shape;
 
-/// The first byte of every note. Raise it with any change to the notes or the shared layouts.
+/// The first byte of every control message. Raise it with any change to these messages or to the
+/// layouts in `shm`.
 pub const PROTOCOL_VERSION: u8 = 2;
 
-/// What a queue pair tells its peer about itself. Files go with it: its process's board, its inbox,
-/// the eventfd of its completion channel, and its shelf if it has one.
+/// What a queue pair tells its peer about itself. Files go with it: its process's key table, its
+/// receive ring, the eventfd of its completion channel, and its SRQ ring if it has one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QueuePairInfo {
     pub process: u128,
@@ -19,19 +22,22 @@ pub struct QueuePairInfo {
     pub heavy_barriers: bool,
     pub domain: u64,
     pub shape: Shape,
+    /// The index of its completion queue's doorbell.
     pub doorbell: u32,
+    /// The number under which to ring that doorbell.
     pub member: u32,
     pub serial: u64,
     pub number: u32,
     pub is_reliable: bool,
     /// The packet sequence number that it expects first.
     pub sequence: u32,
-    /// Its shelf's serial and shape.
+    /// Its SRQ's serial and shape.
     pub srq_ring: Option<(u64, Shape)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ControlMessage<'a> {
+    /// Asks a listener for a connection. The reply is `Accept`, `Reject` or `WrongAddress`.
     Request {
         info: QueuePairInfo,
         from: SocketAddr,
@@ -48,7 +54,7 @@ pub enum ControlMessage<'a> {
     },
     /// The listener on this port is bound to another address.
     WrongAddress,
-    /// The connecting side has the acceptor's card.
+    /// The connecting side has received `Accept`.
     Ready,
     Service(Service),
     /// Asks for a datagram service. The answer is `Found` or `Reject`.
@@ -62,12 +68,14 @@ pub enum ControlMessage<'a> {
         number: u32,
         private_data: &'a [u8],
     },
-    /// Asks a queue pair that is connected by hand for `Accept`, once it has been told of this one.
+    /// Asks a queue pair to connect with no connection manager. It replies `Accept` once its
+    /// program has named this one as its peer.
     Pair {
         info: QueuePairInfo,
         to: u32,
     },
-    /// Asks a datagram queue pair for `Accept`, with an inbox for this sender. Its board goes with it.
+    /// Asks a datagram queue pair for `Accept`, with a receive ring for this sender. The sender's
+    /// key table goes with it.
     OpenDatagramLink {
         process: u128,
         from: u32,
@@ -77,10 +85,11 @@ pub enum ControlMessage<'a> {
     Joined,
 }
 
-/// Notes between connected queue pairs.
+/// Messages between connected queue pairs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Service {
-    /// Asks for a region's file. The answer is `Mapped`, with the file unless the key is dead.
+    /// Asks for a region's file. The answer is `Mapped`, with the file unless the key has been
+    /// revoked.
     Map {
         key: u32,
     },
@@ -104,15 +113,15 @@ pub enum Service {
     Copied {
         allowed: bool,
     },
-    /// Asks that carried payloads be put in place.
+    /// Asks that eager payloads be copied to their receive buffers. The answer is `Placed`.
     Place,
     Placed,
-    /// The sender of this note has put the receiver's queue pair in its error state, which
+    /// The sender of this message has put the receiver's queue pair in its error state, which
     /// raises this asynchronous event, if any.
     Fault {
         event: Option<u32>,
     },
-    /// The receiver's shelf has fallen below its limit.
+    /// The receiver's SRQ has fallen below its limit.
     SrqLimitReached,
     /// A region that the receiver may have mapped is closed.
     UnmapClosed,

@@ -1,4 +1,5 @@
-//! A listening socket. The progress thread takes its callers, and passes on each one's first note.
+//! A listening Unix socket. The progress thread accepts its connections, and passes each one's
+//! first message to a handler.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,13 +12,13 @@ use super::control_socket::{ControlSocket, EMPTY_BUFFER, Received};
 use crate::error::{Attempt, Error, Result};
 use crate::reactor::{self, Reactor, Task, Watch};
 
-/// How long to leave callers waiting when we are out of descriptors, in place of spinning.
+/// How long to stop accepting when we are out of descriptors, so as not to spin.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// Listens until it is dropped.
 pub struct UnixAcceptor(Arc<Listener>);
 
-/// A wire that it does not keep is hung up.
+/// Takes a new socket and its first message. The socket closes unless the handler keeps it.
 type Handler = Box<dyn Fn(&Arc<ControlSocket>, Received<'_>) + Send + Sync>;
 
 struct Listener {
@@ -33,7 +34,7 @@ struct Open {
     pending_sockets: Slab<(Watch, Arc<PendingSocket>)>,
 }
 
-/// A socket that has connected and whose first note has not come yet.
+/// A socket that has connected and whose first message has not come yet.
 struct PendingSocket {
     socket: Arc<ControlSocket>,
     number: usize,

@@ -25,8 +25,8 @@ impl AtomicOperation {
         }
     }
 
-    /// As [`Self::apply`], on the owner's side. On memory that only the kernel may copy, it is atomic
-    /// against other requests and not against the processor, as on most adapters.
+    /// As [`Self::apply`], on the side that owns the memory. On memory that may fault, it is atomic
+    /// against other requests but not against the processor, as on most adapters.
     pub fn serve(self, target: &Payload<'_>) -> u64 {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         if let Some(word) = target.word() {

@@ -27,7 +27,7 @@ use crate::sync::gate::{self, Guard};
 pub struct Domain {
     pub device: &'static Device,
     pub serial: u64,
-    /// Those that have, or had, a peer; by serial.
+    /// The queue pairs that have or had a peer, by serial.
     pub connected: Mutex<HashMap<u64, Weak<QueuePair>>>,
     pub windows: Mutex<Windows>,
 }
@@ -71,7 +71,7 @@ impl Domain {
             .any(|queue_pair| queue_pair.active_key() == key)
     }
 
-    /// Waits for peers to let go of a key that is off the board.
+    /// Waits for peers to stop using a revoked key. Returns the queue pairs that have a peer.
     pub fn await_release_of(&self, key: u32) -> Vec<Arc<QueuePair>> {
         let connected = self.connected();
         if !connected.is_empty() {
@@ -216,6 +216,7 @@ struct Registration {
 }
 
 impl Registration {
+    /// Frees a region whose key has been revoked, once nothing is using it.
     fn finish_release(&mut self) {
         let (device, connected) = (self.domain.device, self.domain.await_release_of(self.key));
         connected.iter().for_each(|queue_pair| queue_pair.place_payloads());

@@ -41,7 +41,8 @@ impl<'a> Span<'a> {
             .then(|| unsafe { AtomicU64::from_ptr(self.start.cast()) })
     }
 
-    /// As [`Self::copy_in_order_from`], by the kernel. Returns whether both ranges were there.
+    /// As [`Self::copy_in_order_from`], but the kernel copies, so that a missing page is an error
+    /// and not a crash. Returns whether both ranges were mapped.
     #[cold]
     fn kernel_copy_from(self, source: Span<'_>) -> bool {
         let length = self.length.min(source.length);
@@ -216,14 +217,9 @@ impl<'a> Payload<'a> {
     }
 
     #[inline(always)]
-    fn copy<'t, 's>(
-        &self,
-        to: Span<'t>,
-        from: Span<'s>,
-        by_ourselves: impl Fn(Span<'t>, Span<'s>),
-    ) {
+    fn copy<'t, 's>(&self, to: Span<'t>, from: Span<'s>, direct_copy: impl Fn(Span<'t>, Span<'s>)) {
         if !self.may_fault {
-            by_ourselves(to, from);
+            direct_copy(to, from);
         } else if !to.kernel_copy_from(from) {
             self.has_faulted.set(true);
         }

@@ -1,4 +1,5 @@
-//! Another process (or this one, seen from outside), shared by all connections to it.
+//! Our mappings of a peer process's memory, which all connections to it share. The peer may be this
+//! process itself.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -45,7 +46,7 @@ impl PeerProcess {
         Ok(peer)
     }
 
-    /// Our one mapping of a shelf, however many of its queue pairs we are connected to.
+    /// Our one mapping of an SRQ ring, however many of its queue pairs we are connected to.
     pub fn srq_ring(&self, serial: u64, shape: Shape, file: &OwnedFd) -> Result<Arc<SrqRing>> {
         let mut srq_rings = self.srq_rings.lock();
         if let Some(known) = srq_rings.get(&serial).and_then(Weak::upgrade) {
@@ -65,7 +66,7 @@ impl PeerProcess {
     }
 
     /// Maps a region whose file the peer has sent. A failure leaves it unmapped, and then the peer
-    /// serves our accesses.
+    /// copies for us.
     pub fn map(&self, key: u32, file_serial: u64, file: &OwnedFd) {
         let Some(grant) = self.key_table.entry(key).grant(key) else { return };
         if let Ok(mapping) =

@@ -1,4 +1,4 @@
-//! This process's registered regions. Peers can write to the board, so our own accesses are
+//! This process's registered regions. Peers can write to the key table, so our own accesses are
 //! checked against this private table.
 
 use std::os::fd::OwnedFd;

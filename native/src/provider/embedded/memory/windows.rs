@@ -1,7 +1,7 @@
-//! Memory windows. A bound one has an entry on the board, as a region has.
+//! Memory windows. A bound window has an entry in the key table, as a region has.
 //!
 //! Their keys are revoked on the data path, where `membarrier` would cost too much. So a peer that
-//! uses one issues a real fence between showing the key and checking it.
+//! uses one issues a real fence between setting its active key and checking the key.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::sync::gate::Guard;
 const KEYS_PER_WINDOW: u32 = 1 << 8;
 const REFUSED: Step = Err(Stop::Fail(status::WINDOW_BIND));
 
-/// A domain's windows, by their index on the board.
+/// A domain's windows, by their index in the key table.
 #[derive(Default)]
 pub struct Windows(HashMap<usize, State>);
 
@@ -29,9 +29,10 @@ struct State {
     first_key: u32,
     /// The key that the last posted bind of a type 1 window gave it.
     last_key: u32,
-    /// It is out of date if the board says otherwise, since a peer's send can invalidate it.
+    /// The key and what it allows. A peer's send can invalidate the key, so the key table has the
+    /// last word.
     bound: Option<(u32, Grant)>,
-    /// The key is off the board, and a peer may still be copying under it.
+    /// The key is revoked, and a peer may still be copying under it.
     is_draining: bool,
 }
 
@@ -42,7 +43,7 @@ pub struct Window {
 
 impl Window {
     pub fn new(domain: Arc<Domain>, is_type_2: bool) -> Result<Self> {
-        // Past any low byte that an earlier user of this index had.
+        // Start past any low byte that an earlier user of this index had.
         let key = domain.device.regions.take_key()?;
         let first_key = key - key % KEY_GENERATIONS
             + (key % KEY_GENERATIONS).next_multiple_of(KEYS_PER_WINDOW) % KEY_GENERATIONS;

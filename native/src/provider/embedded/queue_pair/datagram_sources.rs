@@ -1,7 +1,8 @@
 //! The senders from which a datagram queue pair receives.
 //!
 //! A receive ring has only one writer. So a datagram queue pair makes a hidden child queue pair for
-//! each sender. The child has that sender's ring, and takes its receives from the parent's SRQ ring.
+//! each sender. The child has that sender's ring, and takes its receives from the parent's SRQ
+//! ring.
 
 use std::net::Ipv6Addr;
 use std::sync::{Arc, Weak};

@@ -102,8 +102,8 @@ impl Lifecycle {
         if connects { self.pairing.start(queue_pair, &mut self.context, socket) } else { Ok(()) }
     }
 
-    /// Gives the queue pair the attributes that rdma_cm would. Sends wait in the backlog until there
-    /// is a link.
+    /// Gives the queue pair the attributes that rdma_cm would. Sends wait in the backlog until
+    /// there is a link.
     pub fn activate(&mut self, queue_pair: &QueuePair, retries: &Retries, type_of_service: u8) {
         self.context.attributes = Attributes {
             path_mtu: MTU,
@@ -147,7 +147,8 @@ impl Lifecycle {
         // After this a peer either sees the failure, or we see its active key.
         barrier::across_processes();
         let active_key = receivers().map(QueuePair::active_key).max().unwrap_or(0);
-        // A peer that is stopped while it uses no key can write only to the ring, so that wait ends.
+        // A peer that is stopped while it uses no key can write only to the ring, so that wait
+        // ends.
         if active_key > ACTIVE_NO_KEY
             || (active_key == ACTIVE_NO_KEY && waited < ACTIVE_KEY_TIMEOUT)
         {

@@ -185,8 +185,9 @@ impl ReceiveQueue {
                 .wrapping_byte_add(prefetch::LINE),
         );
         if self.ring.has_message(self.consumed()) {
-            // A message is often answered at once, so prefetch the lines that the answer will write.
-            // With an SRQ the answer takes so long that the peer's polling would take them back.
+            // A message is often answered at once, so prefetch the lines that the answer will
+            // write. With an SRQ the answer takes so long that the peer's polling would take them
+            // back.
             if self.shared_queue.is_none() {
                 next_target.claim();
             }
@@ -201,7 +202,8 @@ impl ReceiveQueue {
             number = self.collect_from_srq(shared, number, into, guard);
         } else {
             let posted = self.posted.load(Acquire);
-            // If the completion queue could overrun, take every message, so that it does and says so.
+            // If the completion queue could overrun, take every message, so that it does and says
+            // so.
             let all = ALL || !into.can_hold(posted.wrapping_sub(number));
             while (all || into.poll_has_room()) && number != posted && self.ring.has_message(number)
             {
@@ -314,7 +316,8 @@ impl ReceiveQueue {
 
     /// Places the eager payloads that have arrived, without waiting for a poll.
     pub fn place_payloads(&self, guard: &Guard) {
-        // The ring's counter moves only once the copies are done, even if another thread makes them.
+        // The ring's counter moves only once the copies are done, even if another thread makes
+        // them.
         if self.ring.has_message(self.ring.header().consumed.0.load(Acquire)) {
             self.completion_queue.collect(self, guard);
         }

@@ -1,4 +1,5 @@
-//! The private half of a shelf. It is a shared receive queue, or a datagram queue pair's own.
+//! The owner's side of a shared receive queue (SRQ). A datagram queue pair with no SRQ makes one
+//! for itself, since it too has many senders.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::provider::{self, Chain, Sizes, WorkQueues};
 use crate::sync::biased_lock::BiasedLock;
 use crate::sync::gate::Guard;
 
-/// A slot is vacant again once its completion has been polled.
+/// A slot is free again once its completion has been polled.
 pub const FREE: u32 = 0;
 const POSTED: u32 = 1;
 const COMPLETED: u32 = 2;
@@ -30,12 +31,14 @@ pub struct SharedReceiveQueue {
     poster: BiasedLock<Poster, 0>,
 }
 
+/// What the owner keeps for one receive.
 #[derive(Default)]
 pub struct Slot {
     pub state: AtomicU32,
     pub id: AtomicU64,
 }
 
+/// What only the posting thread uses.
 struct Poster {
     posted: u32,
     next_slot: usize,
@@ -64,7 +67,7 @@ impl SharedReceiveQueue {
             positions: vec![RingPosition::default(); depth].into(),
         };
         Ok(Arc::new(Self {
-            // SAFETY: we keep the shelf.
+            // SAFETY: this struct keeps the ring alive for as long as the view.
             receives: unsafe { srq_ring.view_receives() },
             srq_ring: Arc::new(srq_ring),
             file,
@@ -100,6 +103,7 @@ impl SharedReceiveQueue {
         Ok((accepted, poster.flushing))
     }
 
+    /// Lists a slot in the ring, where senders can claim it.
     #[inline(always)]
     fn publish(&self, poster: &mut Poster, slot: usize) {
         let (number, (earlier, claimant)) = (poster.posted, self.srq_ring.read(poster.posted));
@@ -117,7 +121,8 @@ impl SharedReceiveQueue {
         self.srq_ring.header().posted.0.store(poster.posted, Release);
     }
 
-    /// The receive that a message names, unless the sender has made that up.
+    /// Marks the receive that a message names as completed. Returns `None` if no such receive is
+    /// posted.
     #[inline(always)]
     pub fn complete(&self, slot: u32) -> Option<&Slot> {
         let slot =
@@ -126,7 +131,7 @@ impl SharedReceiveQueue {
         Some(slot)
     }
 
-    /// Offers again what a sender claimed and will never answer.
+    /// Posts again the receives that a sender claimed and will never complete.
     pub fn reclaim(&self, claimant: u32, guard: &Guard) {
         let poster = &mut *self.poster.lock(guard);
         for (at, slot) in self.slots.iter().enumerate() {

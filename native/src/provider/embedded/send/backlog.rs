@@ -11,7 +11,7 @@ use crate::provider::Sizes;
 use crate::provider::embedded::MAX_INLINE_SIZE;
 use crate::provider::embedded::memory::payload::{Payload, Span};
 
-/// Has room for a whole send queue from the start, so that it never allocates.
+/// It has room for a whole send queue from the start, so that it never allocates.
 pub struct Backlog {
     entries: VecDeque<Entry>,
     segments: VecDeque<Segment>,
@@ -54,8 +54,8 @@ impl Backlog {
 
     /// Keeps a copy of the bytes, since the program may reuse an inline buffer at once.
     pub fn push_inline(&mut self, request: Request, payload: &Payload<'_>) {
-        let mut room = [0u8; MAX_INLINE_SIZE as usize];
-        let bytes = &mut room[..payload.length()];
+        let mut buffer = [0u8; MAX_INLINE_SIZE as usize];
+        let bytes = &mut buffer[..payload.length()];
         payload.gather(0, Span::over(bytes));
         self.entries.push_back(Entry { request, segments: 0, inline_bytes: bytes.len() });
         self.inline_bytes.extend(&*bytes);

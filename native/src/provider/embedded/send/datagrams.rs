@@ -1,5 +1,5 @@
-//! Sending datagrams. A sender has an unreliable link, made on first use, to each queue pair that it
-//! reaches, so datagrams travel as other sends do.
+//! Sending datagrams. A sender has an unreliable link, made on first use, to each queue pair that
+//! it reaches, so datagrams travel as other sends do.
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
@@ -23,35 +23,39 @@ use crate::provider::embedded::queue_pair::socket_reader::SocketReader;
 use crate::provider::gid;
 use crate::sync::gate::Guard;
 
-/// How long a receiver that has been stopped may hold up the datagrams behind its own.
+/// How long a receiver that has been stopped may hold up the datagrams to other receivers.
 const RECIPIENT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A queue key with this bit stands for the sender's own.
 const OWN_KEY: u32 = 1 << 31;
 
-/// Who gets what is sent to each GID and queue pair number.
+/// The sending side of a datagram queue pair.
 #[derive(Default)]
 pub struct DatagramSender {
+    /// By GID and queue pair number.
     destinations: BTreeMap<(u128, u32), Destination>,
-    /// The lane that the current datagram has come to, once it has begun.
+    /// The recipient that the current datagram has reached, once it has begun.
     next_recipient: Option<usize>,
     pub loss: Loss,
     pub own_key: u32,
 }
 
+/// One queue pair, or the members of a multicast group.
 #[derive(Default)]
 struct Destination {
     recipients: Vec<Recipient>,
-    /// For a group.
+    /// For a group, the socket on which new members announce themselves.
     acceptor: Option<UnixAcceptor>,
     is_up_to_date: bool,
 }
 
+/// One queue pair that gets a destination's datagrams.
 struct Recipient {
     /// Declared before `reader`, since hanging up says that we are done with the peer's memory.
     link: Option<Link>,
-    /// `None` once the lane is dead.
+    /// `None` once the recipient is gone.
     reader: Option<Arc<SocketReader>>,
+    /// Its index in its multicast group.
     member_index: u32,
     waiting_since: Option<Instant>,
 }
@@ -78,7 +82,7 @@ impl DatagramSender {
         self.destinations.values_mut().flat_map(|destination| &mut destination.recipients)
     }
 
-    /// The place for the link over a wire that we dialled.
+    /// The place for the link over a socket that we connected.
     pub fn link_on(&mut self, socket: &ControlSocket) -> Option<&mut Option<Link>> {
         let recipient = self.recipients().find(|recipient| recipient.is_on(socket))?;
         recipient.waiting_since = None;
@@ -140,7 +144,7 @@ impl DatagramSender {
 }
 
 impl Destination {
-    /// Calls the receivers that we have no live lane to. One that cannot be reached gets nothing.
+    /// Connects to the receivers that have no live link. One that is unreachable gets nothing.
     #[cold]
     fn connect_recipients(&mut self, from: &QueuePair, gid: Ipv6Addr, number: u32) -> Step {
         self.recipients.retain(Recipient::is_alive);
@@ -230,10 +234,10 @@ impl Recipient {
             return step;
         }
         if self.waiting_since.get_or_insert_with(Instant::now).elapsed() < RECIPIENT_TIMEOUT {
-            // That obstacle has the progress thread look again even if no answer comes.
+            // With this reason the progress thread retries even if no reply comes.
             return Err(Stop::Wait(WaitReason::NoAck));
         }
-        // A call that is still unanswered stays overdue, so later datagrams do not wait for it.
+        // A recipient that has yet to accept stays overdue, so later datagrams skip it at once.
         if self.link.is_some() {
             self.close();
         }

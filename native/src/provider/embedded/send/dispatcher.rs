@@ -1,4 +1,5 @@
-//! Where a send queue's requests go, and one try at one of them.
+//! Decides whether a request may go now, and passes it to the link, the datagram sender or the
+//! domain.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -16,9 +17,10 @@ use crate::sync::gate::Guard;
 
 #[derive(Default)]
 pub struct Dispatcher {
+    /// The way to a connected queue pair's peer.
     pub link: Option<Link>,
     pub datagrams: DatagramSender,
-    /// The queue pair's state, unless its inbox says that it has failed.
+    /// The queue pair's state, unless its ring says that it has failed.
     pub state: u32,
     /// The status that the next request is to fail with.
     pub injected_failure: Option<u32>,
@@ -26,11 +28,12 @@ pub struct Dispatcher {
     pub sequence: Option<u32>,
     /// An unreliable queue pair has stopped waiting for a link.
     pub has_given_up: bool,
+    /// The program has asked for an event once the current request has ended.
     pub owes_drain_event: bool,
 }
 
 impl Dispatcher {
-    /// Whether requests may take the short way.
+    /// Whether requests may take the fast path.
     pub fn allows_fast_path(&self) -> bool {
         self.state == queue_pair_state::READY_TO_SEND
             && self.injected_failure.is_none()
@@ -38,7 +41,7 @@ impl Dispatcher {
             && self.sequence_matches()
     }
 
-    /// A reliable peer takes no packet but the one that it expects.
+    /// A reliable peer drops every packet whose sequence number is not the one that it expects.
     fn sequence_matches(&self) -> bool {
         self.link.as_ref().zip(self.sequence).is_none_or(|(link, ours)| {
             !link.remote.info.is_reliable || link.remote.info.sequence == ours

@@ -85,8 +85,8 @@ impl SendQueue {
     ) -> Result<usize> {
         queue_pair.next_target.claim();
         let state = &mut *self.state.lock_unless_slow(guard).ok_or(Error::RETRY)?;
-        // A critical call cannot give up halfway through a list, so a list is checked first. A single
-        // request is checked only if the fast path does not finish it.
+        // A critical call cannot give up halfway through a list, so a list is checked first. A
+        // single request is checked only if the fast path does not finish it.
         let may_start = || {
             self.completion_queue.is_owned_by(guard)
                 && (chain.length == 1 || state.suits_critical_call(queue_pair, chain, guard))
@@ -212,7 +212,8 @@ impl State {
         }
 
         for raw in RawRequest::all(chain).take(accepted) {
-            // SAFETY: the chain is this queue pair's, so it holds datagrams if `is_datagram` is true.
+            // SAFETY: the chain is this queue pair's, so it holds datagrams if `is_datagram` is
+            // true.
             let (request, segments) =
                 (unsafe { raw.request(queue_pair.is_datagram()) }, raw.segments());
             if self.backlog.is_empty() {
@@ -416,7 +417,8 @@ impl State {
         self.flush(queue_pair, if queue_pair.is_reliable() { ERROR } else { SEND_ERROR }, guard);
     }
 
-    /// Enters `ERROR` or `SEND_ERROR`. The second keeps the links, since sending can resume from it.
+    /// Enters `ERROR` or `SEND_ERROR`. The second keeps the links, since sending can resume from
+    /// it.
     #[cold]
     fn flush(&mut self, queue_pair: &QueuePair, state: u32, guard: &Guard) {
         (self.dispatcher.state, self.fast_path_depth) = (state, 0);

@@ -1,4 +1,4 @@
-//! Reading a request of a chain, which a racing Java thread may be changing.
+//! Reads a work request from the program's memory, where a racing Java thread may be changing it.
 
 use std::marker::PhantomData;
 
@@ -49,7 +49,8 @@ impl<'a> RawRequest<'a> {
     pub unsafe fn request(self, is_datagram: bool) -> Request {
         let mut request = self.common_fields();
         if is_datagram {
-            // SAFETY: a chain keeps each datagram's address handle alive, and ours are routes.
+            // SAFETY: a chain keeps each datagram's address handle alive, and on this device a
+            // handle is a `Route`.
             let route = unsafe { &*(request.remote_address as *const Route) };
             let (traffic_class, flow_label) = (route.traffic_class as u8, route.flow_label as u32);
             request.extra = Extra::Datagram {
@@ -75,7 +76,7 @@ impl<'a> RawRequest<'a> {
         request
     }
 
-    /// What a send or a write uses, and any completion.
+    /// The fields that a send, a write and any completion need.
     #[inline(always)]
     pub fn common_fields(self) -> Request {
         Request {

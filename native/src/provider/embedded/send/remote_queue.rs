@@ -18,8 +18,9 @@ use crate::provider::embedded::shm::receive_ring::message_flag::{INVALIDATED, SL
 use crate::provider::embedded::shm::receive_ring::{ReceiveRing, down};
 use crate::sync::barrier;
 
-/// After a request has had to wait for eager payloads to be placed, this many small sends are copied
-/// straight to their buffers. A program that mixes sizes then waits once, not at every change.
+/// After a request has had to wait for eager payloads to be placed, this many small sends are
+/// copied straight to their buffers. A program that mixes sizes then waits once, not at every
+/// change.
 const DIRECT_SENDS_AFTER_WAIT: u32 = 1024;
 
 pub struct RemoteQueue {

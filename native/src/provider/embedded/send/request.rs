@@ -1,4 +1,4 @@
-//! A request as the device keeps it, and the ways in which one try at it can end.
+//! The device's own copy of a request, and the ways in which one try at it can end.
 
 use std::net::Ipv6Addr;
 
@@ -55,7 +55,7 @@ pub enum Extra {
     None,
     Atomic(AtomicOperation),
     Bind(WindowBinding),
-    /// Its queue pair's number is in `remote_key`.
+    /// The destination queue pair's number is in `remote_key`.
     Datagram {
         gid: Ipv6Addr,
         queue_key: u32,
@@ -67,15 +67,18 @@ pub enum Extra {
 /// Why a request cannot finish now. It is tried again, and resumes where it stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WaitReason {
+    /// The peer has no receive posted, which hardware calls RNR (receiver not ready).
     NoReceive,
     /// The peer's queue pair is gone, out of reach or in its error state.
     NoAck,
-    /// Carried payloads must land first.
+    /// The peer must first place our eager payloads.
     Placement,
-    /// The peer's progress thread owes us a note.
+    /// The peer's progress thread owes us a reply, or the queue pair may not send yet. Whatever
+    /// ends this wait also retries the request.
     Reply,
 }
 
+/// Why one try at a request did not finish it.
 #[derive(Clone, Copy)]
 pub enum Stop {
     Wait(WaitReason),
@@ -98,6 +101,7 @@ impl Stop {
     }
 }
 
+/// Fails the request if a copy has found its local memory gone.
 #[inline(always)]
 pub fn check_local(local: &Payload<'_>) -> Step {
     if local.has_faulted() { Err(Stop::Fail(status::LOCAL_PROTECTION)) } else { Ok(()) }

@@ -6,7 +6,7 @@ use super::request::WaitReason;
 use crate::abi::codes::{limit, status, transport};
 use crate::abi::records::Attributes;
 
-/// Adapters have a floor too. Ours leaves a progress thread time to answer.
+/// Adapters have a minimum too. Ours leaves the peer's progress thread time to answer.
 const MIN_ACK_TIMEOUT: Duration = Duration::from_millis(16);
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(16);
@@ -16,13 +16,14 @@ const UNRELIABLE_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct RetryPolicy {
-    /// How long silence is borne; `None` is for ever.
+    /// How long the peer may fail to answer, over all retries. `None` is for ever.
     ack_timeout: Option<Duration>,
     receiver_retries: u32,
+    /// What the current request is waiting for, and since when.
     waiting: Option<(WaitReason, Instant)>,
 }
 
-/// The wait before each repeat of a send that found no receive, by the receiver's timer code.
+/// The wait before each retry of a send that found no receive, by the receiver's RNR timer code.
 pub fn receiver_retry_delay(code: u32) -> Duration {
     let code = if code % 32 == 0 { 32 } else { code % 32 };
     Duration::from_micros(if code % 2 == 0 || code == 1 { 10 } else { 15 } << (code / 2))
@@ -46,7 +47,7 @@ impl RetryPolicy {
         Self { ack_timeout, receiver_retries: attributes.receiver_retries as u32, waiting: None }
     }
 
-    /// Notes that the current request has met an obstacle. Returns its status if it must give up.
+    /// Notes that the current request must wait. Returns its status if it has waited too long.
     pub fn record_wait(
         &mut self,
         reason: WaitReason,
@@ -70,7 +71,7 @@ impl RetryPolicy {
         self.waiting = None;
     }
 
-    /// When the progress thread should try again, unless a note from the peer will prompt it.
+    /// When the progress thread should retry, unless a message from the peer will prompt it.
     pub fn next_retry(&self, now: Instant) -> Option<Duration> {
         let (reason, since) = self.waiting?;
         matches!(reason, WaitReason::NoReceive | WaitReason::NoAck)

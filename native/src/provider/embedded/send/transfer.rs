@@ -1,4 +1,5 @@
-//! Moving bytes between local memory and a peer's, by ourselves or through its progress thread.
+//! Moves bytes between local memory and a peer's. We copy them ourselves if we can map the peer's
+//! region, and else ask its progress thread to.
 
 use super::remote_queue::RemoteQueue;
 use super::request::{Step, Stop, WaitReason, check_local};

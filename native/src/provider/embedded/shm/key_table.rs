@@ -1,5 +1,5 @@
-//! The board: what a process shows to all its peers. It holds an entry for each region and each bound
-//! window, and a bell for each completion queue.
+//! The key table, which a process shares with all its peers. It holds an entry for each region and
+//! each bound window, and a doorbell for each completion queue.
 
 use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,14 +15,17 @@ use crate::memory::Mapping;
 use crate::provider::embedded::memory::index_pool::IndexPool;
 use crate::sync::Padded;
 
-/// A key is an index into the board, then this many bits that change whenever the index is reused.
+/// A key is an index into the table, followed by this many bits that change whenever the index is
+/// reused.
 pub const KEY_GENERATION_BITS: u32 = 14;
 pub const KEY_GENERATIONS: u32 = 1 << KEY_GENERATION_BITS;
 pub const MAX_REGIONS: usize = 1 << (u32::BITS - KEY_GENERATION_BITS);
 const MAX_DOORBELLS: usize = 1 << 16;
+/// The first byte of a unique local IPv6 address.
 const UNIQUE_LOCAL: u8 = 0xfd;
 
-/// A right that only regions have, and only those that our own code may copy.
+/// Marks a region whose pages cannot vanish, so that we may copy them without the kernel's help. It
+/// is kept among the access rights, and a window never has it.
 pub const FAULT_FREE: u32 = 1 << 31;
 
 #[inline(always)]
@@ -50,7 +53,7 @@ impl KeyTableLayout {
     }
 }
 
-/// One process's board, ours or a peer's.
+/// A mapping of one process's key table, ours or a peer's.
 pub struct KeyTable(Mapping);
 
 impl KeyTable {
@@ -64,12 +67,13 @@ impl Deref for KeyTable {
 
     #[inline(always)]
     fn deref(&self) -> &KeyTableLayout {
-        // SAFETY: the mapping is page-aligned and large enough, and `KeyTableLayout` is all atomics, for
-        // which any bytes and any concurrent writer are valid.
+        // SAFETY: the mapping is page-aligned and large enough, and `KeyTableLayout` is all
+        // atomics, for which any bytes and any concurrent writer are valid.
         unsafe { &*self.0.start().cast() }
     }
 }
 
+/// This process's key table.
 pub struct OwnKeyTable {
     pub contents: KeyTable,
     pub file: OwnedFd,
@@ -108,7 +112,8 @@ pub struct Grant {
     pub domain: u64,
     pub address: u64,
     pub length: u64,
-    /// Names the memory file behind the region for good, or is 0 if peers cannot map it.
+    /// Identifies the memory file behind the region, and is never reused. It is 0 if peers cannot
+    /// map the region.
     pub file_serial: u64,
     /// Where `address` is in that file.
     pub file_offset: u64,
@@ -127,6 +132,7 @@ impl Grant {
     }
 }
 
+/// A [`Grant`] in shared memory. It is valid while `key` holds the key.
 #[repr(C, align(64))]
 pub struct KeyEntry {
     key: AtomicU32,
@@ -151,7 +157,7 @@ impl KeyEntry {
         self.key.store(key, Release);
     }
 
-    /// Returns whether the key was in force.
+    /// Returns whether the key was valid.
     pub fn revoke(&self, key: u32) -> bool {
         self.key.compare_exchange(key, 0, SeqCst, SeqCst).is_ok()
     }
@@ -176,7 +182,7 @@ mod tests {
 
     use super::*;
 
-    fn near_an_edge() -> impl Strategy<Value = u64> {
+    fn near_a_boundary() -> impl Strategy<Value = u64> {
         prop_oneof![0..300u64, u64::MAX - 300..=u64::MAX]
     }
 
@@ -185,7 +191,7 @@ mod tests {
 
         #[test]
         fn a_range_is_granted_exactly_when_it_lies_inside_the_region(
-            start in 0..200u64, size in 1..200u64, address in near_an_edge(), length in near_an_edge(),
+            start in 0..200u64, size in 1..200u64, address in near_a_boundary(), length in near_a_boundary(),
         ) {
             let grant = Grant { access: 1, domain: 1, address: start, length: size, ..Grant::default() };
             let end = u128::from(address) + u128::from(length);

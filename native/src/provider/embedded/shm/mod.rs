@@ -2,7 +2,10 @@
 //!
 //! Each process has one `key_table`, which also holds a `doorbell` for each completion queue. Each
 //! queue pair has a `receive_ring`, and each shared receive queue (SRQ) has an `srq_ring`. Both
-//! kinds of ring hold `posted_receives`. Any change here needs a new `PROTOCOL_VERSION`.
+//! kinds of ring hold `posted_receives`. Any change to a layout needs a new `PROTOCOL_VERSION`.
+//!
+//! In `/proc/PID/maps`, a key table is `verbena-board`, a receive ring is `verbena-inbox`, and an
+//! SRQ ring is `verbena-shelf`.
 
 pub mod doorbell;
 pub mod key_table;

@@ -15,16 +15,16 @@ struct PostedSegment {
 
 const MORE_SEGMENTS: u64 = 1 << 31;
 
-/// A view of part of an inbox or a shelf.
+/// A view of the array of receives in a receive ring or an SRQ ring.
 pub struct PostedReceives {
     start: *const PostedSegment,
     slots: usize,
     segments: usize,
 }
 
-// SAFETY: it points to atomics.
+// SAFETY: it points only to atomics, which any thread may use.
 unsafe impl Send for PostedReceives {}
-// SAFETY: as above.
+// SAFETY: it points only to atomics, which any thread may use.
 unsafe impl Sync for PostedReceives {}
 
 impl PostedReceives {
@@ -38,10 +38,7 @@ impl PostedReceives {
         Self { start: start.cast(), slots: 2 * shape.slots(), segments: shape.segments as usize }
     }
 
-    /// Offers a receive's memory, and returns its id.
-    ///
-    /// # Safety
-    /// `request` must be one of a chain's.
+    /// Writes a receive's segments, and returns its id.
     #[inline(always)]
     pub unsafe fn write(&self, number: u32, request: *const ReceiveWorkRequest) -> u64 {
         // SAFETY: the chain's requests are alive, and any bits are a valid request.
@@ -58,8 +55,9 @@ impl PostedReceives {
         request.id
     }
 
-    /// There are two offer slots for each message slot, so that the owner's writes stay off the
-    /// cache line that the peer is reading. All first segments lie together, then all second ones.
+    /// There are two entries for each message slot, so that the owner's writes stay off the cache
+    /// line that the peer is reading. All first segments lie together, then all second ones, and so
+    /// on.
     #[inline(always)]
     fn segment(&self, number: u32, position: usize) -> &PostedSegment {
         assert!(position == 0 || position < self.segments);
@@ -74,7 +72,8 @@ impl PostedReceives {
         let key_and_length = u64::from(segment.local_key) << 32
             | u64::from(segment.length) & (MORE_SEGMENTS - 1)
             | if more { MORE_SEGMENTS } else { 0 };
-        // Programs offer the same buffers lap after lap; not storing keeps the peer's copy valid.
+        // Programs post the same buffers again and again. Skipping the store keeps the line in the
+        // peer's cache.
         if slot.address.load(Relaxed) != segment.address
             || slot.key_and_length.load(Relaxed) != key_and_length
         {
@@ -88,7 +87,7 @@ impl PostedReceives {
         prefetch::for_reading(self.segment(number, 0));
     }
 
-    /// An offer's first `length` bytes, if its first segment holds them all.
+    /// A receive's first `length` bytes, if its first segment holds them all.
     #[inline(always)]
     pub fn first_segment(&self, number: u32, length: usize) -> Option<Segment> {
         let slot = self.segment(number, 0);
@@ -97,7 +96,7 @@ impl PostedReceives {
         (length as u64 <= packed & (MORE_SEGMENTS - 1)).then_some(segment)
     }
 
-    /// The segments of an offer that hold its first `length` bytes, each cut to what it holds.
+    /// The segments of a receive that hold its first `length` bytes, each cut to what it holds.
     #[inline(always)]
     pub fn segments_for(&self, number: u32, mut length: usize) -> impl Iterator<Item = Segment> {
         let mut position = 0;

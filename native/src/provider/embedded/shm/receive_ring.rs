@@ -1,8 +1,8 @@
-//! A queue pair's inbox: the memory that it shares with its one peer.
+//! A queue pair's receive ring: the memory that it shares with its one peer.
 //!
-//! The owner writes offers (its posted receives); the peer answers offer `n` with message `n`.
-//! If the receives are on a shelf, each message names the offer that it answers.
-//! Either side may find anything in here, so every index is masked and every length is checked.
+//! The owner posts receives, and the peer completes receive `n` by writing message `n`. If the
+//! receives are in an SRQ, each message names the receive that it completes. Either side may find
+//! anything in here, so every index is masked and every length is checked.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -22,20 +22,20 @@ use crate::memory::Mapping;
 use crate::sync::Padded;
 
 const MESSAGE_STRIDE: usize = 256;
-/// The longest payload that rides in a message.
+/// The longest payload that can be sent eagerly, in the message's own slot.
 pub const MAX_EAGER: usize = MESSAGE_STRIDE - size_of::<Message>();
 /// The most that is copied between two checks of a key, and the size of the bounce area.
 pub const CHUNK: usize = 1 << 20;
 
-/// The visitor word of a peer that is at work here, but not on a region.
+/// The active key of a peer that is executing a request, but is not copying to or from a region.
 pub const ACTIVE_NO_KEY: u32 = 1;
 
 #[repr(C)]
 pub struct RingHeader {
     pub flags: Padded<Flags>,
-    /// How many receives the owner has offered.
+    /// How many receives the owner has posted.
     pub posted: Padded<AtomicU32>,
-    /// How many messages the owner has taken, and so how many carried payloads are in place.
+    /// How many messages the owner has consumed. Their eager payloads are in place.
     pub consumed: Padded<AtomicU32>,
     /// Written by the peer: 0, [`ACTIVE_NO_KEY`], or the key of the region that it is copying.
     pub active_key: Padded<AtomicU32>,
@@ -43,9 +43,10 @@ pub struct RingHeader {
 
 #[repr(C)]
 pub struct Flags {
-    /// Why the queue pair does not answer: the bits of [`down`].
+    /// The reasons why the queue pair does not answer, as bits of [`down`].
     pub down: AtomicU32,
-    /// The owner's completion queue looks here on every poll, so the peer need not ring its bell.
+    /// Set while the owner's completion queue looks here on every poll, so that the peer need not
+    /// ring the doorbell.
     pub watched: AtomicU32,
     /// The remote rights that the queue pair refuses.
     pub denied: AtomicU32,
@@ -53,13 +54,16 @@ pub struct Flags {
     pub receiver_retry_timer: AtomicU32,
 }
 
+/// Reasons why a queue pair does not answer.
 pub mod down {
     /// The queue pair is in its error state. Either side may set this.
     pub const FAILED: u32 = 1;
     pub const PORT_DOWN: u32 = 2;
+    /// A test has cut the connection.
     pub const CUT: u32 = 4;
 }
 
+/// The head of a message's slot. An eager payload follows it.
 #[repr(C)]
 pub struct Message {
     /// The message's number plus one, stored last.
@@ -72,18 +76,18 @@ pub struct Message {
 
 pub mod message_flag {
     pub const STATUS: u32 = 0xff;
-    /// The payload follows the message, and the owner has yet to put it in place.
+    /// The payload is in the message's slot, and the owner must copy it to the receive's buffer.
     pub const EAGER: u32 = 1 << 8;
     pub const IMMEDIATE: u32 = 1 << 9;
     pub const WRITE: u32 = 1 << 10;
     pub const INVALIDATED: u32 = 1 << 11;
-    /// The next 16 bits say which slot of a shelf the sender claimed.
+    /// The next 16 bits say which slot of an SRQ the sender claimed.
     pub const SLOT_SHIFT: u32 = 12;
-    /// The top four bits say how many messages were published together with this one.
+    /// The top four bits say how many more messages were published in a batch with this one.
     pub const FOLLOWERS_SHIFT: u32 = 28;
 }
 
-/// An inbox's dimensions, which its owner tells the peer.
+/// A ring's dimensions, which its owner tells the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     pub depth: u32,
@@ -94,7 +98,7 @@ pub struct ReceiveRing {
     mapping: Mapping,
     /// The number of message slots, less one.
     mask: usize,
-    /// A view of `srq_ring` if there is one, and else of `mapping`.
+    /// The receives, which are in `srq_ring` if there is one, and else in `mapping`.
     pub receives: PostedReceives,
     srq_ring: Option<Arc<SrqRing>>,
 }
@@ -103,8 +107,9 @@ const MESSAGES_AT: usize = size_of::<RingHeader>();
 const FILE_NAME: &str = "verbena-inbox";
 
 impl Shape {
-    /// For a queue pair whose receives are on a shelf. It is small, since there may be thousands, and
-    /// smaller still if the queue pair's own sends are few, as its peer's then probably are.
+    /// For a queue pair whose receives are in an SRQ. The ring is small, since there may be
+    /// thousands. It is smaller still if the queue pair's own send queue is short, as its peer's
+    /// then probably is.
     pub fn with_srq(has_few_sends: bool) -> Self {
         Self { depth: if has_few_sends { 32 } else { 64 }, segments: 1 }
     }
@@ -146,7 +151,7 @@ impl ReceiveRing {
     }
 
     fn over(mapping: Mapping, shape: Shape, srq_ring: Option<Arc<SrqRing>>) -> Self {
-        // SAFETY: the inbox keeps both mappings, and `Shape::bytes` makes room in its own.
+        // SAFETY: the ring keeps both mappings alive, and `Shape::bytes` makes room in its own.
         let receives = unsafe {
             match &srq_ring {
                 Some(srq_ring) => srq_ring.view_receives(),
@@ -156,7 +161,8 @@ impl ReceiveRing {
         Self { mapping, mask: shape.slots() - 1, receives, srq_ring }
     }
 
-    /// Starts again, empty. An earlier peer keeps the old memory, and finds it failed for good.
+    /// Maps new, empty memory in place of the old. A former peer keeps the old memory, where the
+    /// queue pair stays failed.
     pub fn renew(&self) -> Result<OwnedFd> {
         self.mapping.renew(FILE_NAME)
     }
@@ -187,11 +193,11 @@ impl ReceiveRing {
         self.flags().down.load(Relaxed) != 0
     }
 
-    pub fn set_down(&self, bit: u32, on: bool) {
-        if on {
-            self.flags().down.fetch_or(bit, SeqCst)
+    pub fn set_down(&self, reason: u32, is_set: bool) {
+        if is_set {
+            self.flags().down.fetch_or(reason, SeqCst)
         } else {
-            self.flags().down.fetch_and(!bit, SeqCst)
+            self.flags().down.fetch_and(!reason, SeqCst)
         };
     }
 
@@ -216,7 +222,8 @@ impl ReceiveRing {
         self.message(number).0.stamp.load(Acquire) == number.wrapping_add(1)
     }
 
-    /// Where bytes wait while the owner's progress thread serves memory that cannot be mapped.
+    /// The bounce area. Bytes pass through it when the peer cannot map a region, and the owner's
+    /// progress thread copies for it.
     pub fn bounce(&self) -> Span<'_> {
         Span::of(&self.mapping).split(self.mapping.length() - CHUNK).1
     }
@@ -244,7 +251,8 @@ mod tests {
                 own.receives.write_segment(number, position, segment, position + 1 < lengths.len());
             }
 
-            let seen: Vec<_> = ReceiveRing::of_peer(&file, shape, None).unwrap().receives.segments_for(number, wanted).collect();
+            let peer = ReceiveRing::of_peer(&file, shape, None).unwrap();
+            let seen: Vec<_> = peer.receives.segments_for(number, wanted).collect();
 
             let capacity: u32 = lengths.iter().sum();
             prop_assert_eq!(seen.iter().map(|s| s.length).sum::<u32>(), capacity.min(wanted as u32));
