@@ -3,8 +3,8 @@ package io.verbena;
 /** What a thread does while it waits for a completion. Each trades processor time for latency. */
 public enum IdleStrategy {
     /**
-     * Polls without pause. This is the quickest, if every spinning thread has a core to itself. A virtual thread still
-     * lets others use its carrier.
+     * Polls without pause. This is the quickest, if every spinning thread has a core to itself. A virtual thread does
+     * pause now and then, to free its carrier.
      */
     SPIN,
     /** Offers the core to other threads between polls. */

@@ -1,5 +1,7 @@
 package io.verbena.internal.wait;
 
+import java.util.concurrent.locks.LockSupport;
+
 /**
  * Decides how long a wait polls before it sleeps. Each spin that finds nothing shortens the next, and one that finds
  * something restores the full length. Threads may share one: a race only changes the length of a spin.
@@ -20,6 +22,7 @@ public final class Spin {
     private static final long LONGEST_NANOS = 100_000;
 
     private static final long SHORTEST_NANOS = 100;
+    private static final long VIRTUAL_PAUSE_NANOS = 1_000;
 
     /** After this many failures in a row, a wait tries a full spin again. */
     private static final int WAITS_PER_PROBE = 64;
@@ -55,14 +58,14 @@ public final class Spin {
         return next(state, LONGEST_NANOS);
     }
 
-    /** As {@link #next}, for a wait that never sleeps. A virtual thread yields its carrier after each burst. */
-    @SuppressWarnings("ThreadPriorityCheck") // The yield goes to the virtual threads' scheduler, not to the kernel.
+    /** As {@link #next}, for a spin with no end. A virtual thread parks for a moment after each burst. */
     public static long nextEndless(long state) {
         if (!endsBurst(state)) {
             return state + 1;
         }
         if (VirtualThreads.isCurrent()) {
-            Thread.yield();
+            // Thread.yield is not enough: the scheduler may keep picking this thread over ones that are waiting.
+            LockSupport.parkNanos(VIRTUAL_PAUSE_NANOS);
         } else {
             Thread.onSpinWait();
         }
