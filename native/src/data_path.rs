@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::abi::codes::result;
 use crate::abi::layout::SendWorkRequest;
 use crate::error::{Error, Result};
-use crate::handle::{self, Handle, Named};
+use crate::handle::{self, Handle, HasKind};
 use crate::sync::gate;
 use crate::verbs::{CompletionQueue, PollCall, PostCall, Request, SendCall};
 
@@ -29,7 +29,7 @@ macro_rules! inlined {
 #[inline(always)]
 pub fn post<R: Request>(call: Handle, first: u32, count: u32, critical: bool) -> i32
 where
-    PostCall<R>: Named,
+    PostCall<R>: HasKind,
 {
     if let Some(guard) = gate::enter_quickly(critical) {
         if let Some(call) = handle::peek::<PostCall<R>>(call, &guard) {
@@ -42,7 +42,7 @@ where
 #[inline(never)]
 extern "C" fn post_slow<R: Request>(call: Handle, first: u32, count: u32, critical: bool) -> i32
 where
-    PostCall<R>: Named,
+    PostCall<R>: HasKind,
 {
     let guard = gate::enter_as(critical);
     count_or_code(|| {
@@ -162,7 +162,7 @@ mod tests {
     use crate::abi::codes::connection_state::ESTABLISHED;
     use crate::abi::codes::{access, opcode, send_flag, transport};
     use crate::abi::records::{QueueInitAttributes, RequestFields};
-    use crate::cm::{Choice, Connection, Listener, Sink};
+    use crate::cm::{Connection, DeviceChoice, EventSink, Listener};
     use crate::handle::get;
     use crate::provider::connection::Parameters;
     use crate::sync::{barrier, wait_until};
@@ -185,15 +185,29 @@ mod tests {
         let [client_queue_pair, server_queue_pair] = [(); 2]
             .map(|()| QueuePair::create(&domain, [&shared; 2], None, &options).unwrap().handle);
         let (parameters, limit) = (Parameters::default(), Duration::from_secs(60));
-        let listener =
-            Listener::bind(([127, 0, 0, 1], 0).into(), Choice::default(), Sink::default()).unwrap();
-        let client =
-            Connection::resolve(listener.address(), Choice::default(), limit, Sink::default())
-                .unwrap();
-        client.join(false, &get(client_queue_pair, "test").unwrap(), &parameters, limit).unwrap();
-        let server =
-            std::iter::repeat_with(|| listener.take(Sink::default())).flatten().next().unwrap();
-        server.join(true, &get(server_queue_pair, "test").unwrap(), &parameters, limit).unwrap();
+        let listener = Listener::bind(
+            ([127, 0, 0, 1], 0).into(),
+            DeviceChoice::default(),
+            EventSink::default(),
+        )
+        .unwrap();
+        let client = Connection::resolve(
+            listener.address(),
+            DeviceChoice::default(),
+            limit,
+            EventSink::default(),
+        )
+        .unwrap();
+        client
+            .establish(false, &get(client_queue_pair, "test").unwrap(), &parameters, limit)
+            .unwrap();
+        let server = std::iter::repeat_with(|| listener.take(EventSink::default()))
+            .flatten()
+            .next()
+            .unwrap();
+        server
+            .establish(true, &get(server_queue_pair, "test").unwrap(), &parameters, limit)
+            .unwrap();
         wait_until(|| client.inspect(|lifecycle| lifecycle.state == ESTABLISHED));
 
         let region =

@@ -8,7 +8,7 @@
 //! 3. `memory`, `wait`: mappings and shared memory; sleeping until an object is ready.
 //! 4. `reactor`, `sync`: the progress thread; the gate and the locks of the data path.
 //! 5. `handle`: the table of the objects that Java can name.
-//! 6. `owned`, `provider`: the device interface, with its ibverbs and embedded implementations.
+//! 6. `provider`: the device interface, with its ibverbs and embedded implementations.
 //! 7. `verbs`: the verbs objects, their ownership and validation, and prepared calls.
 //! 8. `cm`: the connection manager.
 //! 9. `message`, `stream`: the protocols behind endpoints and sockets. They name no provider.
@@ -26,7 +26,6 @@ mod handle;
 mod jni;
 mod memory;
 mod message;
-mod owned;
 mod provider;
 mod reactor;
 mod stream;

@@ -55,7 +55,7 @@ pub struct SendWorkRequest {
 impl SendWorkRequest {
     /// A request over `segments`, which must not move before it is posted.
     #[inline(always)]
-    pub fn over(segments: &mut [Segment], opcode: u32, flags: u32, id: u64) -> Self {
+    pub fn new(segments: &mut [Segment], opcode: u32, flags: u32, id: u64) -> Self {
         Self {
             id,
             next: std::ptr::null_mut(),

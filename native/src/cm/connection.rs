@@ -8,11 +8,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::lifecycle::Lifecycle;
-use super::{Choice, Sink, device_selection};
+use super::{DeviceChoice, EventSink, device_selection};
 use crate::abi::codes::connection_state::{CONNECTING, REQUESTED, RESOLVED, RESOLVING};
 use crate::abi::codes::{defaults, limit, purpose, transport};
 use crate::error::{Result, fail};
-use crate::handle::{self, Resource, named};
+use crate::handle::{self, Resource, handle_kind};
 use crate::provider::connection::{CmEvent, CmId, Observer, Parameters};
 use crate::provider::{self, same_device};
 use crate::reactor::{self, Reactor, Task, Timer};
@@ -28,15 +28,15 @@ pub struct Connection {
 
 struct Inner {
     lifecycle: Lifecycle,
-    sink: Sink,
+    sink: EventSink,
     deadline: Option<(Timer, Duration)>,
 }
 
-named!(Connection, Connection, "connection");
+handle_kind!(Connection, Connection, "connection");
 
 impl Resource for Connection {
     fn close(&self) {
-        self.inner.lock().sink = Sink::default();
+        self.inner.lock().sink = EventSink::default();
         self.disconnect();
     }
 
@@ -49,9 +49,9 @@ impl Connection {
     /// Picks a device and starts resolving the route to `remote`.
     pub fn resolve(
         remote: SocketAddr,
-        choice: Choice<'_>,
+        choice: DeviceChoice<'_>,
         timeout: Duration,
-        sink: Sink,
+        sink: EventSink,
     ) -> Result<Arc<Self>> {
         let connection = Self::start(device_selection::id_to(remote, choice)?, None, sink)?;
         let mut inner = connection.inner.lock();
@@ -66,7 +66,7 @@ impl Connection {
     pub(super) fn start(
         id: Arc<dyn CmId>,
         request: Option<Vec<u8>>,
-        sink: Sink,
+        sink: EventSink,
     ) -> Result<Arc<Self>> {
         let lifecycle = Lifecycle::new(id.remote_address(), id.device().name(), request);
         let inner = Mutex::new(Inner { lifecycle, sink, deadline: None });
@@ -78,7 +78,7 @@ impl Connection {
 
     /// Has a waiting request report to `sink` from now on. Returns false, and leaves `sink` alone,
     /// if the peer has given up already.
-    pub fn hand_over(&self, sink: &mut Sink) -> bool {
+    pub fn hand_over(&self, sink: &mut EventSink) -> bool {
         let mut inner = self.inner.lock();
         let waiting = inner.lifecycle.state == REQUESTED;
         if waiting {
@@ -87,7 +87,7 @@ impl Connection {
         waiting
     }
 
-    pub fn report_to(&self, sink: Sink) {
+    pub fn report_to(&self, sink: EventSink) {
         self.inner.lock().sink = sink;
     }
 
@@ -97,7 +97,7 @@ impl Connection {
     }
 
     /// Starts to accept a request, or to connect, as `accepting` says.
-    pub fn join(
+    pub fn establish(
         self: &Arc<Self>,
         accepting: bool,
         queue_pair: &QueuePair,

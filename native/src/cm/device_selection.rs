@@ -21,14 +21,14 @@ const PORT_TRIES: usize = 64;
 
 /// What the caller can ask for besides an address: a device, a source address and the id's options.
 #[derive(Clone, Copy, Default)]
-pub struct Choice<'a> {
+pub struct DeviceChoice<'a> {
     /// The only device that may be used.
     pub device: Option<&'a Device>,
     pub source: Option<SocketAddr>,
     pub options: IdOptions,
 }
 
-impl<'a> Choice<'a> {
+impl<'a> DeviceChoice<'a> {
     fn device_name(self) -> Option<&'a str> {
         self.device.map(|device| device.name())
     }
@@ -54,7 +54,7 @@ pub fn is_this_host(address: IpAddr) -> bool {
 }
 
 /// Creates an id on the device that reaches `remote`.
-pub fn id_to(mut remote: SocketAddr, choice: Choice<'_>) -> Result<Arc<dyn CmId>> {
+pub fn id_to(mut remote: SocketAddr, choice: DeviceChoice<'_>) -> Result<Arc<dyn CmId>> {
     let (joins, options) = (choice.options.joins_group(), choice.options);
     let attempt = if joins { "join" } else { "connect to" };
     if joins && !remote.ip().is_multicast() {
@@ -119,7 +119,7 @@ fn check_usable(id: Arc<dyn CmId>, attempt: &str) -> Result<Arc<dyn CmId>> {
 /// Listens on each provider that serves `address`.
 pub fn listen(
     address: SocketAddr,
-    choice: Choice<'_>,
+    choice: DeviceChoice<'_>,
     handler: Weak<dyn RequestHandler>,
 ) -> Result<Vec<Box<dyn ListenId>>> {
     let ip = address.ip();
@@ -144,7 +144,7 @@ pub fn listen(
 /// The two providers have separate port spaces, and a listener needs one number in both.
 fn listen_everywhere(
     address: SocketAddr,
-    choice: Choice<'_>,
+    choice: DeviceChoice<'_>,
     handler: &Weak<dyn RequestHandler>,
 ) -> Result<Vec<Box<dyn ListenId>>> {
     let mut tries_left = if address.port() == 0 { PORT_TRIES } else { 0 };
@@ -194,7 +194,7 @@ fn own_addresses() -> impl Iterator<Item = (SocketAddr, u32)> {
 }
 
 /// Explains why no device serves `address`, and lists the addresses that would work.
-fn no_route(attempt: &str, address: SocketAddr, choice: Choice<'_>) -> Error {
+fn no_route(attempt: &str, address: SocketAddr, choice: DeviceChoice<'_>) -> Error {
     let hardware = ibverbs::devices();
     let mut usable = Vec::new();
     for (own, prefix) in

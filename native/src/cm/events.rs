@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::abi::records::ConnectionEventInfo;
-use crate::handle::{Resource, named};
+use crate::handle::{Resource, handle_kind};
 use crate::reactor::{self, Task};
 use crate::wait::{Readable, Signal};
 
@@ -18,7 +18,7 @@ pub struct EventChannel {
     signal: Signal,
 }
 
-named!(EventChannel, EventChannel, "event channel");
+handle_kind!(EventChannel, EventChannel, "event channel");
 
 impl Resource for EventChannel {
     fn signal(&self) -> Option<&Signal> {
@@ -28,8 +28,8 @@ impl Resource for EventChannel {
 
 impl EventChannel {
     /// A channel whose sleepers also wake when `readable` can be read.
-    pub fn beside(readable: Readable) -> Self {
-        Self { events: Mutex::default(), signal: Signal::beside(readable) }
+    pub fn with_readable(readable: Readable) -> Self {
+        Self { events: Mutex::default(), signal: Signal::with_readable(readable) }
     }
 
     pub fn has_events(&self) -> bool {
@@ -43,7 +43,7 @@ impl EventChannel {
 
 /// Where a listener or a connection reports its changes of state.
 #[derive(Default)]
-pub enum Sink {
+pub enum EventSink {
     #[default]
     Nowhere,
     Channel(Weak<EventChannel>, u64),
@@ -51,7 +51,7 @@ pub enum Sink {
     Task(Weak<dyn Task>),
 }
 
-impl Sink {
+impl EventSink {
     pub fn new(channel: &Arc<EventChannel>, token: u64) -> Self {
         Self::Channel(Arc::downgrade(channel), token)
     }

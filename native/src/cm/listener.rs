@@ -7,10 +7,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::lifecycle::Lifecycle;
-use super::{Choice, Connection, Sink, device_selection};
+use super::{Connection, DeviceChoice, EventSink, device_selection};
 use crate::abi::codes::connection_state::REQUESTED;
 use crate::error::Result;
-use crate::handle::{Resource, named};
+use crate::handle::{Resource, handle_kind};
 use crate::provider::connection::{CmId, ListenId, RequestHandler};
 use crate::provider::{self, same_device};
 
@@ -22,14 +22,14 @@ const BACKLOG: usize = 1024;
 pub struct Listener {
     address: SocketAddr,
     only_device: Option<Arc<dyn provider::Device>>,
-    sink: Mutex<Sink>,
+    sink: Mutex<EventSink>,
     signal: Signal,
     listen_ids: Mutex<Vec<Box<dyn ListenId>>>,
     /// `None` once closed.
     requests: Mutex<Option<VecDeque<Arc<Connection>>>>,
 }
 
-named!(Listener, Listener, "listener");
+handle_kind!(Listener, Listener, "listener");
 
 impl Resource for Listener {
     fn close(&self) {
@@ -44,7 +44,11 @@ impl Resource for Listener {
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, choice: Choice<'_>, sink: Sink) -> Result<Arc<Self>> {
+    pub fn bind(
+        address: SocketAddr,
+        choice: DeviceChoice<'_>,
+        sink: EventSink,
+    ) -> Result<Arc<Self>> {
         let listener = Arc::new(Self {
             address,
             only_device: choice.device.map(|device| device.0.clone()),
@@ -58,7 +62,7 @@ impl Listener {
         Ok(listener)
     }
 
-    pub fn report_to(&self, sink: Sink) {
+    pub fn report_to(&self, sink: EventSink) {
         *self.sink.lock() = sink;
     }
 
@@ -69,7 +73,7 @@ impl Listener {
     }
 
     /// Takes the oldest request whose peer is still waiting. It will report to `sink`.
-    pub fn take(&self, mut sink: Sink) -> Option<Arc<Connection>> {
+    pub fn take(&self, mut sink: EventSink) -> Option<Arc<Connection>> {
         let mut requests = self.requests.lock();
         let requests = requests.as_mut()?;
         std::iter::from_fn(|| requests.pop_front()).find(|request| request.hand_over(&mut sink))
@@ -91,10 +95,10 @@ impl Listener {
 }
 
 impl RequestHandler for Listener {
-    fn request(&self, id: Arc<dyn CmId>, private_data: Vec<u8>) {
+    fn on_request(&self, id: Arc<dyn CmId>, private_data: Vec<u8>) {
         let is_allowed =
             self.only_device.as_ref().is_none_or(|device| same_device(device, &id.device()));
-        let request = || Connection::start(id.clone(), Some(private_data), Sink::default());
+        let request = || Connection::start(id.clone(), Some(private_data), EventSink::default());
         if !(is_allowed && request().is_ok_and(|request| self.enqueue(&request))) {
             id.end();
         }

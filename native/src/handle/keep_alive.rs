@@ -6,14 +6,14 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::{Handle, Named, Resource, close, insert, named};
+use super::{Handle, HasKind, Resource, close, handle_kind, insert};
 use crate::error::Result;
 
 pub(super) struct KeepAlive(
     #[allow(dead_code, reason = "it is held to be dropped")] Arc<dyn Any + Send + Sync>,
 );
 
-named!(KeepAlive, Memory, "memory");
+handle_kind!(KeepAlive, Memory, "memory");
 impl Resource for KeepAlive {}
 
 /// Makes a handle that holds `memory` until it is closed.
@@ -22,7 +22,7 @@ pub fn keep_alive(memory: Arc<dyn Any + Send + Sync>) -> Result<Handle> {
 }
 
 /// Makes a handle for an object and one for its memory. On failure neither exists.
-pub fn insert_with_memory<T: Named>(
+pub fn insert_with_memory<T: HasKind>(
     object: Arc<T>,
     memory: Arc<dyn Any + Send + Sync>,
 ) -> Result<(Handle, Handle)> {

@@ -6,6 +6,7 @@
 //! and clone an `Arc`.
 
 mod keep_alive;
+mod owned;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 use parking_lot::Mutex;
 
 pub use self::keep_alive::{insert_with_memory, keep_alive};
+pub use self::owned::Owned;
 use crate::error::{Error, Result, fail};
 use crate::sync::gate::{self, Guard};
 use crate::wait::{Signal, Waker};
@@ -67,30 +69,30 @@ pub trait Resource: Send + Sync + 'static {
 ///
 /// # Safety
 /// No two types may share a `KIND`: lookups cast by it.
-pub unsafe trait Named: Resource {
+pub unsafe trait HasKind: Resource {
     const KIND: Kind;
     /// For messages, as in "the queue pair is closed".
     const NOUN: &'static str;
 }
 
-/// Implements [`Named`] for the one type that has this kind.
-macro_rules! named {
+/// Implements [`HasKind`] for the one type that has this kind.
+macro_rules! handle_kind {
     ($type:ty, $kind:ident, $noun:literal) => {
         // SAFETY: each kind is named once; a second use fails to compile on the impl below.
-        unsafe impl $crate::handle::Named for $type {
+        unsafe impl $crate::handle::HasKind for $type {
             const KIND: $crate::handle::Kind = $crate::handle::Kind::$kind;
             const NOUN: &'static str = $noun;
         }
         impl $crate::handle::KindInUse<{ $crate::handle::Kind::$kind as u8 }> for () {}
     };
 }
-pub(crate) use named;
+pub(crate) use handle_kind;
 
 #[allow(dead_code, reason = "it exists so that a kind named twice is a conflicting impl")]
 pub trait KindInUse<const KIND: u8> {}
 
 // `wait` is a lower layer and knows nothing of handles, so its one type is registered here.
-named!(Waker, Waker, "waiter");
+handle_kind!(Waker, Waker, "waiter");
 impl Resource for Waker {}
 
 /// The part of a table row that the data path reads without a lock. It changes only under `TABLE`.
@@ -128,7 +130,7 @@ fn index_of(handle: Handle) -> usize {
 
 /// Whether a handle, open or closed, was made for this type.
 #[inline(always)]
-pub fn is_for<T: Named>(handle: Handle) -> bool {
+pub fn is_for<T: HasKind>(handle: Handle) -> bool {
     handle as u32 >> INDEX_BITS == T::KIND as u32
 }
 
@@ -140,7 +142,7 @@ pub fn next_token() -> u64 {
 
 /// The object's address, if the handle is open and of this type.
 #[inline(always)]
-fn find<T: Named>(handle: Handle) -> Option<*const T> {
+fn find<T: HasKind>(handle: Handle) -> Option<*const T> {
     let entry = &ENTRIES[index_of(handle)];
     let matches = is_for::<T>(handle) && entry.handle.load(Acquire) == handle;
     matches.then(|| entry.object.load(Relaxed).cast_const().cast())
@@ -148,7 +150,7 @@ fn find<T: Named>(handle: Handle) -> Option<*const T> {
 
 /// The object, for as long as the caller is inside the gate.
 #[inline(always)]
-pub fn peek<T: Named>(handle: Handle, _guard: &Guard) -> Option<&T> {
+pub fn peek<T: HasKind>(handle: Handle, _guard: &Guard) -> Option<&T> {
     // SAFETY: the kind determines the type. `close` waits until the guard is dropped before it
     // drops the object or reuses the entry.
     find::<T>(handle).map(|object| unsafe { &*object })
@@ -162,7 +164,7 @@ pub fn is_open(handle: Handle, _guard: &Guard) -> bool {
 }
 
 /// Gives an object a handle. If the table is full, the object is closed.
-pub fn insert<T: Named>(object: Arc<T>) -> Result<Handle> {
+pub fn insert<T: HasKind>(object: Arc<T>) -> Result<Handle> {
     let mut table = TABLE.lock();
     let index = table.free.pop_front().unwrap_or(table.slots.len());
     if index == CAPACITY {
@@ -191,12 +193,12 @@ pub fn insert<T: Named>(object: Arc<T>) -> Result<Handle> {
 
 /// Looks an object up for one data-path call. `attempt` completes "Cannot ...".
 #[inline(always)]
-pub fn borrow<'a, T: Named>(handle: Handle, attempt: &str, guard: &'a Guard) -> Result<&'a T> {
+pub fn borrow<'a, T: HasKind>(handle: Handle, attempt: &str, guard: &'a Guard) -> Result<&'a T> {
     peek(handle, guard).ok_or_else(|| closed(attempt, T::NOUN))
 }
 
 /// Looks an object up for a call that may take long.
-pub fn get<T: Named>(handle: Handle, attempt: &str) -> Result<Arc<T>> {
+pub fn get<T: HasKind>(handle: Handle, attempt: &str) -> Result<Arc<T>> {
     let _table = TABLE.lock();
     let object = find::<T>(handle).ok_or_else(|| closed(attempt, T::NOUN))?;
     // SAFETY: `object` came from an `Arc<T>` that the table holds for as long as we hold its lock.

@@ -7,14 +7,15 @@ use std::time::Duration;
 use super::natives;
 use super::verbs::optional;
 use crate::abi::records::Retries;
-use crate::cm::{Choice, Connection, EventChannel, Listener, Sink};
+use crate::cm::{Connection, DeviceChoice, EventChannel, EventSink, Listener};
 use crate::error::{Result, fail};
 use crate::handle::{self, Handle, get};
 use crate::provider::connection::{IdOptions, Parameters};
 use crate::verbs::Device;
 
-fn sink(channel: Handle, token: u64, attempt: &str) -> Result<Sink> {
-    Ok(optional(channel, attempt)?.map_or_else(Sink::default, |channel| Sink::new(&channel, token)))
+fn sink(channel: Handle, token: u64, attempt: &str) -> Result<EventSink> {
+    Ok(optional(channel, attempt)?
+        .map_or_else(EventSink::default, |channel| EventSink::new(&channel, token)))
 }
 
 /// A negative type of service means that none was set.
@@ -37,7 +38,7 @@ natives! {
 
     fn listen(address: SocketAddr, device: Handle, purpose: i32, type_of_service: i32, channel: Handle, token: u64) -> Handle {
         let (device, sink) = (optional(device, "listen")?, sink(channel, token, "listen")?);
-        let choice = Choice { device: device.as_deref(), source: None, options: options(purpose, type_of_service) };
+        let choice = DeviceChoice { device: device.as_deref(), source: None, options: options(purpose, type_of_service) };
         handle::insert(Listener::bind(address, choice, sink)?)
     }
 
@@ -56,7 +57,7 @@ natives! {
         timeout: Duration, channel: Handle, token: u64,
     ) -> Handle {
         let (device, sink) = (optional(device, "connect")?, sink(channel, token, "connect")?);
-        let choice = Choice { device: device.as_deref(), source: Some(source), options: options(purpose, type_of_service) };
+        let choice = DeviceChoice { device: device.as_deref(), source: Some(source), options: options(purpose, type_of_service) };
         handle::insert(Connection::resolve(address, choice, timeout, sink)?)
     }
 
@@ -103,7 +104,7 @@ natives! {
     ) -> () {
         let attempt = if accepting { "accept" } else { "connect" };
         let parameters = Parameters { private_data, retries };
-        get::<Connection>(handle, attempt)?.join(accepting, &*get(queue_pair, attempt)?, &parameters, timeout)
+        get::<Connection>(handle, attempt)?.establish(accepting, &*get(queue_pair, attempt)?, &parameters, timeout)
     }
 
     fn reject(handle: Handle, private_data: Vec<u8>) -> () {

@@ -6,8 +6,8 @@ use super::natives;
 use crate::abi::codes::capability;
 use crate::error::Result;
 use crate::handle::{self, Handle, get};
+use crate::provider::async_events::Subscription;
 use crate::provider::embedded::faults;
-use crate::provider::events::Subscription;
 use crate::verbs::{Device, QueuePair};
 
 fn port(device: Handle, number: i32) -> Result<(Arc<Device>, u8)> {
@@ -39,7 +39,7 @@ natives! {
     }
 
     fn deviceName(device: Handle) -> String {
-        Ok(get::<Device>(device, "query a device")?.0.name().into())
+        Ok(get::<Device>(device, "query a device")?.name().into())
     }
 
     fn deviceFirmware(device: Handle) -> String {
@@ -47,7 +47,7 @@ natives! {
     }
 
     fn deviceInfo(device: Handle) -> Vec<i64> {
-        Ok(get::<Device>(device, "query a device")?.0.info().into())
+        Ok(get::<Device>(device, "query a device")?.info().into())
     }
 
     fn portInfo(device: Handle, number: i32) -> Vec<i64> {

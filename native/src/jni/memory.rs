@@ -35,7 +35,7 @@ natives! {
     }
 
     fn registerDescriptor(domain: Handle, descriptor: i32, offset: i64, length: i64, access: i32) -> Vec<i64> {
-        Ok(Region::register_descriptor(&*get(domain, REGISTER)?, descriptor, offset, length, access as u32)?.into())
+        Ok(Region::register_dma_buf(&*get(domain, REGISTER)?, descriptor, offset, length, access as u32)?.into())
     }
 
     fn prefetch(region: Handle, address: u64, length: i32) -> () {

@@ -8,7 +8,7 @@ use super::buffer::View;
 use super::natives;
 use super::verbs::optional;
 use crate::abi::records::StreamSettings;
-use crate::cm::Choice;
+use crate::cm::DeviceChoice;
 use crate::handle::{self, Handle, get};
 use crate::stream::{self, Selectable, Selector, Stream, StreamListener};
 use crate::verbs::Device;
@@ -18,7 +18,7 @@ const ATTEMPT: &str = "use a socket";
 natives! {
     fn connectStream(remote: SocketAddr, source: SocketAddr, device: Handle, settings: StreamSettings) -> Vec<i64> {
         let device = optional::<Device>(device, "connect a socket")?;
-        let choice = Choice { device: device.as_deref(), source: Some(source), ..Choice::default() };
+        let choice = DeviceChoice { device: device.as_deref(), source: Some(source), ..DeviceChoice::default() };
         Ok(Stream::connect(remote, choice, settings)?.publish()?.into())
     }
 
@@ -44,7 +44,7 @@ natives! {
 
     fn openStreamListener(address: SocketAddr, device: Handle, settings: StreamSettings, allowed_networks: Vec<u8>) -> Handle {
         let device = optional::<Device>(device, "bind a server socket")?;
-        let choice = Choice { device: device.as_deref(), ..Choice::default() };
+        let choice = DeviceChoice { device: device.as_deref(), ..DeviceChoice::default() };
         handle::insert(StreamListener::bind(address, choice, settings, allowed_networks)?)
     }
 

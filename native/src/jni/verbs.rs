@@ -7,7 +7,7 @@ use super::natives;
 use crate::abi::layout::{Origin, ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::{Attributes, QueueInitAttributes, QueuePairAddress, Retries, Route};
 use crate::error::{Result, fail};
-use crate::handle::{self, Handle, Named, get};
+use crate::handle::{self, Handle, HasKind, get};
 use crate::provider::gid;
 use crate::verbs::{
     AddressHandle, Channel, CompletionQueue, Domain, PollCall, QueuePair, ReceiveCall, SendCall,
@@ -23,7 +23,7 @@ struct CompletionRecord {
 }
 
 /// Looks up an argument that Java may leave out by passing 0.
-pub(super) fn optional<T: Named>(handle: Handle, attempt: &str) -> Result<Option<Arc<T>>> {
+pub(super) fn optional<T: HasKind>(handle: Handle, attempt: &str) -> Result<Option<Arc<T>>> {
     (handle != 0).then(|| get(handle, attempt)).transpose()
 }
 
@@ -133,7 +133,7 @@ natives! {
         match get::<QueuePair>(queue_pair, "attach to a multicast group") {
             // Closing has detached it already.
             Err(_) if !attached => Ok(()),
-            queue_pair => queue_pair?.set_attached(gid::joined(high, low), lid as u16, attached),
+            queue_pair => queue_pair?.set_attached(gid::from_halves(high, low), lid as u16, attached),
         }
     }
 

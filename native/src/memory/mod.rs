@@ -280,7 +280,7 @@ pub fn is_sealed(file: impl AsFd, length: u64) -> bool {
 
 /// Like `Vec::with_capacity`, but a failed allocation is an error and does not abort the process.
 /// Use it wherever the program chooses the size.
-pub fn room_for<T>(count: usize, attempt: &str) -> Result<Vec<T>> {
+pub fn try_with_capacity<T>(count: usize, attempt: &str) -> Result<Vec<T>> {
     let (mut vector, size) = (Vec::new(), Bytes(count.saturating_mul(size_of::<T>()) as u64));
     vector
         .try_reserve_exact(count)

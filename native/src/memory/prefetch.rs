@@ -7,16 +7,16 @@ pub const LINE: usize = 64;
 /// Two addresses that will probably be written soon. Taking their cache lines from the peer's core
 /// is the slowest step of a small request, so prefetching them lets that step overlap the others.
 #[derive(Default)]
-pub struct Guess([AtomicUsize; 2]);
+pub struct WriteHint([AtomicUsize; 2]);
 
-impl Guess {
+impl WriteHint {
     #[inline(always)]
     pub fn set(&self, addresses: [usize; 2]) {
         self.0.iter().zip(addresses).for_each(|(kept, address)| kept.store(address, Relaxed));
     }
 
     #[inline(always)]
-    pub fn claim(&self) {
+    pub fn prefetch(&self) {
         self.0.iter().for_each(|kept| for_writing(kept.load(Relaxed) as *const u8));
     }
 }

@@ -14,7 +14,7 @@ use super::state::{State, Token};
 use super::table::Id;
 use super::wire_format::{Hello, reject_reason};
 use crate::abi::records::AcceptorInfo;
-use crate::cm::{Connection, Listener, Sink};
+use crate::cm::{Connection, EventSink, Listener};
 use crate::error::Result;
 use crate::handle::{self, Resource};
 
@@ -45,10 +45,10 @@ impl Group {
         let acceptor =
             self.with_state(|state, _| Ok(state.acceptors.insert(EndpointAcceptor::default())))?;
         let listener =
-            Listener::bind(address, self.device_choice(), Sink::new(&self.events, acceptor))
+            Listener::bind(address, self.device_choice(), EventSink::new(&self.events, acceptor))
                 .inspect_err(|_| {
-                    _ = self.with_state(|state, _| Ok(state.acceptors.remove(acceptor)))
-                })?;
+                _ = self.with_state(|state, _| Ok(state.acceptors.remove(acceptor)))
+            })?;
         let (port, identity) = (
             listener.address().port(),
             if is_tagged { RandomState::new().hash_one(acceptor) | 1 } else { 0 },
@@ -113,8 +113,10 @@ impl Group {
 
     pub(super) fn on_connect_request(&self, connector: &mut Connector, acceptor: Id) -> Result<()> {
         // The connection's events carry its link's id, so its sink is set only once it has a link.
-        let Some(connection) =
-            connector.listeners.get(&acceptor).and_then(|listener| listener.take(Sink::default()))
+        let Some(connection) = connector
+            .listeners
+            .get(&acceptor)
+            .and_then(|listener| listener.take(EventSink::default()))
         else {
             return Ok(());
         };
@@ -139,7 +141,7 @@ impl Group {
                 return Ok(());
             }
         };
-        connection.hand_over(&mut Sink::new(&self.events, link));
+        connection.hand_over(&mut EventSink::new(&self.events, link));
         connector.links.insert(link, LinkResources::new(connection.clone(), true));
         self.end_link_on_error(
             link,

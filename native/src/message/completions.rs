@@ -10,13 +10,14 @@ use super::wire_format::{HEADER_SIZE, Header, Kind, Rts, Violation, flag};
 use crate::abi::codes::{completed, status};
 use crate::abi::layout::WorkCompletion;
 use crate::sync::gate::Guard;
-use crate::verbs::raw::{NO_COMPLETIONS, cause_of};
+use crate::verbs::raw::{UNINIT_COMPLETIONS, describe_status};
 
 impl State {
     /// Returns how many completions there were.
     #[inline(always)]
     pub fn poll_queue_group(&mut self, id: Id, guard: &Guard) -> usize {
-        let (Some(queue_group), mut buffer) = (self.queue_groups.get(id), NO_COMPLETIONS) else {
+        let (Some(queue_group), mut buffer) = (self.queue_groups.get(id), UNINIT_COMPLETIONS)
+        else {
             return 0;
         };
         match queue_group.poller.poll(&mut buffer, guard) {
@@ -73,7 +74,7 @@ impl State {
     fn on_failed_request(&mut self, id: Id, status: u32) {
         self.lose_link(
             id,
-            cause_of(status),
+            describe_status(status),
             "Messages that were on their way may be lost; connect again",
         );
     }

@@ -17,10 +17,9 @@ use super::table::Id;
 use super::wire_format::{Hello, HelloError, VERSION, reject_reason};
 use crate::abi::codes::{connection_state, failure, link_layer, transport};
 use crate::abi::records::{ConnectionEventInfo, QueueInitAttributes};
-use crate::cm::{Choice, Connection, Listener, Sink};
+use crate::cm::{Connection, DeviceChoice, EventSink, Listener};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
-use crate::handle::Resource;
-use crate::owned::Owned;
+use crate::handle::{Owned, Resource};
 use crate::provider::connection::Parameters;
 use crate::sync::gate::Guard;
 use crate::verbs::raw::{Poller, Poster, RETRIES};
@@ -78,8 +77,8 @@ impl Connector {
 }
 
 impl Group {
-    pub(super) fn device_choice(&self) -> Choice<'_> {
-        Choice { device: self.device.as_ref(), ..Choice::default() }
+    pub(super) fn device_choice(&self) -> DeviceChoice<'_> {
+        DeviceChoice { device: self.device.as_ref(), ..DeviceChoice::default() }
     }
 
     fn connect_timeout(&self) -> Duration {
@@ -112,7 +111,7 @@ impl Group {
                 address,
                 self.device_choice(),
                 self.connect_timeout(),
-                Sink::new(&self.events, id),
+                EventSink::new(&self.events, id),
             ) {
                 Ok(connection) => {
                     return Ok(
@@ -181,8 +180,12 @@ impl Group {
             port: connection.id.port().into(),
             ..QueueInitAttributes::default()
         };
-        let info =
-            QueuePair::create_roomy(&domain, &queues.completion_queue, Some(&queues.srq), options)?;
+        let info = QueuePair::create_reliable(
+            &domain,
+            &queues.completion_queue,
+            Some(&queues.srq),
+            options,
+        )?;
         let Some(resources) = connector.links.get_mut(&id) else { return Ok(()) };
         let queue_pair = resources.queue_pair.insert(Owned::adopt(info.handle)?);
         while !self
@@ -204,7 +207,7 @@ impl Group {
             Ok(Hello { target_identity, ..endpoint.hello(state.settings.longest_message) })
         })?;
         let parameters = Parameters { private_data: hello.to_bytes(), retries: RETRIES };
-        connection.join(resources.is_incoming, queue_pair, &parameters, self.connect_timeout())
+        connection.establish(resources.is_incoming, queue_pair, &parameters, self.connect_timeout())
     }
 
     /// Finds a queue group on the device that has room for another link, or else creates one.

@@ -13,7 +13,7 @@ use super::wire_format::{HEADER_SIZE, Header, Kind};
 use crate::abi::codes::{completed, opcode, send_flag, status};
 use crate::abi::layout::{Segment, SendWorkRequest, WorkCompletion};
 use crate::sync::gate::Guard;
-use crate::verbs::raw::NO_COMPLETIONS;
+use crate::verbs::raw::UNINIT_COMPLETIONS;
 
 impl State {
     /// Sends a message inline, from the block that it was written in.
@@ -50,7 +50,7 @@ impl State {
         let sequence = link.posted + 1;
         let is_signaled = sequence - link.signaled >= SIGNAL_INTERVAL;
         let flags = send_flag::INLINE | if is_signaled { send_flag::SIGNALED } else { 0 };
-        let request = SendWorkRequest::over(&mut segments, opcode::SEND, flags, sequence);
+        let request = SendWorkRequest::new(&mut segments, opcode::SEND, flags, sequence);
         // SAFETY: the one segment lies in that block.
         let outcome = unsafe { poster.send(&mut [request], guard) };
 
@@ -83,7 +83,7 @@ impl State {
             && filter.matches_peer(link.peer)
             && polls % FULL_POLL_INTERVAL != 0
             && !self.has_pending_work();
-        let (queue_group, mut buffer) = (link.queue_group, NO_COMPLETIONS);
+        let (queue_group, mut buffer) = (link.queue_group, UNINIT_COMPLETIONS);
         let polled = self
             .queue_groups
             .get(queue_group)

@@ -14,10 +14,10 @@ use super::state::State;
 use crate::abi::records::{GroupInfo, GroupSettings};
 use crate::cm::EventChannel;
 use crate::error::{Attempt, Error, Result, fail};
-use crate::handle::{self, Handle, Resource, named};
+use crate::handle::{self, Handle, Resource, handle_kind};
 use crate::sync::biased_lock::{BiasedLock, PROTOCOL};
 use crate::sync::gate::{self, Guard};
-use crate::verbs::{self, Device};
+use crate::verbs::Device;
 use crate::wait::Signal;
 
 /// The locks are taken in the order `connector`, `registrations`, `state`.
@@ -37,7 +37,7 @@ pub struct Group {
     pub(super) epoll: Arc<OwnedFd>,
 }
 
-named!(Group, Group, "endpoint group");
+handle_kind!(Group, Group, "endpoint group");
 
 impl Resource for Group {
     fn close(&self) {
@@ -101,11 +101,11 @@ impl Group {
             device,
             connector: Mutex::default(),
             registrations: Registrations::new()?.into(),
-            events: Arc::new(EventChannel::beside(epoll.clone())),
+            events: Arc::new(EventChannel::with_readable(epoll.clone())),
             epoll,
         };
         let (leases, handle) = (info_table.start() as u64, handle::insert(Arc::new(group))?);
-        let memory = verbs::keep(info_table).inspect_err(|_| handle::close(handle))?;
+        let memory = handle::keep_alive(info_table).inspect_err(|_| handle::close(handle))?;
         Ok(GroupInfo {
             handle,
             memory,

@@ -10,8 +10,7 @@ use crate::abi::codes::endpoint::SLAB_RETIRED;
 use crate::abi::codes::{access, capability};
 use crate::abi::records::RegionInfo;
 use crate::error::{Result, fail};
-use crate::handle;
-use crate::owned::Owned;
+use crate::handle::{self, Owned};
 use crate::provider::same_device;
 use crate::verbs::{Device, Domain, Region};
 
@@ -44,7 +43,7 @@ fn adopt(info: RegionInfo) -> Result<(Owned<Region>, Keys)> {
 
 impl SlabRegions {
     fn register_on(&self, domain: &Domain) -> Result<(Owned<Region>, Keys)> {
-        let has_atomics = domain.device.0.info().capabilities & u64::from(capability::ATOMICS) != 0;
+        let has_atomics = domain.device.info().capabilities & u64::from(capability::ATOMICS) != 0;
         let rights = if has_atomics { self.rights } else { self.rights & !access::REMOTE_ATOMIC };
         let backing =
             self.regions[0].as_ref().ok_or_else(|| fail!(INTERNAL, "A slab has no memory."))?;

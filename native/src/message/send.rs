@@ -327,7 +327,7 @@ impl State {
             } else {
                 0
             };
-        let request = SendWorkRequest::over(
+        let request = SendWorkRequest::new(
             &mut segments[..1 + usize::from(tail.is_some())],
             opcode::SEND,
             flags,

@@ -153,7 +153,7 @@ impl State {
             link.posted += 1;
             let used = &mut std::slice::from_mut(segment)[..usize::from(chunk.length > 0)];
             requests[count].write(with_remote_target(
-                SendWorkRequest::over(used, operation.opcode, fence, link.posted),
+                SendWorkRequest::new(used, operation.opcode, fence, link.posted),
                 operation,
             ));
             (count, bytes) = (count + 1, bytes + chunk.length);

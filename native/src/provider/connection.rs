@@ -93,7 +93,7 @@ pub trait CmId: Send + Sync {
 
 /// Takes a listener's connection requests, on the progress thread.
 pub trait RequestHandler: Send + Sync {
-    fn request(&self, id: Arc<dyn CmId>, private_data: Vec<u8>);
+    fn on_request(&self, id: Arc<dyn CmId>, private_data: Vec<u8>);
 }
 
 /// Listens until it is dropped.

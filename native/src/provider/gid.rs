@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-pub use crate::abi::records::{gid_from_halves as joined, gid_halves as halves};
+pub use crate::abi::records::{gid_from_halves as from_halves, gid_halves as halves};
 
 /// The GID that RoCE gives an IP address.
 pub fn of(address: IpAddr) -> Ipv6Addr {

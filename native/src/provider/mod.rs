@@ -3,11 +3,11 @@
 //! The `verbs` layer has validated every argument that arrives here. Each object keeps its parents
 //! alive, so objects can be dropped in any order.
 
+pub mod async_events;
 mod chain;
 pub mod connection;
 pub mod driver_calls;
 pub mod embedded;
-pub mod events;
 pub mod gid;
 pub mod ibverbs;
 
@@ -37,7 +37,7 @@ impl<T: Send + Sync + 'static> Object for T {
 }
 
 /// Recovers a provider's own type from a trait object.
-fn own<T: Object>(object: Arc<impl Object + ?Sized>) -> Result<Arc<T>> {
+fn downcast<T: Object>(object: Arc<impl Object + ?Sized>) -> Result<Arc<T>> {
     let foreign = |_| fail!(INTERNAL, "An object of one provider reached another.");
     object.into_any().downcast().map_err(foreign)
 }
@@ -56,7 +56,7 @@ pub trait Device: Object {
     fn pins_memory(&self) -> bool {
         true
     }
-    fn events(&self) -> &events::Subscribers;
+    fn events(&self) -> &async_events::Subscribers;
     fn create_domain(self: Arc<Self>) -> Result<Arc<dyn Domain>>;
     fn create_channel(self: Arc<Self>) -> Result<Arc<dyn Channel>>;
 }
@@ -83,7 +83,7 @@ pub trait Domain: Object {
     ) -> Result<Box<dyn Registration>>;
 
     /// Registers part of a dma-buf.
-    fn register_descriptor(
+    fn register_dma_buf(
         self: Arc<Self>,
         file: OwnedFd,
         offset: u64,
@@ -208,14 +208,14 @@ pub trait WorkQueues: Object {
 }
 
 pub trait SharedReceiveQueue: Object {
-    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues>;
+    fn work_queues(self: Arc<Self>) -> Arc<dyn WorkQueues>;
     fn sizes(&self) -> Sizes;
     fn limit(&self) -> Result<u32>;
     fn set_limit(&self, limit: u32) -> Result<()>;
 }
 
 pub trait QueuePair: Object {
-    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues>;
+    fn work_queues(self: Arc<Self>) -> Arc<dyn WorkQueues>;
     fn number(&self) -> u32;
     fn sizes(&self) -> Sizes;
     fn query(&self) -> Result<(Attributes, Route)>;

@@ -19,7 +19,7 @@ use crate::error::{Result, fail};
 use crate::provider::connection::Parameters;
 use crate::reactor::{Reactor, Task, Timer, Watch};
 use crate::sync::gate;
-use crate::verbs::raw::{RETRIES, cause_of};
+use crate::verbs::raw::{RETRIES, describe_status};
 
 const TICK: Duration = Duration::from_millis(20);
 
@@ -137,7 +137,7 @@ impl Background {
                 Some(failure.unwrap_or_else(|| lost("it was closed before it was made")))
             }
             // Had a disconnect flushed the queue pair, this thread would have seen that event first.
-            _ if io.is_flushed() => Some(lost(&cause_of(status::FLUSHED))),
+            _ if io.is_flushed() => Some(lost(&describe_status(status::FLUSHED))),
             _ => return,
         };
         self.connection_state = DISCONNECTED;
@@ -151,7 +151,7 @@ impl Background {
         let left = self.handshake_deadline.saturating_duration_since(Instant::now());
         // Whole milliseconds read better in the message of a timeout.
         let timeout = Duration::from_millis(left.as_millis() as u64 + 1);
-        self.connection.join(is_incoming, &resources.queue_pair, &parameters, timeout)
+        self.connection.establish(is_incoming, &resources.queue_pair, &parameters, timeout)
     }
 
     fn finish_handshake(&self, io: &SharedIo) -> Result<()> {

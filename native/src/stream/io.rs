@@ -13,7 +13,7 @@ use crate::abi::records::RegionInfo;
 use crate::error::{Error, Result, fail};
 use crate::memory::prefetch;
 use crate::sync::gate::Guard;
-use crate::verbs::raw::{BATCH, NO_COMPLETIONS, Poller, Poster, cause_of};
+use crate::verbs::raw::{BATCH, Poller, Poster, UNINIT_COMPLETIONS, describe_status};
 
 pub const RECEIVE_DEPTH: u32 = 256;
 /// Fewer than the receives, since some wait to be posted again in a batch, and some take control
@@ -162,7 +162,7 @@ impl StreamIo {
 
     #[inline(always)]
     fn poll(&mut self, guard: &Guard) -> usize {
-        let mut buffer = NO_COMPLETIONS;
+        let mut buffer = UNINIT_COMPLETIONS;
         match self.poller.poll(&mut buffer, guard) {
             Ok(completions) => {
                 completions.iter().map(|completion| self.on_completion(completion)).count()
@@ -265,7 +265,7 @@ impl StreamIo {
             immediate: immediate.map_or(0, Immediate::to_bits).to_be(),
             remote_address: target.address,
             remote_key: target.key,
-            ..SendWorkRequest::over(
+            ..SendWorkRequest::new(
                 &mut segment[..usize::from(target.length > 0)],
                 opcode,
                 flags,
@@ -454,7 +454,7 @@ fn completion_error(code: u32) -> Error {
         status::REMOTE_ACCESS | status::REMOTE_INVALID_REQUEST => {
             lost("the peer refused a write to its own buffer, as it may while it dies")
         }
-        _ => lost(&cause_of(code)),
+        _ => lost(&describe_status(code)),
     }
 }
 

@@ -14,9 +14,9 @@ use super::socket::Stream;
 use super::wire_format::Hello;
 use crate::abi::codes::ready;
 use crate::abi::records::StreamSettings;
-use crate::cm::{Choice, Connection, Listener, Sink};
+use crate::cm::{Connection, DeviceChoice, EventSink, Listener};
 use crate::error::{Error, Result};
-use crate::handle::{Resource, named};
+use crate::handle::{Resource, handle_kind};
 use crate::reactor::{self, Reactor, Task};
 use crate::sync::gate::{self, Guard};
 use crate::wait::Signal;
@@ -54,7 +54,7 @@ impl Backlog {
     }
 }
 
-named!(StreamListener, StreamListener, "server socket");
+handle_kind!(StreamListener, StreamListener, "server socket");
 
 impl Resource for StreamListener {
     fn close(&self) {
@@ -74,12 +74,12 @@ impl Resource for StreamListener {
 impl StreamListener {
     pub fn bind(
         address: SocketAddr,
-        choice: Choice<'_>,
+        choice: DeviceChoice<'_>,
         settings: StreamSettings,
         allowed_networks: Vec<u8>,
     ) -> Result<Arc<Self>> {
         let (reactor, listener) =
-            (reactor::get()?, Listener::bind(address, choice, Sink::default())?);
+            (reactor::get()?, Listener::bind(address, choice, EventSink::default())?);
         let this = Arc::new_cyclic(|me| Self {
             listener,
             allowed_networks,
@@ -89,7 +89,7 @@ impl StreamListener {
             reactor,
             me: me.clone(),
         });
-        this.listener.report_to(Sink::Task(this.me.clone()));
+        this.listener.report_to(EventSink::Task(this.me.clone()));
         this.schedule();
         Ok(this)
     }
@@ -177,7 +177,7 @@ impl Task for StreamListener {
         self.collect_established(backlog);
         // One at a time, since each takes a while and other connections need this thread too.
         if !backlog.is_full() {
-            if let Some(request) = self.listener.take(Sink::default()) {
+            if let Some(request) = self.listener.take(EventSink::default()) {
                 self.admit(request, backlog);
                 self.schedule();
             }

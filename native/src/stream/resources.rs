@@ -5,8 +5,7 @@ use super::send_buffer::SEND_DEPTH;
 use crate::abi::codes::access;
 use crate::abi::records::{QueueInitAttributes, RegionInfo, StreamSettings};
 use crate::error::Result;
-use crate::handle;
-use crate::owned::Owned;
+use crate::handle::{self, Owned};
 use crate::verbs::raw::{Poller, Poster};
 use crate::verbs::{Channel, CompletionQueue, Device, Domain, QueuePair, Region};
 
@@ -58,7 +57,7 @@ impl Resources {
             port,
             ..QueueInitAttributes::default()
         };
-        let info = QueuePair::create_roomy(&domain, &completion_queue, None, attributes)?;
+        let info = QueuePair::create_reliable(&domain, &completion_queue, None, attributes)?;
         let resources = Self {
             queue_pair: Owned::adopt(info.handle)?,
             completion_queue,

@@ -32,7 +32,7 @@ pub struct Notifier {
 
 impl Notifier {
     pub fn with_descriptor(descriptor: Readable) -> Self {
-        let signal = Signal::beside(descriptor.clone());
+        let signal = Signal::with_readable(descriptor.clone());
         Self { signal, descriptor: Some(descriptor), watchers: Mutex::default() }
     }
 

@@ -19,7 +19,7 @@ use rustix::io::Errno;
 use super::selectable::{Selectable, Watcher};
 use crate::abi::codes::{ready, select_pass};
 use crate::error::{Attempt, Result};
-use crate::handle::{Resource, named};
+use crate::handle::{Resource, handle_kind};
 use crate::sync::gate::Guard;
 use crate::wait::Signal;
 
@@ -64,7 +64,7 @@ struct Entry {
     idle_polls: u32,
 }
 
-named!(Selector, Selector, "selector");
+handle_kind!(Selector, Selector, "selector");
 
 impl Resource for Selector {
     fn close(&self) {
@@ -110,7 +110,7 @@ impl Selector {
     pub fn new() -> Result<Arc<Self>> {
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC).attempting("open a selector")?);
         Ok(Arc::new_cyclic(|me| Self {
-            signal: Signal::beside(epoll.clone()),
+            signal: Signal::with_readable(epoll.clone()),
             epoll,
             entries: Mutex::default(),
             notified: Mutex::default(),

@@ -13,12 +13,12 @@ use super::resources::Resources;
 use super::selectable::{Notifier, Selectable};
 use super::shared_io::{SharedIo, closed};
 use crate::abi::records::{StreamInfo, StreamSettings};
-use crate::cm::{Choice, Connection, Sink};
+use crate::cm::{Connection, DeviceChoice, EventSink};
 use crate::error::Result;
-use crate::handle::{self, Handle, Resource, named};
+use crate::handle::{self, Handle, Resource, handle_kind};
 use crate::reactor::{self, Task};
 use crate::sync::gate::{self, Guard};
-use crate::verbs::{self, Device};
+use crate::verbs::Device;
 use crate::wait::Signal;
 
 /// The lock of `background` is taken before that of `io`.
@@ -30,7 +30,7 @@ pub struct Stream {
     me: Weak<Self>,
 }
 
-named!(Stream, Stream, "socket");
+handle_kind!(Stream, Stream, "socket");
 
 impl Resource for Stream {
     fn close(&self) {
@@ -50,12 +50,12 @@ impl Stream {
     /// Starts to connect.
     pub fn connect(
         remote: SocketAddr,
-        choice: Choice<'_>,
+        choice: DeviceChoice<'_>,
         settings: StreamSettings,
     ) -> Result<Arc<Self>> {
         let timeout = Duration::from_nanos(settings.connect_limit);
         let deadline = Instant::now() + timeout;
-        let connection = Connection::resolve(remote, choice, timeout, Sink::default())?;
+        let connection = Connection::resolve(remote, choice, timeout, EventSink::default())?;
         Self::start(connection, settings, deadline)
     }
 
@@ -67,7 +67,7 @@ impl Stream {
     ) -> Result<Arc<Self>> {
         let stream =
             Self::new(&connection, settings, deadline).inspect_err(|_| connection.disconnect())?;
-        connection.report_to(Sink::Task(stream.me.clone()));
+        connection.report_to(EventSink::Task(stream.me.clone()));
         stream.clone().run();
         Ok(stream)
     }
@@ -111,7 +111,7 @@ impl Stream {
             .map(|resources| (Arc::clone(&resources.region), resources.region_info));
         let (region, info) = region.ok_or_else(closed)?;
         let handle = handle::insert(self)?;
-        let memory = verbs::keep(region).inspect_err(|_| handle::close(handle))?;
+        let memory = handle::keep_alive(region).inspect_err(|_| handle::close(handle))?;
         Ok(StreamInfo { handle, memory, address: info.address, length: info.length })
     }
 

@@ -14,7 +14,7 @@ use crate::abi::codes::connection_state::ESTABLISHED;
 use crate::abi::codes::{access, opcode, send_flag, transport};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
 use crate::abi::records::{QueueInitAttributes, RegionInfo, RequestFields};
-use crate::cm::{Choice, Connection, Listener, Sink};
+use crate::cm::{Connection, DeviceChoice, EventSink, Listener};
 use crate::handle::{self, Handle, Resource, get};
 use crate::provider::connection::Parameters;
 use crate::provider::embedded;
@@ -67,7 +67,7 @@ impl Side {
 
     fn join(&self, connection: &Arc<Connection>, accepts: bool) -> bool {
         let queue_pair = get(self.queue_pair, "test").unwrap();
-        connection.join(accepts, &queue_pair, &Parameters::default(), TIMEOUT).is_ok()
+        connection.establish(accepts, &queue_pair, &Parameters::default(), TIMEOUT).is_ok()
     }
 
     fn encode(&self, fields: RequestFields, length: i64) -> Vec<i64> {
@@ -235,7 +235,8 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
 }
 
 fn listen() -> Arc<Listener> {
-    Listener::bind(([127, 0, 0, 1], 0).into(), Choice::default(), Sink::default()).unwrap()
+    Listener::bind(([127, 0, 0, 1], 0).into(), DeviceChoice::default(), EventSink::default())
+        .unwrap()
 }
 
 proptest! {
@@ -246,11 +247,11 @@ proptest! {
         has_srq: [bool; 2], steps in prop::collection::vec((0..2usize, step()), 0..80),
     ) {
         let (panics, sides, listener) = (panics_of_progress_thread(), has_srq.map(Side::new), listen());
-        let client = Connection::resolve(listener.address(), Choice::default(), TIMEOUT, Sink::default()).unwrap();
+        let client = Connection::resolve(listener.address(), DeviceChoice::default(), TIMEOUT, EventSink::default()).unwrap();
         prop_assert!(sides[0].join(&client, false));
-        let server = eventually(|| listener.take(Sink::default()));
+        let server = eventually(|| listener.take(EventSink::default()));
         prop_assert!(sides[1].join(&server, true));
-        eventually(|| server.inspect(|progress| progress.state == ESTABLISHED).then_some(()));
+        eventually(|| server.inspect(|lifecycle| lifecycle.state == ESTABLISHED).then_some(()));
         sides.iter().for_each(Side::fill);
 
         steps.into_iter().for_each(|(side, step)| sides[side].take(step, &sides[1 - side].open));
@@ -294,10 +295,10 @@ proptest! {
         let request = ControlMessage::Request { info, from: to, to, type_of_service: 0, private_data: &[7; 300] };
         prop_assert!(socket.send(request, &files[..files_kept.min(3 + usize::from(flags[2]))]));
 
-        let taken = eventually(|| listener.take(Sink::default()).map(Some).or_else(|| socket.peer_has_left().then_some(None)));
+        let taken = eventually(|| listener.take(EventSink::default()).map(Some).or_else(|| socket.peer_has_left().then_some(None)));
         if let Some(server) = taken {
             prop_assert!(end.join(&server, true) && socket.send(ControlMessage::Ready, &[]));
-            eventually(|| server.inspect(|progress| progress.state == ESTABLISHED).then_some(()));
+            eventually(|| server.inspect(|lifecycle| lifecycle.state == ESTABLISHED).then_some(()));
             end.fill();
             steps.into_iter().for_each(|step| end.take(step, &end.guarded[1]));
             server.close();

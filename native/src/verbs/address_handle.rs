@@ -6,7 +6,7 @@ use super::{Domain, routing};
 use crate::abi::codes::capability;
 use crate::abi::records::Route;
 use crate::error::Result;
-use crate::handle::{self, Handle, Resource, named};
+use crate::handle::{self, Handle, Resource, handle_kind};
 use crate::provider;
 
 pub struct AddressHandle {
@@ -16,7 +16,7 @@ pub struct AddressHandle {
     _backend: Box<dyn provider::AddressHandle>,
 }
 
-named!(AddressHandle, AddressHandle, "address handle");
+handle_kind!(AddressHandle, AddressHandle, "address handle");
 impl Resource for AddressHandle {}
 
 impl AddressHandle {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Device;
 use crate::error::Result;
-use crate::handle::{Resource, named};
+use crate::handle::{Resource, handle_kind};
 use crate::provider;
 use crate::wait::{Readable, Signal};
 
@@ -17,7 +17,7 @@ pub struct Channel {
     pub readable: Readable,
 }
 
-named!(Channel, Channel, "completion channel");
+handle_kind!(Channel, Channel, "completion channel");
 
 impl Resource for Channel {
     fn signal(&self) -> Option<&Signal> {
@@ -40,7 +40,7 @@ impl Channel {
         Ok(Self {
             device: device.0.clone(),
             backend,
-            signal: Signal::beside(readable.clone()),
+            signal: Signal::with_readable(readable.clone()),
             readable,
         })
     }

@@ -7,8 +7,8 @@ use super::{Channel, Device, check_range, grh};
 use crate::abi::layout::{Origin, WorkCompletion};
 use crate::abi::records::CompletionQueueInfo;
 use crate::error::{Result, fail};
-use crate::handle::{self, Handle, Resource, named};
-use crate::memory::room_for;
+use crate::handle::{self, Handle, Resource, handle_kind};
+use crate::memory::try_with_capacity;
 use crate::provider::{self, same_device};
 use crate::sync::gate;
 use crate::wait::Signal;
@@ -23,7 +23,7 @@ pub struct CompletionQueue {
     own_channel: Option<Channel>,
 }
 
-named!(CompletionQueue, Queue, "completion queue");
+handle_kind!(CompletionQueue, Queue, "completion queue");
 
 impl Resource for CompletionQueue {
     fn signal(&self) -> Option<&Signal> {
@@ -97,7 +97,7 @@ impl CompletionQueue {
     /// Polls without a prepared call. The origins are empty unless the queue serves datagrams.
     pub fn poll_once(&self, limit: usize) -> Result<(Vec<WorkCompletion>, Vec<Origin>)> {
         let (limit, guard) = (limit.min(self.backend.capacity() as usize), gate::enter());
-        let (mut completions, mut origins) = (room_for(limit, "poll")?, Vec::new());
+        let (mut completions, mut origins) = (try_with_capacity(limit, "poll")?, Vec::new());
         completions.resize(limit, WorkCompletion::default());
         let entries = completions.as_mut_ptr();
         // SAFETY: the vector has room for `limit`, which a capacity keeps within an `i32`.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use crate::abi::codes::{capability, link_layer, port_state};
 use crate::abi::records::{DeviceInfo, PortInfo};
 use crate::error::{Result, fail};
-use crate::handle::{Resource, named};
+use crate::handle::{Resource, handle_kind};
 use crate::provider::{self, embedded, ibverbs};
 
 #[derive(Clone)]
 pub struct Device(pub Arc<dyn provider::Device>);
 
-named!(Device, Device, "device");
+handle_kind!(Device, Device, "device");
 impl Resource for Device {}
 
 impl Device {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Device;
 use super::window::Windows;
 use crate::error::Result;
-use crate::handle::{self, Resource, named};
+use crate::handle::{self, Resource, handle_kind};
 use crate::provider;
 
 #[derive(Clone)]
@@ -17,7 +17,7 @@ pub struct Domain {
     pub(super) windows: Arc<Windows>,
 }
 
-named!(Domain, Domain, "protection domain");
+handle_kind!(Domain, Domain, "protection domain");
 impl Resource for Domain {}
 
 impl Domain {

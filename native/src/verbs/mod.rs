@@ -29,7 +29,6 @@ pub use self::region::Region;
 pub use self::shared_queue::SharedReceiveQueue;
 pub use self::window::Window;
 use crate::error::{Result, fail};
-pub use crate::handle::keep_alive as keep;
 
 /// Checks that a size which a user requested is between 1 and a device's limit.
 fn check_range(requested: i64, max: u64, attempt: &str, what: &str, device: &str) -> Result<u64> {

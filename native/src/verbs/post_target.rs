@@ -66,7 +66,7 @@ impl PostTarget {
 
     /// The provider's queues. Fails in the RESET state.
     #[inline(always)]
-    pub fn queues(&self) -> Result<&dyn WorkQueues> {
+    pub fn work_queues(&self) -> Result<&dyn WorkQueues> {
         if self.accepts_posts.load(Acquire) { Ok(&*self.backend) } else { Err(in_reset_state()) }
     }
 

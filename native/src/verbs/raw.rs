@@ -21,7 +21,7 @@ pub const RETRIES: Retries =
     Retries { unanswered: 6, receiver: limit::RETRIES as u64, ack_timeout: u64::MAX };
 
 pub type Completions = [MaybeUninit<WorkCompletion>; BATCH];
-pub const NO_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH];
+pub const UNINIT_COMPLETIONS: Completions = [const { MaybeUninit::uninit() }; BATCH];
 
 /// Posts to a queue pair or a shared receive queue.
 pub struct Poster(Arc<dyn WorkQueues>);
@@ -32,11 +32,11 @@ impl Poster {
     /// # Safety
     /// No post may be running or follow once the queue pair's handle is closed.
     pub unsafe fn of(queue_pair: &QueuePair) -> Self {
-        Self(queue_pair.backend.clone().queues())
+        Self(queue_pair.backend.clone().work_queues())
     }
 
     pub fn of_shared(queue: &SharedReceiveQueue) -> Self {
-        Self(queue.backend.clone().queues())
+        Self(queue.backend.clone().work_queues())
     }
 
     /// Returns how many requests were accepted.
@@ -102,7 +102,7 @@ impl Poller {
 }
 
 /// Describes a failed completion's status. The text completes "The connection ended because ...".
-pub fn cause_of(failure: u32) -> String {
+pub fn describe_status(failure: u32) -> String {
     match failure {
         status::FLUSHED => "the peer left or refused a request, or the link went down".into(),
         status::RETRY_EXCEEDED => {

@@ -13,7 +13,7 @@ use super::{Domain, check_range};
 use crate::abi::codes::{access, capability};
 use crate::abi::records::RegionInfo;
 use crate::error::{Bytes, Error, Result, fail};
-use crate::handle::{self, Resource, insert_with_memory, named};
+use crate::handle::{self, Resource, handle_kind, insert_with_memory};
 use crate::memory::{self, Mapping, Pages};
 use crate::provider::{Backing, Registration};
 
@@ -38,7 +38,7 @@ pub struct Region {
     owner: Owner,
 }
 
-named!(Region, Region, "memory region");
+handle_kind!(Region, Region, "memory region");
 
 impl Resource for Region {
     fn close(&self) {
@@ -161,7 +161,7 @@ impl Region {
         Self::open(domain, registration, length, access, is_fault_free, owner)
     }
 
-    pub fn register_descriptor(
+    pub fn register_dma_buf(
         domain: &Domain,
         descriptor: i32,
         offset: i64,
@@ -192,7 +192,7 @@ impl Region {
             ));
         }
         let registration =
-            domain.backend.clone().register_descriptor(file, offset as u64, length, access)?;
+            domain.backend.clone().register_dma_buf(file, offset as u64, length, access)?;
         Self::open(domain, registration, length, access, false, Arc::new(()))
     }
 

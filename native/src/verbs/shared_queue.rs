@@ -7,7 +7,7 @@ use super::{Domain, check_range};
 use crate::abi::codes::{capability, transport};
 use crate::abi::records::{QueueInitAttributes, QueuePairInfo};
 use crate::error::{Result, fail};
-use crate::handle::{self, Resource, named};
+use crate::handle::{self, Resource, handle_kind};
 use crate::provider::{self, Sizes};
 
 pub struct SharedReceiveQueue {
@@ -15,7 +15,7 @@ pub struct SharedReceiveQueue {
     pub(super) target: PostTarget,
 }
 
-named!(SharedReceiveQueue, SharedReceiveQueue, "shared receive queue");
+handle_kind!(SharedReceiveQueue, SharedReceiveQueue, "shared receive queue");
 impl Resource for SharedReceiveQueue {}
 
 impl SharedReceiveQueue {
@@ -57,7 +57,7 @@ impl SharedReceiveQueue {
         // completions never frees their GRH slots.
         let slots = 2 * backend.sizes().receive_depth;
         let target =
-            PostTarget::new(domain, backend.clone().queues(), kind, backend.sizes(), slots)?;
+            PostTarget::new(domain, backend.clone().work_queues(), kind, backend.sizes(), slots)?;
         let info = target.info();
         Ok(QueuePairInfo {
             handle: handle::insert(Arc::new(Self { backend, target }))?,

@@ -9,7 +9,7 @@ use super::Domain;
 use crate::abi::codes::capability;
 use crate::abi::records::WindowInfo;
 use crate::error::Result;
-use crate::handle::{self, Handle, Resource, named};
+use crate::handle::{self, Handle, Resource, handle_kind};
 use crate::provider;
 use crate::sync::gate;
 
@@ -26,7 +26,7 @@ pub struct Window {
     backend: Mutex<Option<Box<dyn provider::Window>>>,
 }
 
-named!(Window, Window, "memory window");
+handle_kind!(Window, Window, "memory window");
 
 impl Resource for Window {
     fn close(&self) {

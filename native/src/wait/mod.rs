@@ -66,7 +66,7 @@ struct Sleepers {
 
 impl Signal {
     /// A signal whose sleepers also wake when `readable` can be read.
-    pub fn beside(readable: Readable) -> Self {
+    pub fn with_readable(readable: Readable) -> Self {
         Self { readable: Some(readable), ..Self::default() }
     }
 

@@ -20,7 +20,7 @@ use super::{
 use crate::abi::codes::{self, gid_type, limit, link_layer, link_state, port_state};
 use crate::abi::records::{DeviceInfo, GidInfo, PortInfo};
 use crate::error::Result;
-use crate::provider::events::Subscribers;
+use crate::provider::async_events::Subscribers;
 use crate::provider::{self, gid};
 
 /// This process's end of the device. There is only one, which [`shared`] creates on first use.

@@ -10,7 +10,7 @@ use super::queue_pair::QueuePair;
 use super::shm::receive_ring::down;
 use crate::abi::codes::device_event::{PORT_DOWN, PORT_UP};
 use crate::error::{Result, fail};
-use crate::provider::{self, own};
+use crate::provider::{self, downcast};
 
 /// Which of a queue pair's datagrams are lost.
 #[derive(Clone, Copy, Default)]
@@ -59,7 +59,7 @@ pub fn set_port_down(is_down: bool) -> Result<()> {
 
 /// Makes a connection stop delivering, as if its cable were cut.
 pub fn cut(queue_pair: Arc<dyn provider::QueuePair>) -> Result<()> {
-    let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+    let queue_pair: Arc<QueuePair> = downcast(queue_pair)?;
     if queue_pair.is_datagram() {
         return Err(fail!(
             ARGUMENT,
@@ -72,13 +72,13 @@ pub fn cut(queue_pair: Arc<dyn provider::QueuePair>) -> Result<()> {
 
 /// Makes the next send request complete with `status`.
 pub fn fail_next(queue_pair: Arc<dyn provider::QueuePair>, status: u32) -> Result<()> {
-    own::<QueuePair>(queue_pair)?
+    downcast::<QueuePair>(queue_pair)?
         .update_dispatcher(|dispatcher| dispatcher.injected_failure = Some(status));
     Ok(())
 }
 
 pub fn drop_datagrams(queue_pair: Arc<dyn provider::QueuePair>, loss: Loss) -> Result<()> {
-    let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+    let queue_pair: Arc<QueuePair> = downcast(queue_pair)?;
     if !queue_pair.is_datagram() {
         return Err(fail!(
             ARGUMENT,

@@ -15,5 +15,5 @@ use crate::provider;
 
 /// Returns the embedded device's own view of one of its queue pairs.
 pub fn downcast(queue_pair: Arc<dyn provider::QueuePair>) -> Arc<QueuePair> {
-    provider::own(queue_pair).unwrap()
+    provider::downcast(queue_pair).unwrap()
 }

@@ -17,7 +17,7 @@ use super::device::Device;
 use super::library::{Calls, RawAsyncEvent, check_status};
 use crate::abi::codes::device_event::*;
 use crate::error::{Attempt, Result};
-use crate::provider::events::Subscribers;
+use crate::provider::async_events::Subscribers;
 use crate::reactor::{self, Task, Watch};
 
 const WORK_QUEUE_FATAL: u32 = 19;

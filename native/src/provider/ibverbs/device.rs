@@ -21,7 +21,7 @@ use crate::abi::codes::{limit, provider as provider_code};
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest, WorkCompletion};
 use crate::abi::records::{DeviceInfo, GidInfo, PortInfo};
 use crate::error::{Attempt, Bytes, Error, Result, fail};
-use crate::provider::{self, events::Subscribers};
+use crate::provider::{self, async_events::Subscribers};
 
 pub struct Device {
     pub calls: Calls,

@@ -53,7 +53,7 @@ impl provider::Domain for Domain {
         Ok(Box::new(unsafe { Registration::of_memory(self, start, length, access) }?))
     }
 
-    fn register_descriptor(
+    fn register_dma_buf(
         self: Arc<Self>,
         file: OwnedFd,
         offset: u64,

@@ -26,7 +26,7 @@ use crate::abi::records::{Attributes, Route};
 use crate::error::{Attempt, Error, Result, fail};
 use crate::handle;
 use crate::provider::driver_calls::DriverPost;
-use crate::provider::{self, Chain, QueuePairInit, Sizes, WorkQueues, not_connected, own};
+use crate::provider::{self, Chain, QueuePairInit, Sizes, WorkQueues, downcast, not_connected};
 use crate::sync::gate::Guard;
 
 /// No attribute gives a device's inline limit, so the default is found by trying.
@@ -59,9 +59,11 @@ unsafe impl Sync for QueuePair {}
 impl QueuePair {
     pub fn new(domain: Arc<Domain>, init: QueuePairInit) -> Result<Self> {
         let (device, requested) = (&domain.device, init.sizes);
-        let (send_queue, receive_queue) =
-            (own::<CompletionQueue>(init.send_queue)?, own::<CompletionQueue>(init.receive_queue)?);
-        let shared_queue = init.shared_queue.map(own::<SharedReceiveQueue>).transpose()?;
+        let (send_queue, receive_queue) = (
+            downcast::<CompletionQueue>(init.send_queue)?,
+            downcast::<CompletionQueue>(init.receive_queue)?,
+        );
+        let shared_queue = init.shared_queue.map(downcast::<SharedReceiveQueue>).transpose()?;
         let create = |inline_size| {
             let mut options = ibv_qp_init_attr::zeroed();
             (options.send_cq, options.recv_cq) = (send_queue.raw, receive_queue.raw);
@@ -263,7 +265,7 @@ impl WorkQueues for QueuePair {
 }
 
 impl provider::QueuePair for QueuePair {
-    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
+    fn work_queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 

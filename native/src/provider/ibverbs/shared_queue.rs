@@ -77,7 +77,7 @@ impl WorkQueues for SharedReceiveQueue {
 }
 
 impl provider::SharedReceiveQueue for SharedReceiveQueue {
-    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
+    fn work_queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 

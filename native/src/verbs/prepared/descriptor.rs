@@ -3,7 +3,7 @@
 use std::cell::UnsafeCell;
 
 use crate::error::Result;
-use crate::memory::room_for;
+use crate::memory::try_with_capacity;
 
 /// Zeroed memory that Java and Rust both write. It shares no cache line with anything else.
 pub struct Descriptor(Box<[CacheLine]>);
@@ -19,7 +19,7 @@ impl Descriptor {
     pub fn allocate<const N: usize>(sizes: [usize; N]) -> Result<(Self, [*mut u8; N])> {
         let sizes = sizes.map(|size| size.next_multiple_of(size_of::<u64>()));
         let lines = sizes.iter().sum::<usize>().div_ceil(size_of::<CacheLine>());
-        let mut memory = room_for(lines, "prepare a call")?;
+        let mut memory = try_with_capacity(lines, "prepare a call")?;
         memory.resize_with(lines, || CacheLine([0; 64].into()));
         let descriptor = Self(memory.into());
         let mut next = descriptor.0.as_ptr().cast_mut().cast::<u8>();

@@ -8,7 +8,7 @@ use super::descriptor::Descriptor;
 use crate::abi::layout::{Origin, WorkCompletion};
 use crate::abi::records::CallInfo;
 use crate::error::{Error, Result, fail};
-use crate::handle::{self, Handle, Named, Resource, insert_with_memory, named};
+use crate::handle::{self, Handle, HasKind, Resource, handle_kind, insert_with_memory};
 use crate::provider;
 use crate::provider::driver_calls::DriverPoll;
 use crate::sync::gate::Guard;
@@ -31,7 +31,7 @@ unsafe impl Send for PollCall {}
 // SAFETY: as above.
 unsafe impl Sync for PollCall {}
 
-named!(PollCall, PollCall, "prepared poll");
+handle_kind!(PollCall, PollCall, "prepared poll");
 impl Resource for PollCall {}
 
 impl PollCall {

@@ -9,7 +9,9 @@ use super::work_list::WorkList;
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
 use crate::abi::records::CallInfo;
 use crate::error::Result;
-use crate::handle::{self, CLOSE_EPOCH, Handle, Named, Resource, insert_with_memory, named};
+use crate::handle::{
+    self, CLOSE_EPOCH, Handle, HasKind, Resource, handle_kind, insert_with_memory,
+};
 use crate::provider;
 use crate::provider::driver_calls::DriverPost;
 use crate::sync::gate::{self, Guard};
@@ -25,13 +27,13 @@ pub struct PostCall<R> {
 pub type SendCall = PostCall<SendWorkRequest>;
 pub type ReceiveCall = PostCall<ReceiveWorkRequest>;
 
-named!(SendCall, SendCall, "prepared send");
-named!(ReceiveCall, ReceiveCall, "prepared receive");
+handle_kind!(SendCall, SendCall, "prepared send");
+handle_kind!(ReceiveCall, ReceiveCall, "prepared receive");
 impl<R: Request> Resource for PostCall<R> {}
 
 impl<R: Request> PostCall<R>
 where
-    Self: Named,
+    Self: HasKind,
 {
     /// `queue_pair` may also be a shared receive queue. `encoded` is what Java's `WorkRequest`
     /// writes.
@@ -88,7 +90,7 @@ pub fn post_once<R: Request>(queue_pair: Handle, encoded: &[i64]) -> Result<usiz
 pub fn bind_once(queue_pair: Handle, encoded: &[i64]) -> Result<Option<u32>> {
     let guard = gate::enter();
     let QueuePair { backend, target, .. } = handle::borrow(queue_pair, "bind a window", &guard)?;
-    target.queues()?;
+    target.work_queues()?;
     WorkList::new(encoded, target, &guard)?
         .bind(target, &guard, |bind| backend.bind_window(bind, &guard))
 }

@@ -171,7 +171,7 @@ impl Request for SendWorkRequest {
 
     #[inline(always)]
     fn post_copies(target: &PostTarget, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
-        target.queues()?.post_send(chain, guard)
+        target.work_queues()?.post_send(chain, guard)
     }
 
     #[inline(always)]
@@ -230,8 +230,8 @@ impl Request for ReceiveWorkRequest {
     #[inline(always)]
     fn post_copies(target: &PostTarget, chain: Chain<'_, Self>, guard: &Guard) -> Result<usize> {
         match &target.grh_pool {
-            Some(grh_pool) => grh_pool.post(chain, target.queues()?, guard),
-            None => target.queues()?.post_receive(chain, guard),
+            Some(grh_pool) => grh_pool.post(chain, target.work_queues()?, guard),
+            None => target.work_queues()?.post_receive(chain, guard),
         }
     }
 

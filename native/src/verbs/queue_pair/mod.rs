@@ -26,7 +26,7 @@ use crate::abi::records::{
     Attributes, QueueInitAttributes, QueuePairAddress, QueuePairInfo, Retries, Route,
 };
 use crate::error::{Result, fail};
-use crate::handle::{self, CLOSE_EPOCH, Resource, named};
+use crate::handle::{self, CLOSE_EPOCH, Resource, handle_kind};
 use crate::provider::{self, QueuePairInit};
 use crate::sync::gate;
 
@@ -44,7 +44,7 @@ pub struct QueuePair {
     shared_queue: Option<Arc<SharedReceiveQueue>>,
 }
 
-named!(QueuePair, QueuePair, "queue pair");
+handle_kind!(QueuePair, QueuePair, "queue pair");
 
 impl Resource for QueuePair {
     fn close(&self) {
@@ -89,7 +89,7 @@ impl QueuePair {
             let sizes = backend.sizes();
             let target = PostTarget::new(
                 domain,
-                backend.clone().queues(),
+                backend.clone().work_queues(),
                 kind,
                 sizes,
                 sizes.receive_depth,
@@ -113,7 +113,7 @@ impl QueuePair {
 
     /// Creates a reliable queue pair for a protocol. It sends a small message and its header
     /// inline, if the device allows that much.
-    pub fn create_roomy(
+    pub fn create_reliable(
         domain: &Domain,
         queue: &CompletionQueue,
         shared: Option<&Arc<SharedReceiveQueue>>,

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Release};
 use crate::abi::codes::device_event;
 use crate::abi::layout::WorkCompletion;
 use crate::error::{Error, Result, fail};
-use crate::memory::room_for;
-use crate::provider::events::Subscribers;
+use crate::memory::try_with_capacity;
+use crate::provider::async_events::Subscribers;
 
 pub struct CompletionBuffer {
     /// The running poll's next free entry, and how many it has left. Between polls that is 0.
@@ -33,7 +33,7 @@ struct Waiting {
 impl CompletionBuffer {
     pub fn new(capacity: u32, events: (&'static Subscribers, u64)) -> Result<Self> {
         let (capacity, out) = (capacity as usize, ptr::null_mut());
-        let waiting = room_for(capacity, "create a completion queue")?.into();
+        let waiting = try_with_capacity(capacity, "create a completion queue")?.into();
         Ok(Self { out, room: 0, waiting, capacity, overrun: false, events })
     }
 

@@ -22,7 +22,7 @@ use crate::provider::embedded::device::{Device, shared};
 use crate::provider::embedded::queue_pair::QueuePair;
 use crate::provider::embedded::queue_pair::responder::Responder;
 use crate::provider::embedded::send::link::Link;
-use crate::provider::{self, own};
+use crate::provider::{self, downcast};
 use crate::reactor::{self, Task, Watch};
 
 pub struct CmId {
@@ -255,7 +255,7 @@ impl connection::CmId for CmId {
         queue_pair: Arc<dyn provider::QueuePair>,
         parameters: &Parameters,
     ) -> Result<()> {
-        let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let queue_pair: Arc<QueuePair> = downcast(queue_pair)?;
         let mut state = self.state.lock();
         let Some(socket) = state.socket.clone() else {
             queue_pair.disconnect();
@@ -293,7 +293,7 @@ impl connection::CmId for CmId {
         queue_pair: Arc<dyn provider::QueuePair>,
         parameters: &Parameters,
     ) -> Result<()> {
-        let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let queue_pair: Arc<QueuePair> = downcast(queue_pair)?;
         let mut state = self.state.lock();
         let Handshake::Requested(link) = std::mem::take(&mut state.handshake) else {
             queue_pair.disconnect();

@@ -73,7 +73,7 @@ pub fn listen(
         };
         // If we cannot take the request, the socket closes, which the peer sees as a rejection.
         if let (Ok(id), Some(handler)) = (id, handler.upgrade()) {
-            handler.request(id, private_data);
+            handler.on_request(id, private_data);
         }
     })?;
     Ok(Box::new(ListenId { port, _acceptor }))

@@ -20,7 +20,7 @@ use crate::provider::embedded::queue_pair::QueuePair;
 use crate::provider::embedded::receive::shared_queue::SharedReceiveQueue;
 use crate::provider::embedded::send::request::Step;
 use crate::provider::embedded::shm::key_table::{FAULT_FREE, Grant};
-use crate::provider::{self, Backing, Keys, QueuePairInit, Sizes, gid, own};
+use crate::provider::{self, Backing, Keys, QueuePairInit, Sizes, downcast, gid};
 use crate::sync::barrier;
 use crate::sync::gate::{self, Guard};
 
@@ -139,7 +139,7 @@ impl provider::Domain for Domain {
         }
     }
 
-    fn register_descriptor(
+    fn register_dma_buf(
         self: Arc<Self>,
         file: OwnedFd,
         offset: u64,
@@ -195,8 +195,8 @@ impl provider::Domain for Domain {
         init: QueuePairInit,
     ) -> Result<Arc<dyn provider::QueuePair>> {
         let (queues, shared) = (
-            [own(init.send_queue)?, own(init.receive_queue)?],
-            init.shared_queue.map(own).transpose()?,
+            [downcast(init.send_queue)?, downcast(init.receive_queue)?],
+            init.shared_queue.map(downcast).transpose()?,
         );
         Ok(QueuePair::new(self, init.transport, queues, shared, init.sizes, init.token, None)?)
     }

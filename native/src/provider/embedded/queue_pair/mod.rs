@@ -32,7 +32,7 @@ use crate::abi::codes::transport;
 use crate::abi::layout::{ReceiveWorkRequest, SendWorkRequest};
 use crate::abi::records::{Attributes, Route};
 use crate::error::{Result, fail};
-use crate::memory::prefetch::Guess;
+use crate::memory::prefetch::WriteHint;
 use crate::provider::embedded::completion::queue::CompletionQueue;
 use crate::provider::embedded::connect::multicast;
 use crate::provider::embedded::memory::domain::Domain;
@@ -53,7 +53,7 @@ pub struct QueuePair {
     pub domain: Arc<Domain>,
     pub memory: LocalMemory,
     /// The peer's cache lines that the next send will probably write, to be prefetched.
-    pub next_target: Guess,
+    pub next_target: WriteHint,
     pub send_queue: SendQueue,
     pub receive_queue: ReceiveQueue,
     /// Unlike `number`, this is never reused.
@@ -122,7 +122,7 @@ impl QueuePair {
                 sizes,
                 domain,
                 memory,
-                next_target: Guess::default(),
+                next_target: WriteHint::default(),
                 send_queue,
                 receive_queue,
                 serial: device.next_serial(),
@@ -252,7 +252,7 @@ impl WorkQueues for QueuePair {
 }
 
 impl provider::QueuePair for QueuePair {
-    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
+    fn work_queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 

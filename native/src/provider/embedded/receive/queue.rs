@@ -9,7 +9,7 @@ use super::shared_queue::{FREE, SharedReceiveQueue, Slot};
 use crate::abi::codes::{access, completed, completion_flag, device_event, status};
 use crate::abi::layout::{ReceiveWorkRequest, Segment, WorkCompletion};
 use crate::error::{Error, Result};
-use crate::memory::prefetch::{self, Guess};
+use crate::memory::prefetch::{self, WriteHint};
 use crate::provider::Chain;
 use crate::provider::embedded::completion::buffer::{CompletionBuffer, bare_completion};
 use crate::provider::embedded::completion::queue::CompletionQueue;
@@ -177,7 +177,12 @@ impl ReceiveQueue {
     /// As [`Self::collect`] for a watched ring. The next poll looks at that again, so messages for
     /// which this poll has no room can stay in it.
     #[inline(always)]
-    pub fn collect_watched(&self, next_target: &Guess, into: &mut CompletionBuffer, guard: &Guard) {
+    pub fn collect_watched(
+        &self,
+        next_target: &WriteHint,
+        into: &mut CompletionBuffer,
+        guard: &Guard,
+    ) {
         // A payload may run into the slot's second cache line. Keeping that line in our cache too
         // means that both are fetched together when the message comes, not one after the other.
         prefetch::for_reading(
@@ -189,7 +194,7 @@ impl ReceiveQueue {
             // write. With an SRQ the answer takes so long that the peer's polling would take them
             // back.
             if self.shared_queue.is_none() {
-                next_target.claim();
+                next_target.prefetch();
             }
             self.collect_arrived::<false>(into, guard);
         }

@@ -163,7 +163,7 @@ impl WorkQueues for SharedReceiveQueue {
 }
 
 impl provider::SharedReceiveQueue for SharedReceiveQueue {
-    fn queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
+    fn work_queues(self: Arc<Self>) -> Arc<dyn WorkQueues> {
         self
     }
 

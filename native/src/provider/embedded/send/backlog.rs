@@ -6,7 +6,7 @@ use super::fast_path::SmallSend;
 use super::request::Request;
 use crate::abi::layout::Segment;
 use crate::error::Result;
-use crate::memory::room_for;
+use crate::memory::try_with_capacity;
 use crate::provider::Sizes;
 use crate::provider::embedded::MAX_INLINE_SIZE;
 use crate::provider::embedded::memory::payload::{Payload, Span};
@@ -29,10 +29,13 @@ impl Backlog {
         const ATTEMPT: &str = "create a send queue";
         let depth = sizes.send_depth as usize;
         Ok(Self {
-            entries: room_for(depth, ATTEMPT)?.into(),
-            segments: room_for(depth * sizes.send_segments as usize, ATTEMPT)?.into(),
-            inline_bytes: room_for(depth * sizes.inline_size.unwrap_or(0) as usize, ATTEMPT)?
-                .into(),
+            entries: try_with_capacity(depth, ATTEMPT)?.into(),
+            segments: try_with_capacity(depth * sizes.send_segments as usize, ATTEMPT)?.into(),
+            inline_bytes: try_with_capacity(
+                depth * sizes.inline_size.unwrap_or(0) as usize,
+                ATTEMPT,
+            )?
+            .into(),
         })
     }
 

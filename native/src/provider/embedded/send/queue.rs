@@ -83,7 +83,7 @@ impl SendQueue {
         chain: Chain<'_, SendWorkRequest>,
         guard: &Guard,
     ) -> Result<usize> {
-        queue_pair.next_target.claim();
+        queue_pair.next_target.prefetch();
         let state = &mut *self.state.lock_unless_slow(guard).ok_or(Error::RETRY)?;
         // A critical call cannot give up halfway through a list, so a list is checked first. A
         // single request is checked only if the fast path does not finish it.

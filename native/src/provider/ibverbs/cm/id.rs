@@ -15,7 +15,7 @@ use crate::error::{Attempt, Error, Result, fail};
 use crate::provider::connection::{self, CmEvent, Destination, IdOptions, Observer, Parameters};
 use crate::provider::ibverbs::device::Device;
 use crate::provider::ibverbs::queue_pair::QueuePair;
-use crate::provider::{self, own};
+use crate::provider::{self, downcast};
 
 /// InfiniBand's reject reason for a port with no listener.
 const NO_SUCH_SERVICE: i32 = 8;
@@ -245,7 +245,7 @@ impl CmId {
         parameters: &Parameters,
         action: impl FnOnce(&Active, &QueuePair) -> Result<()>,
     ) -> Result<()> {
-        let queue_pair: Arc<QueuePair> = own(queue_pair)?;
+        let queue_pair: Arc<QueuePair> = downcast(queue_pair)?;
         let is_connection = self.options.purpose == purpose::CONNECTION;
         let Some(active) = &mut *self.active.lock() else {
             is_connection.then(|| queue_pair.flush());

@@ -60,7 +60,7 @@ impl EventHandler for RequestForwarder {
         let (Some(id), Some(handler)) = (event.request, self.0.upgrade()) else { return };
         let remote = id.remote_address();
         if let Ok(Some(request)) = CmId::new(id, remote, self.1, Some(event.read_depths)) {
-            handler.request(request, event.private_data);
+            handler.on_request(request, event.private_data);
         }
     }
 }

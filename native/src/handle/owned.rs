@@ -3,23 +3,23 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::{Handle, HasKind};
 use crate::error::Result;
-use crate::handle::{self, Handle, Named};
 
 /// Closes its handle when dropped. Closing waits for the gate, so it must not be dropped inside it.
-pub struct Owned<T: Named> {
+pub struct Owned<T: HasKind> {
     handle: Handle,
     object: Arc<T>,
 }
 
-impl<T: Named> Owned<T> {
+impl<T: HasKind> Owned<T> {
     /// Takes over a handle that nobody else has.
     pub fn adopt(handle: Handle) -> Result<Self> {
-        Ok(Self { handle, object: handle::get(handle, "use a new object")? })
+        Ok(Self { handle, object: super::get(handle, "use a new object")? })
     }
 }
 
-impl<T: Named> Deref for Owned<T> {
+impl<T: HasKind> Deref for Owned<T> {
     type Target = Arc<T>;
 
     fn deref(&self) -> &Arc<T> {
@@ -27,8 +27,8 @@ impl<T: Named> Deref for Owned<T> {
     }
 }
 
-impl<T: Named> Drop for Owned<T> {
+impl<T: HasKind> Drop for Owned<T> {
     fn drop(&mut self) {
-        handle::close(self.handle);
+        super::close(self.handle);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::abi::records::DeviceEvent;
-use crate::handle::{Resource, named};
+use crate::handle::{Resource, handle_kind};
 use crate::wait::Signal;
 
 /// A subscriber that falls this far behind loses its oldest events.
@@ -21,7 +21,7 @@ pub struct Subscription {
     signal: Signal,
 }
 
-named!(Subscription, Subscription, "event subscription");
+handle_kind!(Subscription, Subscription, "event subscription");
 
 impl Resource for Subscription {
     fn signal(&self) -> Option<&Signal> {
