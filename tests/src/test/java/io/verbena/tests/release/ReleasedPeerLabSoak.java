@@ -42,8 +42,7 @@ class ReleasedPeerLabSoak {
     void largeTaggedMessagesAreAnswered() throws Exception {
         try (Program server = serve("verbena-example tagged-pingpong serve")) {
             assertThat(call(server, "verbena-example tagged-pingpong call " + HOST + " -s 300000 -n 10"))
-                    .startsWith("10 rounds")
-                    .contains("on rxe0");
+                    .startsWith("10 rounds of 300000 bytes checked");
         }
     }
 
