@@ -41,7 +41,7 @@ final class CompletionWait {
         long deadline = Deadlines.NONE;
         if (strategy != IdleStrategy.BLOCK && strategy != IdleStrategy.YIELD) {
             // With no time allowed, a spin is one burst of polls.
-            long spinNanos = strategy == IdleStrategy.SPIN_THEN_BLOCK ? Deadlines.nanos(timeout) : 0;
+            long spinNanos = 0;
             for (long state = Spin.START; state != Spin.OVER; state = spin.next(state, spinNanos)) {
                 int found = poll.run();
                 if (found > 0) {
@@ -51,6 +51,7 @@ final class CompletionWait {
                 // Most waits end within the first burst, and so never read the clock.
                 if (deadline == Deadlines.NONE && Spin.endsBurst(state)) {
                     deadline = Deadlines.after(timeout);
+                    spinNanos = strategy == IdleStrategy.SPIN_THEN_BLOCK ? Deadlines.nanos(timeout) : 0;
                 }
             }
         } else {
