@@ -165,7 +165,7 @@ static void trace_route(const struct ibv_ah_attr *route) { TRACE("route to LID %
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *route) { return trace_route(route), NEW(struct ibv_ah, .pd = pd); }
 int ibv_destroy_ah(struct ibv_ah *ah) { return release(ah); }
 
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *wish) { return unsupported(), NULL; }
+struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attributes) { return unsupported(), NULL; }
 int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attributes, int mask) { return unsupported(); }
 int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *out) { return unsupported(); }
 int ibv_destroy_srq(struct ibv_srq *srq) { return unsupported(); }
@@ -196,8 +196,8 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count) {}
 
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish) {
-    return NEW(struct ibv_qp, .context = pd->context, .send_cq = wish->send_cq, .recv_cq = wish->recv_cq, .qp_num = QUEUE_PAIR_NUMBER);
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes) {
+    return NEW(struct ibv_qp, .context = pd->context, .send_cq = attributes->send_cq, .recv_cq = attributes->recv_cq, .qp_num = QUEUE_PAIR_NUMBER);
 }
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) {
@@ -269,4 +269,4 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct socka
 int rdma_resolve_route(struct rdma_cm_id *id, int milliseconds) { return unsupported(); }
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *with) { return unsupported(); }
 int rdma_establish(struct rdma_cm_id *id) { return unsupported(); }
-int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *wish, void *token) { return unsupported(); }
+int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *attributes, void *token) { return unsupported(); }

@@ -3,6 +3,9 @@ package io.verbena.tests.jvm;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.verbena.CompletionQueue;
+import io.verbena.IdleStrategy;
+import io.verbena.PollCompletions;
 import io.verbena.ReceiveRequest;
 import io.verbena.SendRequest;
 import io.verbena.tests.support.EndpointPair;
@@ -74,6 +77,29 @@ class NewJdkTest {
             ids.add(Testbed.resultOf(wait));
         }
         assertThat(ids).hasSize(threads);
+    }
+
+    @Test
+    void spinningVirtualThreadsLetOthersRun() throws Exception {
+        CompletionQueue queue = testbed.side().receives;
+        int threads = 4 * Runtime.getRuntime().availableProcessors();
+        var started = new CountDownLatch(threads);
+        List<FutureTask<Integer>> waits = new ArrayList<>();
+        for (int i = 0; i < threads; i++) {
+            PollCompletions poll = testbed.own(queue.preparePoll(1)).idleStrategy(IdleStrategy.SPIN);
+            waits.add(new FutureTask<>(() -> {
+                started.countDown();
+                return poll.await(Testbed.TIMEOUT);
+            }));
+            NewJdk.startVirtualThread(waits.get(i));
+        }
+
+        try {
+            assertThat(started.await(Testbed.TIMEOUT.toSeconds() / 2, TimeUnit.SECONDS))
+                    .isTrue();
+        } finally {
+            waits.forEach(wait -> wait.cancel(true));
+        }
     }
 
     @Test

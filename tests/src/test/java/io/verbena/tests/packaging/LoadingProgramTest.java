@@ -142,11 +142,13 @@ class LoadingProgramTest {
             relocate(homeOf(Device.class), out);
             relocate(homeOf(Hello.class), out);
         }
+        // Each copy makes a stateful call, which fails if it reaches the other copy's library.
         Path both = Files.writeString(folder.resolve("Both.java"), """
             public class Both {
                 public static void main(String[] args) throws Exception {
                     System.out.println(io.verbena.Verbena.dataPath() + " " + app.rdma.Verbena.dataPath());
                     app.rdma.examples.Hello.main(args);
+                    io.verbena.examples.Hello.main(args);
                 }
             }
             """);
@@ -155,12 +157,13 @@ class LoadingProgramTest {
                 .endsWith(HELLO);
         assertThat(Program.run(
                         0,
-                        "%s/bin/java --enable-native-access=ALL-UNNAMED -cp %s:%s %s",
+                        "%s/bin/java --enable-native-access=ALL-UNNAMED -cp %s:%s:%s %s",
                         System.getenv("VERBENA_NEW_JDK"),
                         homeOf(Device.class),
+                        homeOf(Hello.class),
                         shaded,
                         both))
-                .isEqualTo("FFM FFM\n" + HELLO);
+                .isEqualTo("FFM FFM\n" + HELLO + HELLO);
     }
 
     /** Moves classes, resources and names in strings from io.verbena to app.rdma, as a shading plugin does. */
