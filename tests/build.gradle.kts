@@ -81,6 +81,37 @@ tasks.test {
     jvmArgs("-Xcheck:jni")
 }
 
+// For ./dev test PATTERN... Gradle's own filter says nothing of a pattern that matches no test, if another matches one.
+findProperty("matching")?.toString()?.split(" ")?.let { patterns ->
+    tasks.test {
+        filter.isFailOnNoMatchingTests = false
+        patterns.forEach { filter.includeTestsMatching("*$it*") }
+        testLogging.quiet {
+            events("failed", "standard_out", "standard_error")
+            exceptionFormat = TestExceptionFormat.FULL
+        }
+        val names = mutableSetOf<String>()
+        addTestListener(object : TestListener {
+            override fun beforeSuite(suite: TestDescriptor) {}
+            override fun afterSuite(suite: TestDescriptor, result: TestResult) {}
+            override fun beforeTest(test: TestDescriptor) {}
+            override fun afterTest(test: TestDescriptor, result: TestResult) {
+                // The method of a parameterized test is its parent.
+                listOf(test, test.parent!!).mapTo(names) { "${test.className}.${it.name}" }
+            }
+        })
+        doLast {
+            val unmatched = patterns.filter { pattern ->
+                names.none(Regex(pattern.split("*").joinToString(".*") { Regex.escape(it) })::containsMatchIn)
+            }
+            check(unmatched.isEmpty()) {
+                "No test that runs on the default JDK and the embedded device matches ${unmatched.joinToString(" or ")}. " +
+                    "docs/development.md says how to run lab tests and NewJdkTest, and ./dev soak released runs the release's."
+            }
+        }
+    }
+}
+
 val testWithoutMembarrier by tasks.registering(Test::class) {
     include("**/*ContractTest*")
     systemProperty("verbena.test.dataPath", defaultDataPath)
