@@ -45,16 +45,16 @@ static HASHED_SLOTS: [Slot; 1 << HASH_BITS] = [const { Slot::new() }; 1 << HASH_
 static EVER_USED: Mutex<Vec<&'static Slot>> = Mutex::new(Vec::new());
 
 /// Frees a thread's slot when the thread ends.
-struct Claim(&'static Slot);
+struct SlotOwner(&'static Slot);
 
-impl Drop for Claim {
+impl Drop for SlotOwner {
     fn drop(&mut self) {
         self.0.thread.store(0, Release);
     }
 }
 
 thread_local! {
-    static CLAIM: Claim = Claim(claim_slot());
+    static SLOT_OWNER: SlotOwner = SlotOwner(claim_slot());
 }
 
 /// Proof that this thread is inside the gate. Whatever is looked up with it stays alive until it is
@@ -145,7 +145,7 @@ pub fn forget_threads() {
 #[inline(never)]
 fn claimed_slot() -> &'static Slot {
     // A thread whose thread-local storage is already destroyed keeps a slot for good.
-    CLAIM.try_with(|claim| claim.0).unwrap_or_else(|_| claim_slot())
+    SLOT_OWNER.try_with(|owner| owner.0).unwrap_or_else(|_| claim_slot())
 }
 
 fn claim_slot() -> &'static Slot {

@@ -117,7 +117,7 @@ impl CompletionQueue {
         self.doorbell.fire(completion.status != status::SUCCESS, &*self.channel);
     }
 
-    /// Collects a receive queue's messages now, which places their eager payloads.
+    /// Collects a receive queue's messages now, which places their in-slot payloads.
     pub fn collect(&self, queue: &ReceiveQueue, guard: &Guard) {
         queue.collect(&mut self.state.lock(guard).completions, guard);
     }

@@ -113,7 +113,7 @@ pub enum Service {
     Copied {
         allowed: bool,
     },
-    /// Asks that eager payloads be copied to their receive buffers. The answer is `Placed`.
+    /// Asks that in-slot payloads be copied to their receive buffers. The answer is `Placed`.
     Place,
     Placed,
     /// The sender of this message has put the receiver's queue pair in its error state, which

@@ -207,7 +207,7 @@ impl QueuePair {
         }
     }
 
-    /// Places the eager payloads that have arrived. Call it from outside the gate.
+    /// Places the in-slot payloads that have arrived. Call it from outside the gate.
     pub fn place_payloads(&self) {
         self.while_alive(|_| self.receive_queue.place_payloads(&gate::enter()));
     }

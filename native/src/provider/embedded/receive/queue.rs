@@ -19,7 +19,7 @@ use crate::provider::embedded::queue_pair::QueuePair;
 use crate::provider::embedded::queue_pair::connected_peer::ConnectedPeer;
 use crate::provider::embedded::queue_pair::datagram_sources::Parent;
 use crate::provider::embedded::shm::receive_ring::message_flag::{
-    EAGER, FOLLOWERS_SHIFT, IMMEDIATE, INVALIDATED, SLOT_SHIFT, STATUS, WRITE,
+    FOLLOWERS_SHIFT, IMMEDIATE, IN_SLOT, INVALIDATED, SLOT_SHIFT, STATUS, WRITE,
 };
 use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, ReceiveRing, Shape};
 use crate::sync::biased_lock::{BiasedLock, Locked};
@@ -249,7 +249,7 @@ impl ReceiveQueue {
         number
     }
 
-    /// Places the eager payload of message `number`, if it has one, in the buffers of `receive`.
+    /// Places the in-slot payload of message `number`, if it has one, in the buffers of `receive`.
     /// Returns that receive's completion.
     #[inline(always)]
     fn complete(
@@ -260,7 +260,7 @@ impl ReceiveQueue {
         outcome: u32,
         guard: &Guard,
     ) -> WorkCompletion {
-        let (message, eager) = self.ring.message(number);
+        let (message, slot_bytes) = self.ring.message(number);
         let length = message.length.load(Relaxed);
         if outcome & STATUS != status::SUCCESS {
             return bare_completion(self.number, id, outcome & STATUS);
@@ -271,8 +271,8 @@ impl ReceiveQueue {
                 prefetch::for_reading(self.ring.message(number.wrapping_add(ahead)).0);
             }
         }
-        if outcome & EAGER != 0 {
-            let payload = eager.split(length as usize).0;
+        if outcome & IN_SLOT != 0 {
+            let payload = slot_bytes.split(length as usize).0;
             let placed = match self.ring.receives.first_segment(receive, payload.length()) {
                 Some(segment) => self.place(segment, payload, guard),
                 None => self.scatter(receive, payload, guard),
@@ -319,7 +319,7 @@ impl ReceiveQueue {
         target.inspect(|target| target.copy_from(piece)).is_some()
     }
 
-    /// Places the eager payloads that have arrived, without waiting for a poll.
+    /// Places the in-slot payloads that have arrived, without waiting for a poll.
     pub fn place_payloads(&self, guard: &Guard) {
         // The ring's counter moves only once the copies are done, even if another thread makes
         // them.

@@ -13,16 +13,16 @@ use crate::provider::embedded::memory::payload::Span;
 use crate::provider::embedded::memory::regions::LocalMemory;
 use crate::provider::embedded::shm::key_table::FAULT_FREE;
 use crate::provider::embedded::shm::receive_ring::message_flag::{
-    EAGER, FOLLOWERS_SHIFT, IMMEDIATE, WRITE,
+    FOLLOWERS_SHIFT, IMMEDIATE, IN_SLOT, WRITE,
 };
-use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, MAX_EAGER};
+use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, MAX_IN_SLOT};
 use crate::sync::gate::Guard;
 
 /// The most messages that become visible together.
 const MAX_BATCH: usize = 16;
 const MAX_WRITE: usize = 4096;
 
-/// The fields of a request that an eager send needs.
+/// The fields of a request that an in-slot send needs.
 #[derive(Clone, Copy)]
 pub struct SmallSend {
     pub opcode: u32,
@@ -175,11 +175,11 @@ fn fill_message(
     guard: &Guard,
 ) -> Option<u32> {
     let outcome = match send.opcode {
-        opcode::SEND => EAGER,
-        opcode::SEND_WITH_IMMEDIATE => EAGER | IMMEDIATE,
+        opcode::SEND => IN_SLOT,
+        opcode::SEND_WITH_IMMEDIATE => IN_SLOT | IMMEDIATE,
         _ => return None,
     };
-    let source = span_within(send.segment?, MAX_EAGER, memory, guard)?;
+    let source = span_within(send.segment?, MAX_IN_SLOT, memory, guard)?;
     remote.find_receive().ok()?;
     remote.grant(
         remote.ring.receives.first_segment(remote.receive_number(), source.length())?,

@@ -14,8 +14,8 @@ use crate::provider::embedded::connect::control_socket::ControlSocket;
 use crate::provider::embedded::connect::protocol::{QueuePairInfo, Service};
 use crate::provider::embedded::memory::payload::Payload;
 use crate::provider::embedded::shm::key_table::FAULT_FREE;
-use crate::provider::embedded::shm::receive_ring::message_flag::{EAGER, IMMEDIATE, WRITE};
-use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, MAX_EAGER};
+use crate::provider::embedded::shm::receive_ring::message_flag::{IMMEDIATE, IN_SLOT, WRITE};
+use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, MAX_IN_SLOT};
 use crate::sync::gate::Guard;
 
 /// The sending half of a connection.
@@ -97,10 +97,10 @@ impl Link {
         if capacity < local.length() {
             return Err(remote.fail_receive(status::LOCAL_LENGTH, status::REMOTE_INVALID_REQUEST));
         }
-        let is_eager = local.length() <= MAX_EAGER
+        let is_in_slot = local.length() <= MAX_IN_SLOT
             && common_rights & FAULT_FREE != 0
             && (remote.direct_sends == 0 || !mappable);
-        if is_eager {
+        if is_in_slot {
             local.gather(0, remote.ring.message(remote.sent).1);
             check_local(local)?;
         } else {
@@ -112,9 +112,9 @@ impl Link {
             opcode::SEND_WITH_IMMEDIATE => IMMEDIATE,
             _ => remote.invalidate(request.immediate)?,
         };
-        let outcome = if is_eager { extra | EAGER } else { extra };
+        let outcome = if is_in_slot { extra | IN_SLOT } else { extra };
         remote.send_message(request.immediate, request.flags, local.length(), outcome);
-        if is_eager {
+        if is_in_slot {
             remote.unplaced_until = Some(remote.sent);
         }
         Ok(())
@@ -133,7 +133,7 @@ impl Link {
             }
             at += segment.length as usize;
         }
-        if local.length() <= MAX_EAGER {
+        if local.length() <= MAX_IN_SLOT {
             remote.direct_sends = remote.direct_sends.saturating_sub(1);
         }
         Ok(())

@@ -261,14 +261,14 @@ impl State {
         guard: &Guard,
     ) -> bool {
         let mut bytes = 0;
-        let is_plain = RawRequest::all(chain).all(|raw| {
+        let is_direct_copy = RawRequest::all(chain).all(|raw| {
             raw.opcode() < opcode::INVALIDATE
                 && raw.segments().all(|segment| {
                     bytes += segment.length as usize;
                     queue_pair.memory.span(segment, 0, guard).is_some()
                 })
         });
-        is_plain
+        is_direct_copy
             && bytes <= MAX_CRITICAL_BYTES
             && self.backlog.is_empty()
             && self.fast_path_depth > 0

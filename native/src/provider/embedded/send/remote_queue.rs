@@ -18,7 +18,7 @@ use crate::provider::embedded::shm::receive_ring::message_flag::{INVALIDATED, SL
 use crate::provider::embedded::shm::receive_ring::{ReceiveRing, down};
 use crate::sync::barrier;
 
-/// After a request has had to wait for eager payloads to be placed, this many small sends are
+/// After a request has had to wait for in-slot payloads to be placed, this many small sends are
 /// copied straight to their buffers. A program that mixes sizes then waits once, not at every
 /// change.
 const DIRECT_SENDS_AFTER_WAIT: u32 = 1024;
@@ -40,14 +40,14 @@ pub struct RemoteQueue {
     slot_offset: u32,
     /// On an SRQ, that slot as it stands in a message's outcome.
     pub(super) slot_bits: u32,
-    /// Set while eager payloads may be unplaced. The ring's `consumed` must reach this before we
+    /// Set while in-slot payloads may be unplaced. The ring's `consumed` must reach this before we
     /// touch the peer's memory, or a later request could overtake them.
     pub(super) unplaced_until: Option<u32>,
     /// On an SRQ, the ring's `consumed` when we last looked.
     consumed: u32,
     /// Whether we are waiting for a `Placed` reply.
     pub(super) placement_requested: bool,
-    /// How many more small sends are to be copied straight to their buffers, and not sent eagerly.
+    /// How many more small sends are to be copied straight to their buffers, and not sent in a slot.
     pub(super) direct_sends: u32,
     /// The first and last byte that the next request will write here, if it is like the last one.
     pub(super) next_target: [usize; 2],
@@ -192,7 +192,7 @@ impl RemoteQueue {
         self.sent.wrapping_add(self.slot_offset)
     }
 
-    /// Succeeds once the peer has placed all our eager payloads.
+    /// Succeeds once the peer has placed all our in-slot payloads.
     #[inline(never)]
     pub fn await_placement(&mut self) -> Step {
         let consumed = self.ring.header().consumed.0.load(Acquire);

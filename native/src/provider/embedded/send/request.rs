@@ -71,7 +71,7 @@ pub enum WaitReason {
     NoReceive,
     /// The peer's queue pair is gone, out of reach or in its error state.
     NoAck,
-    /// The peer must first place our eager payloads.
+    /// The peer must first place our in-slot payloads.
     Placement,
     /// The peer's progress thread owes us a reply, or the queue pair may not send yet. Whatever
     /// ends this wait also retries the request.

@@ -9,7 +9,7 @@ use crate::provider::embedded::connect::protocol::Service;
 use crate::provider::embedded::memory::atomic::AtomicOperation;
 use crate::provider::embedded::memory::payload::{Payload, Span};
 use crate::provider::embedded::shm::key_table::Grant;
-use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, CHUNK, MAX_EAGER};
+use crate::provider::embedded::shm::receive_ring::{ACTIVE_NO_KEY, CHUNK, MAX_IN_SLOT};
 use crate::sync::gate::Guard;
 
 /// What is done to the peer's memory.
@@ -149,7 +149,7 @@ impl Transfer {
             check_local(local)?;
             self.moved += chunk;
         }
-        if !matches!(action, Action::Fill) || local.length() > MAX_EAGER {
+        if !matches!(action, Action::Fill) || local.length() > MAX_IN_SLOT {
             remote.keep_sending_directly();
         }
         Ok(true)

@@ -22,8 +22,8 @@ use crate::memory::Mapping;
 use crate::sync::Padded;
 
 const MESSAGE_STRIDE: usize = 256;
-/// The longest payload that can be sent eagerly, in the message's own slot.
-pub const MAX_EAGER: usize = MESSAGE_STRIDE - size_of::<Message>();
+/// The longest payload that can travel in the message's own slot.
+pub const MAX_IN_SLOT: usize = MESSAGE_STRIDE - size_of::<Message>();
 /// The most that is copied between two checks of a key, and the size of the bounce area.
 pub const CHUNK: usize = 1 << 20;
 
@@ -35,7 +35,7 @@ pub struct RingHeader {
     pub flags: Padded<Flags>,
     /// How many receives the owner has posted.
     pub posted: Padded<AtomicU32>,
-    /// How many messages the owner has consumed. Their eager payloads are in place.
+    /// How many messages the owner has consumed. Their in-slot payloads are in place.
     pub consumed: Padded<AtomicU32>,
     /// Written by the peer: 0, [`ACTIVE_NO_KEY`], or the key of the region that it is copying.
     pub active_key: Padded<AtomicU32>,
@@ -63,7 +63,7 @@ pub mod down {
     pub const CUT: u32 = 4;
 }
 
-/// The head of a message's slot. An eager payload follows it.
+/// The head of a message's slot. An in-slot payload follows it.
 #[repr(C)]
 pub struct Message {
     /// The message's number plus one, stored last.
@@ -77,7 +77,7 @@ pub struct Message {
 pub mod message_flag {
     pub const STATUS: u32 = 0xff;
     /// The payload is in the message's slot, and the owner must copy it to the receive's buffer.
-    pub const EAGER: u32 = 1 << 8;
+    pub const IN_SLOT: u32 = 1 << 8;
     pub const IMMEDIATE: u32 = 1 << 9;
     pub const WRITE: u32 = 1 << 10;
     pub const INVALIDATED: u32 = 1 << 11;
@@ -213,7 +213,7 @@ impl ReceiveRing {
         // SAFETY: the masked slot lies inside the mapping and is aligned; a message is all atomics.
         unsafe {
             let slot = self.mapping.start().add(at);
-            (&*slot.cast(), Span::new(slot.add(size_of::<Message>()), MAX_EAGER))
+            (&*slot.cast(), Span::new(slot.add(size_of::<Message>()), MAX_IN_SLOT))
         }
     }
 

@@ -37,7 +37,7 @@ pub struct SrqRing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Claim {
+pub struct ClaimedReceive {
     pub slot: u32,
     number: u32,
 }
@@ -112,20 +112,20 @@ impl SrqRing {
 
     /// Claims the oldest receive that nobody has claimed.
     #[inline(always)]
-    pub fn claim(&self, claimant: u32) -> Option<Claim> {
+    pub fn claim(&self, claimant: u32) -> Option<ClaimedReceive> {
         let next = self.header().next.0.load(Relaxed);
         self.try_claim(next, claimant).or_else(|| self.search(next, claimant))
     }
 
     #[inline(never)]
-    fn search(&self, from: u32, claimant: u32) -> Option<Claim> {
+    fn search(&self, from: u32, claimant: u32) -> Option<ClaimedReceive> {
         let posted = self.header().posted.0.load(Acquire);
         let candidates = posted.wrapping_sub(from).min(self.shape.depth);
         (1..=candidates).rev().find_map(|back| self.try_claim(posted.wrapping_sub(back), claimant))
     }
 
     #[inline(always)]
-    fn try_claim(&self, number: u32, claimant: u32) -> Option<Claim> {
+    fn try_claim(&self, number: u32, claimant: u32) -> Option<ClaimedReceive> {
         let (slot, holder) = self.read(number);
         let [free, ours] = [UNCLAIMED, claimant].map(|claimant| pack(number, slot, claimant));
         if holder != UNCLAIMED
@@ -135,7 +135,7 @@ impl SrqRing {
         }
         self.header().next.0.store(number.wrapping_add(1), Relaxed);
         prefetch::for_writing(self.entry(number.wrapping_add(2)));
-        Some(Claim { slot, number })
+        Some(ClaimedReceive { slot, number })
     }
 
     /// The slot that the next claim will probably get.
@@ -146,7 +146,7 @@ impl SrqRing {
 
     /// Whether this claim is the one that took the SRQ below its limit.
     #[inline(always)]
-    pub fn has_reached_limit(&self, claim: Claim) -> bool {
+    pub fn has_reached_limit(&self, claim: ClaimedReceive) -> bool {
         let SrqHeader { limit, posted, .. } = self.header();
         let least = limit.0.load(Relaxed);
         least != 0
@@ -193,7 +193,7 @@ mod tests {
         assert!(
             claims
                 .into_iter()
-                .eq((0..RECEIVES).map(|number| Claim { slot: number % 1000, number }))
+                .eq((0..RECEIVES).map(|number| ClaimedReceive { slot: number % 1000, number }))
         );
     }
 }

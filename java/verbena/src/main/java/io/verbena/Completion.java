@@ -11,7 +11,7 @@ import java.nio.ByteOrder;
 /**
  * The outcome of one request ({@code ibv_wc}).
  *
- * <p>One from {@link PollCompletions} is a view of its descriptor, and shows another completion after the next poll.
+ * <p>One from {@link PollCompletions} is a view of native memory, and shows another completion after the next poll.
  * One from {@link CompletionQueue#poll} or {@link CompletionQueue#await} never changes.
  *
  * <p>After a failure only the id, the status, the queue pair number and the vendor error mean anything.

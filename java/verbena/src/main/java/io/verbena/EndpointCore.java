@@ -30,8 +30,8 @@ final class EndpointCore {
     private final long group;
     private final Reclaimer reclaimer;
     private final Runnable closeAcceptor;
-    private final Spin sendSpin = new Spin(3);
-    private final Spin receiveSpin = new Spin(1);
+    private final Spin sendSpin = new Spin(/* toleratedFailures= */ 3);
+    private final Spin receiveSpin = new Spin(/* toleratedFailures= */ 1);
     private final ReentrantLock peersLock = new ReentrantLock();
 
     /** Indexed by the low half of a peer's id. It is changed under the lock and read without it. */

@@ -69,7 +69,7 @@ public final class PostReceive implements AutoCloseable {
         Native.close(call);
     }
 
-    /** One request of the list. Each setter is a store into the descriptor, and takes effect at the next post. */
+    /** One request of the list. Each setter is a store into native memory, and takes effect at the next post. */
     public static final class Request extends PreparedRequest {
         private Request(Descriptor descriptor, int index, ReceiveRequest prepared) {
             super(descriptor, index, Abi.RECEIVE_BYTES, prepared.ranges);

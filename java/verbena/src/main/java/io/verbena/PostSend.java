@@ -88,7 +88,7 @@ public final class PostSend implements AutoCloseable {
         Native.close(call);
     }
 
-    /** One request of the list. Each setter is a store into the descriptor, and takes effect at the next post. */
+    /** One request of the list. Each setter is a store into native memory, and takes effect at the next post. */
     public static final class Request extends PreparedRequest {
         private final long inlineMark;
         private Opcode opcode;

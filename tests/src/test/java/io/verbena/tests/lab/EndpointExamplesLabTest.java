@@ -21,7 +21,7 @@ import org.junit.jupiter.api.io.TempDir;
 /** The endpoint examples on Soft-RoCE, scaled to its speed. */
 class EndpointExamplesLabTest {
     @Test
-    void theSelfCheckingOnesPass() throws Exception {
+    void theExamplesThatCheckTheirOwnResultsPass() throws Exception {
         assertThat(InProcess.output(() -> KvStore.main(arguments("-n 100")))).startsWith("100 gets checked on rxe0");
         assertThat(InProcess.output(() -> Rpc.main(arguments("-t 4 -n 100"))))
                 .startsWith("400 calls from 4 threads checked on rxe0");

@@ -21,7 +21,7 @@ import net.jqwik.api.Property;
 import net.jqwik.api.Provide;
 
 /** The embedded device's fast paths must not show: any list of requests acts as if run one at a time. */
-class RandomProgramTest {
+class RandomRequestsTest {
     private static final int SIZE = 1024;
 
     record Step(Opcode opcode, int local, int remote, int length, boolean directBuffer, boolean lateReceive) {}
