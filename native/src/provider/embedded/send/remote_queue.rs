@@ -47,7 +47,7 @@ pub struct RemoteQueue {
     consumed: u32,
     /// Whether we are waiting for a `Placed` reply.
     pub(super) placement_requested: bool,
-    /// How many more small sends are to be copied straight to their buffers, and not sent in a slot.
+    /// How many more small sends are to be copied straight to their buffers, and not to a slot.
     pub(super) direct_sends: u32,
     /// The first and last byte that the next request will write here, if it is like the last one.
     pub(super) next_target: [usize; 2],
