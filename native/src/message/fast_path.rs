@@ -129,16 +129,16 @@ impl State {
         }
         link.credits.on_receive(&header).ok()?;
         let part = Part { length: u64::from(completion.length) - HEADER_SIZE as u64, ..part };
-        let lease = self.leases.open(part, header.tag, link.peer);
         queue_group.take_block(completion.id);
         queue_group.reserved -= 1 + u32::from(header.surrendered);
         link.has_received_lately = true;
         let counters = &mut self.endpoints[link.endpoint].counters;
         counters.messages_received += 1;
         counters.bytes_received += part.length;
+        let peer = link.peer;
         if link.has_work_after(&header) {
             self.schedule(id);
         }
-        Some(lease)
+        Some(self.lease_received(part, header.tag, peer))
     }
 }

@@ -6,7 +6,8 @@
 
 use super::endpoint::removed_peer;
 use super::link::OnComplete;
-use super::pool::{FRAME_BLOCK_SIZE, Part, Quota};
+use super::memory::Fetch;
+use super::pool::{FRAME_BLOCK_SIZE, Part};
 use super::state::{FULL_POLL_INTERVAL, State, Token};
 use super::table::Id;
 use super::transfers::{RemoteOperation, Transfer};
@@ -156,13 +157,13 @@ impl State {
                 Body::Complete(_) => return Ok(Some(at)),
                 Body::Fetching(_) => {}
                 Body::Announced(rts) => {
-                    if !self.fetch(
-                        id,
-                        at,
-                        if is_first { Quota::Unlimited } else { Quota::ReadAhead },
-                    ) && is_first
+                    if !self.fetch(id, at, if is_first { Fetch::Needed } else { Fetch::Ahead })
+                        && is_first
                     {
-                        self.pool.check_grow_error(rts.length)?;
+                        self.check_fetch_refused(
+                            self.endpoints[id].unexpected[at].link,
+                            rts.length,
+                        )?;
                     }
                 }
             }
@@ -203,7 +204,7 @@ impl State {
                 self.schedule(link);
             }
         }
-        Ok(self.leases.open(part, tag, peer))
+        Ok(self.lease_received(part, tag, peer))
     }
 
     #[inline(always)]
@@ -284,28 +285,26 @@ impl State {
                 _ => None,
             });
         match next {
-            Some((at, _)) if link.peer_is_closing => _ = self.fetch(owner, at, Quota::Unlimited),
+            Some((at, _)) if link.peer_is_closing => _ = self.fetch(owner, at, Fetch::Needed),
             // This thread would do the copy itself, so nothing overlaps. It would only take a
             // second buffer, and two do not stay in the cache as one does.
             Some(_) if self.is_receiving && link.copies_in_caller => {}
             Some((at, length))
                 if endpoint.counters.held_bytes + length <= self.settings.backlog =>
             {
-                self.fetch(owner, at, Quota::ReadAhead);
+                self.fetch(owner, at, Fetch::Ahead);
             }
             _ => {}
         }
     }
 
     /// Queues the read of a large message. Returns false if the pool has no room now.
-    fn fetch(&mut self, id: Id, at: usize, quota: Quota) -> bool {
+    fn fetch(&mut self, id: Id, at: usize, fetch: Fetch) -> bool {
+        let message = &self.endpoints[id].unexpected[at];
+        let (Body::Announced(rts), link) = (message.body, message.link) else { return true };
+        let Some(local) = self.allocate_for_fetch(link, rts.length, fetch) else { return false };
         let endpoint = &mut self.endpoints[id];
         let message = &mut endpoint.unexpected[at];
-        let (Body::Announced(rts), link) = (message.body, message.link) else { return true };
-        let Some(local) = self.pool.allocate(rts.length, quota) else {
-            self.await_memory(link);
-            return false;
-        };
         self.pool.retain(local.block);
         message.body = Body::Fetching(local);
         endpoint.counters.held_bytes += message.body.backlog_cost() - FRAME_BLOCK_SIZE;

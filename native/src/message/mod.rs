@@ -22,6 +22,7 @@ mod fast_path; // Sending and receiving a small message when nothing is queued.
 mod leases; // The buffers that the program holds.
 mod link; // The state of one connection.
 mod matching; // Matching messages to receives, and fetching large ones.
+mod memory; // Getting memory from the pool, and waiting for it.
 mod queue_group; // The SRQ and the completion queue that links share.
 mod send; // Posting messages and control frames, and granting credits.
 mod shutdown; // Closing, failure and keepalive.

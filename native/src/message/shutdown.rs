@@ -143,6 +143,7 @@ impl State {
             is_past_gap && message.link == id
         });
         self.detach(id, &cause);
+        self.stop_awaiting_memory(id);
         let was_open = self.links.remove(id).is_some_and(|link| link.was_open);
         let endpoint = &mut self.endpoints[owner];
         endpoint.links.retain(|other| *other != id);
@@ -290,7 +291,6 @@ impl State {
         for id in self.endpoints.ids_where(|endpoint| endpoint.closing.is_some()) {
             self.enforce_linger(id, now);
         }
-        self.pool.should_retry |= self.pool.grow_error.take().is_some();
-        self.pool.retire_idle(ticks_in(Duration::from_nanos(self.settings.idle_release)));
+        self.tick_pool(ticks_in(Duration::from_nanos(self.settings.idle_release)));
     }
 }
