@@ -180,10 +180,10 @@ impl State {
                     let value = bytes.map_or(0, u64::from_ne_bytes);
                     self.push_result(token, Ok(value));
                 }
-                OnComplete::FinishFetch(serial, number) => {
+                OnComplete::FinishFetch(message, number) => {
                     link.pending_acks.push_back(number);
                     self.schedule(id);
-                    self.on_fetched(id, serial);
+                    self.on_fetched(id, message);
                 }
             }
             request.block.inspect(|block| self.pool.release(*block));

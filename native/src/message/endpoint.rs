@@ -1,11 +1,10 @@
 //! An endpoint and its peers. A connected endpoint has one peer, and a tagged one has many.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::link::Link;
-use super::matching::{Filter, UnexpectedMessage};
+use super::matching::Matcher;
 use super::state::{State, Token};
 use super::table::{Id, Table};
 use super::wire_format::Hello;
@@ -24,10 +23,7 @@ pub struct Endpoint {
     /// A connected endpoint's peer.
     pub only_peer: Id,
     pub links: Vec<Id>,
-    /// Messages that no receive has taken yet, in the order of arrival.
-    pub unexpected: VecDeque<UnexpectedMessage>,
-    /// Receives that no message has matched yet, oldest first.
-    pub pending_receives: VecDeque<(Filter, Token)>,
+    pub matcher: Matcher,
     /// Links that get no more credits until the program has taken some of the backlog.
     pub throttled_links: Vec<Id>,
     pub counters: Counters,

@@ -1,5 +1,5 @@
 //! The fast path, for a small message when nothing is queued before it. Each function looks
-//! everything up once. When it returns `None`, the general path (`send.rs`, `matching.rs`) takes
+//! everything up once. When it returns `None`, the general path (`send.rs`, `receive.rs`) takes
 //! over.
 
 use super::completions::read_once;
@@ -76,8 +76,8 @@ impl State {
         let link = &self.links[link_id];
         let polls = self.polls.wrapping_add(1);
         let is_eligible = endpoint.closing.is_none()
-            && endpoint.unexpected.is_empty()
-            && endpoint.pending_receives.is_empty()
+            && !endpoint.matcher.has_messages()
+            && !endpoint.matcher.has_receives()
             && link.is_open
             && !(link.is_closing || link.peer_is_closing)
             && filter.matches_peer(link.peer)

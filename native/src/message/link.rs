@@ -54,7 +54,7 @@ pub struct Link {
     pub rendezvous_bytes: u64,
     /// The numbers of the peer's large messages that we have read, and have yet to acknowledge.
     pub pending_acks: VecDeque<u32>,
-    /// How many of its messages are in `Endpoint::unexpected`, and how many of those are large ones
+    /// How many of its messages are in the endpoint's matcher, and how many of those are large ones
     /// that are not fully fetched.
     pub unexpected_count: u32,
     pub unfetched_count: u32,
@@ -82,9 +82,6 @@ pub struct Link {
 
     pub is_runnable: bool,
     pub awaits_memory: bool,
-    /// The last search that passed over one of this link's messages, and so must not take a later
-    /// one.
-    pub skipped_in_search: u64,
 }
 
 /// A posted request that holds a block, or whose result is awaited.
@@ -100,8 +97,8 @@ pub enum OnComplete {
     PushResult(Token),
     /// Finishes one of the program's transfers. For an atomic, the address holds the old value.
     FinishTransfer(Token, Option<u64>),
-    /// Finishes the fetch of a large message, given its serial and the RTS number to acknowledge.
-    FinishFetch(u64, u32),
+    /// Finishes the fetch of a large message, given its id and the RTS number to acknowledge.
+    FinishFetch(Id, u32),
 }
 
 pub struct Outgoing {

@@ -11,6 +11,7 @@
 
 // Plain data structures, which need no device.
 mod credits; // Flow control for one link.
+mod matching; // Which receive gets which message.
 mod pool; // The allocator of registered memory.
 mod table; // Tables with ids that go stale safely.
 mod wire_format; // Frames and the handshake's private data.
@@ -21,9 +22,9 @@ mod endpoint; // An endpoint and its peers.
 mod fast_path; // Sending and receiving a small message when nothing is queued.
 mod leases; // The buffers that the program holds.
 mod link; // The state of one connection.
-mod matching; // Matching messages to receives, and fetching large ones.
 mod memory; // Getting memory from the pool, and waiting for it.
 mod queue_group; // The SRQ and the completion queue that links share.
+mod receive; // Delivering messages to receives, and fetching large ones.
 mod send; // Posting messages and control frames, and granting credits.
 mod shutdown; // Closing, failure and keepalive.
 mod state; // The state itself, and the scheduling of links.

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use super::credits::CONTROL_CREDITS;
 use super::endpoint::{Closing, removed_peer, sum};
 use super::link::{OnComplete, lost, peer_closed};
-use super::matching::Body;
 use super::state::{State, Token};
 use super::table::Id;
 use super::wire_format::{Violation, flag};
@@ -93,7 +92,7 @@ impl State {
         if other.is_none() && (link.was_open || !endpoint.is_tagged) {
             peer.end_cause.get_or_insert_with(|| cause.clone());
         }
-        self.match_pending_receives(owner);
+        self.fail_receives_from(owner, link.peer);
     }
 
     /// Frees all that a link holds and fails its unfinished operations, once its queue pair is
@@ -137,11 +136,13 @@ impl State {
         self.drop_outgoing(id, false, &cause);
         // A large message that was not fetched is lost. Drop the link's later messages too, so that
         // the program sees no gap.
-        let mut is_past_gap = false;
-        self.drop_unexpected(owner, |message| {
-            is_past_gap |= message.link == id && !matches!(message.body, Body::Complete(_));
-            is_past_gap && message.link == id
-        });
+        if self.links[id].unfetched_count > 0 {
+            let mut is_past_gap = false;
+            self.drop_unexpected(owner, |message| {
+                is_past_gap |= message.link == id && !message.is_complete();
+                is_past_gap && message.link == id
+            });
+        }
         self.detach(id, &cause);
         self.stop_awaiting_memory(id);
         let was_open = self.links.remove(id).is_some_and(|link| link.was_open);
@@ -173,9 +174,7 @@ impl State {
         closing.deadline = closing.deadline.min(deadline);
         closing.tokens.push(token);
         let connect_token = std::mem::take(&mut endpoint.connect_token);
-        for token in Vec::from_iter(
-            endpoint.pending_receives.drain(..).map(|receive| receive.1).chain([connect_token]),
-        ) {
+        for token in endpoint.matcher.cancel_all().into_iter().chain([connect_token]) {
             self.push_result(token, Err(handle::closed("wait", "endpoint")));
         }
         self.drop_unexpected(id, |_| true);
@@ -240,7 +239,7 @@ impl State {
             endpoint.links.iter().copied().filter(|link| self.links[*link].peer == peer).collect();
         self.drop_unexpected(id, |message| message.peer == peer);
         links.into_iter().for_each(|link| self.close_link(link, &removed_peer()));
-        self.match_pending_receives(id);
+        self.fail_receives_from(id, peer);
         self.forget_if_removed(id, peer);
         self.needs_wakeup = true;
     }

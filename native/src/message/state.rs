@@ -33,8 +33,6 @@ pub struct State {
     pub acceptors: Table<EndpointAcceptor>,
     /// The summed counters of the endpoints that have closed.
     pub closed_counters: Counters,
-    /// The last serial number given to an arrived message or to a search for one.
-    pub serial: u64,
     /// Counts the program's polls, so that the progress loop can tell when to back off.
     pub polls: u32,
     /// Whether the running call is a receive of the program's.
@@ -71,7 +69,6 @@ impl State {
             endpoints: Table::default(),
             acceptors: Table::default(),
             closed_counters: Counters::default(),
-            serial: 0,
             polls: 0,
             is_receiving: false,
             runnable: VecDeque::new(),
@@ -209,7 +206,7 @@ impl State {
             self.shut_down_endpoint(owner, std::time::Duration::ZERO, 0);
             return true;
         }
-        if remove(&mut endpoint.pending_receives, |receive| receive.1 == token).is_some() {
+        if endpoint.matcher.cancel(token) {
             return true;
         }
         let found = endpoint.links.iter().find_map(|id| {

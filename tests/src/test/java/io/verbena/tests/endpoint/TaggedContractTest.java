@@ -104,6 +104,34 @@ class TaggedContractTest {
     }
 
     @Test
+    void manyWaitingReceivesAndMessagesMeetByTagAndCancelledReceivesTakeNothing() throws Exception {
+        int count = 60;
+        TaggedEndpoint receiver = open();
+        TaggedEndpoint sender = open();
+        Peer to = sender.insert(receiver.address());
+        Peer from = receiver.insert(sender.address());
+        List<Future<LeasedBuffer>> waiting = new ArrayList<>();
+        for (int tag = 0; tag < count; tag++) {
+            var cancelled = receiver.receiveAsync(Peer.ANY, tag, EXACT_TAG);
+            waiting.add(receiver.receiveAsync(tag % 2 == 0 ? Peer.ANY : from, tag, EXACT_TAG));
+            assertThat(cancelled.cancel(false)).isTrue();
+        }
+        // Each tag is sent three times, and only the first has a receive that waits.
+        for (int number = 3 * count - 1; number >= 0; number--) {
+            sender.sendAsync(to, number / 3, numbered(number, number % 2 == 0 ? 8 : 5000));
+        }
+
+        for (int tag = 0; tag < count; tag++) {
+            assertThat(List.of(
+                            numberOf(resultOf(waiting.get(tag))),
+                            numberOf(receiver.receive(from, tag, EXACT_TAG, TIMEOUT)),
+                            numberOf(receiver.receive(Peer.ANY, tag, EXACT_TAG, TIMEOUT))))
+                    .containsExactly(3 * tag + 2, 3 * tag + 1, 3 * tag);
+        }
+        assertThat(receiver.counters().backlogBytes()).isZero();
+    }
+
+    @Test
     void allToAllFromAColdStartKeepsEachPeersOrder() throws Exception {
         int count = Testbed.IN_LAB ? 20 : 500;
         List<TaggedEndpoint> all = List.of(open(), open(), open(), open());
