@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connector::{Connector, LinkResources};
-use super::endpoint::{Endpoint, Peer};
+use super::endpoint::Endpoint;
 use super::group::Group;
+use super::peers::Peer;
 use super::state::{State, Token};
 use super::table::Id;
 use super::wire_format::{Hello, reject_reason};
@@ -107,7 +108,7 @@ impl Group {
     ) -> Result<Id> {
         let peer = Peer::new(addresses, identity);
         self.with_state(|state, _| {
-            Ok(state.live_endpoint(endpoint, "insert a peer")?.find_or_insert_peer(peer))
+            Ok(state.live_endpoint(endpoint, "insert a peer")?.peers.find_or_insert(peer))
         })
     }
 
@@ -167,7 +168,7 @@ impl State {
             if ![0, endpoint.identity].contains(&hello.target_identity) {
                 return Err(reject_reason::OTHER_IDENTITY);
             }
-            (acceptor.endpoint, endpoint.find_or_insert_peer(peer))
+            (acceptor.endpoint, endpoint.peers.find_or_insert(peer))
         } else if acceptor.unaccepted < MAX_UNACCEPTED {
             acceptor.unaccepted += 1;
             let endpoint = Endpoint { acceptor: id, ..Endpoint::connected(peer) };

@@ -203,7 +203,7 @@ impl Group {
             state.queue_groups[queue_group].add_link(link.queue_pair_number, id);
             let endpoint = &state.endpoints[link.endpoint];
             let peer = &endpoint.peers[link.peer];
-            let target_identity = if peer.is_identity_fixed { peer.identity } else { 0 };
+            let target_identity = if peer.is_identity_fixed { peer.identity() } else { 0 };
             Ok(Hello { target_identity, ..endpoint.hello(state.settings.longest_message) })
         })?;
         let parameters = Parameters { private_data: hello.to_bytes(), retries: RETRIES };
@@ -384,9 +384,12 @@ impl State {
         {
             peer.addresses.swap(0, at);
         }
-        (peer.identity, peer.has_refused_send) = (hello.identity, false);
+        peer.has_refused_send = false;
         if !(link.peer_is_closing || peer.is_removed) {
             peer.end_cause = None;
+        }
+        if endpoint.is_tagged {
+            endpoint.peers.set_identity(link.peer, hello.identity);
         }
         endpoint.local_side = Some(local_side);
         let (connect_token, acceptor) =

@@ -1,15 +1,15 @@
-//! An endpoint and its peers. A connected endpoint has one peer, and a tagged one has many.
+//! An endpoint. A connected one has one peer, and a tagged one has many.
 
 use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::link::Link;
 use super::matching::Matcher;
+use super::peers::{Peer, Peers};
 use super::state::{State, Token};
-use super::table::{Id, Table};
+use super::table::Id;
 use super::wire_format::Hello;
 use crate::abi::records::Counters;
-use crate::cm;
 use crate::error::{Error, Result, fail};
 use crate::handle;
 
@@ -19,7 +19,7 @@ pub struct Endpoint {
     /// A tagged endpoint's random identity, and the port that it listens on.
     pub identity: u64,
     pub port: u16,
-    pub peers: Table<Peer>,
+    pub peers: Peers,
     /// A connected endpoint's peer.
     pub only_peer: Id,
     pub links: Vec<Id>,
@@ -44,83 +44,10 @@ pub struct Closing {
     pub failure: Option<Error>,
 }
 
-pub struct Peer {
-    /// Every address that its host name resolved to. The first that has a route is used.
-    pub addresses: Vec<SocketAddr>,
-    is_on_this_host: bool,
-    /// 0 until it is known.
-    pub identity: u64,
-    /// Whether the program's address for the peer named an identity, so that no other is accepted.
-    pub is_identity_fixed: bool,
-    /// The one link that carries our messages, which keeps them in order.
-    pub link: Option<Id>,
-    /// How its last connection ended, until there is a new one.
-    pub end_cause: Option<Error>,
-    /// A failure that the next send which does not wait must report.
-    pub unreported_error: Option<Error>,
-    /// Whether a send that does not wait was refused while the link was still connecting. If the
-    /// connection then fails, the cause goes to `unreported_error`.
-    pub has_refused_send: bool,
-    /// Whether the program has removed the peer. The entry stays until its links have ended.
-    pub is_removed: bool,
-}
-
-impl Peer {
-    pub fn new(addresses: Vec<SocketAddr>, identity: u64) -> Self {
-        let is_on_this_host = addresses
-            .iter()
-            .any(|address| address.ip().is_unspecified() || cm::is_this_host(address.ip()));
-        let is_identity_fixed = identity != 0;
-        Self {
-            addresses,
-            is_on_this_host,
-            identity,
-            is_identity_fixed,
-            link: None,
-            end_cause: None,
-            unreported_error: None,
-            has_refused_send: false,
-            is_removed: false,
-        }
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.addresses[0]
-    }
-
-    fn is_at(&self, other: &Peer) -> bool {
-        let shares_host =
-            |ours: &SocketAddr| other.addresses.iter().any(|theirs| theirs.ip() == ours.ip());
-        self.address().port() == other.address().port()
-            && ((self.is_on_this_host && other.is_on_this_host)
-                || self.addresses.iter().any(shares_host))
-    }
-}
-
 impl Endpoint {
     pub fn connected(peer: Peer) -> Self {
-        let mut peers = Table::default();
-        Self { only_peer: peers.insert(peer), peers, ..Self::default() }
-    }
-
-    /// Finds a known peer with the same identity or address, or else inserts this one.
-    pub fn find_or_insert_peer(&mut self, peer: Peer) -> Id {
-        let has_same_identity =
-            |known: &Peer| peer.identity != 0 && known.identity == peer.identity;
-        let has_same_address =
-            |known: &Peer| known.is_at(&peer) && (peer.identity == 0 || !known.is_identity_fixed);
-        let find = |test: &dyn Fn(&Peer) -> bool| {
-            self.peers.iter().find(|(_, known)| !known.is_removed && test(known)).map(|(id, _)| id)
-        };
-        let Some(id) = find(&has_same_identity).or_else(|| find(&has_same_address)) else {
-            return self.peers.insert(peer);
-        };
-        let known = &mut self.peers[id];
-        if peer.identity != 0 {
-            (known.identity, known.is_identity_fixed) =
-                (peer.identity, known.is_identity_fixed || peer.is_identity_fixed);
-        }
-        id
+        let (peers, only_peer) = Peers::only(peer);
+        Self { peers, only_peer, ..Self::default() }
     }
 
     pub fn hello(&self, max_message_size: u64) -> Hello {

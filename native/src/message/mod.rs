@@ -12,13 +12,14 @@
 // Plain data structures, which need no device.
 mod credits; // Flow control for one link.
 mod matching; // Which receive gets which message.
+mod peers; // An endpoint's peers, by id, identity and address.
 mod pool; // The allocator of registered memory.
 mod table; // Tables with ids that go stale safely.
 mod wire_format; // Frames and the handshake's private data.
 
 // What runs under the state's lock.
 mod completions; // Handling arrived frames and finished requests.
-mod endpoint; // An endpoint and its peers.
+mod endpoint; // The state of one endpoint.
 mod fast_path; // Sending and receiving a small message when nothing is queued.
 mod leases; // The buffers that the program holds.
 mod link; // The state of one connection.
