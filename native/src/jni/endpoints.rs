@@ -128,18 +128,15 @@ natives! {
 pub mod data_path {
     use crate::handle::Handle;
     use crate::jni::data_path_natives;
-    use crate::message::{Filter, Group, RemoteOperation};
+    use crate::message::{Filter, Group, Purpose, RemoteOperation};
 
     data_path_natives! {
-        fn acquire(group: Handle, length: u64, closed_lease: u64, token: u64) {
-            Group::data_path_call(group, #[inline(always)] |state, _| {
-                state.release(closed_lease);
-                state.acquire(length, token)
-            }, true)
+        fn acquire(group: Handle, length: u64, is_copy: bool, is_in_turn: bool, closed_lease: u64, token: u64) {
+            Group::acquire(group, (length, Purpose::of_acquire(length, is_copy, is_in_turn)), closed_lease, token)
         }
 
         fn slice(group: Handle, lease: u64, offset: u64, length: u64) {
-            Group::data_path_call(group, |state, _| state.slice(lease, offset, length), false)
+            Group::data_path_call(group, |state, _| state.slice(lease, offset, length))
         }
 
         fn release(group: Handle, lease: u64) {
@@ -147,7 +144,7 @@ pub mod data_path {
                 state.release(lease);
                 state.run_scheduled(guard);
                 Ok(0)
-            }, false);
+            });
             // Closing the group has released every lease already.
             release.or(Ok(0))
         }
@@ -158,7 +155,7 @@ pub mod data_path {
                     return Ok(1);
                 }
                 state.send((endpoint, peer), (lease, length), tag, (mode as u32, token), guard).map(u64::from)
-            }, false)
+            })
         }
 
         fn tryReceiveMessage(group: Handle, endpoint: u64, peer: u64, tag: u64, mask: u64, closed_lease: u64) {
@@ -166,11 +163,11 @@ pub mod data_path {
                 state.release(closed_lease);
                 let filter = Filter { peer, tag, mask };
                 state.try_receive_fast(endpoint, filter, guard).map_or_else(|| state.try_receive(endpoint, filter, guard), Ok)
-            }, false)
+            })
         }
 
         fn receiveMessage(group: Handle, endpoint: u64, peer: u64, tag: u64, mask: u64, token: u64) {
-            Group::data_path_call(group, |state, guard| state.receive(endpoint, Filter { peer, tag, mask }, token, guard).map(|()| 0), false)
+            Group::data_path_call(group, |state, guard| state.receive(endpoint, Filter { peer, tag, mask }, token, guard).map(|()| 0))
         }
 
         fn startTransfer(
@@ -178,11 +175,11 @@ pub mod data_path {
             operand: u64, swap: u64, token: u64, is_first: bool, is_last: bool,
         ) {
             let operation = RemoteOperation { opcode: opcode as u32, address, key: key as u32, operand, swap };
-            Group::data_path_call(group, |state, guard| state.start_transfer(endpoint, operation, state.range(lease, offset, length)?, token, (is_first, is_last), guard), false)
+            Group::data_path_call(group, |state, guard| state.start_transfer(endpoint, operation, state.range(lease, offset, length)?, token, (is_first, is_last), guard))
         }
 
         fn hasFinished(group: Handle, endpoint: u64, ticket: u64, token: u64) {
-            Group::data_path_call(group, |state, guard| state.has_finished(endpoint, ticket, token, guard).map(u64::from), false)
+            Group::data_path_call(group, |state, guard| state.has_finished(endpoint, ticket, token, guard).map(u64::from))
         }
     }
 }

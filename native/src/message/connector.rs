@@ -10,7 +10,7 @@ use rustix::event::epoll;
 
 use super::group::Group;
 use super::link::SEND_DEPTH;
-use super::pool::Quota;
+use super::pool::Purpose;
 use super::queue_group::{self, INITIAL_RECEIVES, QueueGroup};
 use super::state::State;
 use super::table::Id;
@@ -191,6 +191,7 @@ impl Group {
         while !self
             .with_state(|state, guard| state.post_initial_receives(id, queue_group, guard))?
         {
+            self.grow_for_link(id, queue_group)?;
         }
         let hello = self.with_state(|state, _| {
             let link = &mut state.links[id];
@@ -208,6 +209,18 @@ impl Group {
         })?;
         let parameters = Parameters { private_data: hello.to_bytes(), retries: RETRIES };
         connection.establish(resources.is_incoming, queue_pair, &parameters, self.connect_timeout())
+    }
+
+    /// Gets a new link one more block, from a new slab if need be.
+    fn grow_for_link(&self, id: Id, queue_group: Id) -> Result<()> {
+        self.allocate_or_grow(0, Purpose::Connect, |state, part, guard| {
+            let block = part.ok_or_else(|| state.no_room_to_connect(id))?.block;
+            match state.links[id].scratch {
+                None => state.links[id].scratch = Some(block),
+                Some(_) => state.queue_groups[queue_group].repost(block, &mut state.pool, guard)?,
+            }
+            Ok(())
+        })
     }
 
     /// Finds a queue group on the device that has room for another link, or else creates one.
@@ -330,31 +343,30 @@ impl Group {
 }
 
 impl State {
-    /// Gives a link its scratch block and first receives. Returns false if the pool must grow
-    /// first.
+    /// Gives a link its scratch block and first receives. Returns false if the pool has too few
+    /// free blocks.
     fn post_initial_receives(&mut self, id: Id, queue_group_id: Id, guard: &Guard) -> Result<bool> {
         let (link, queue_group) = (&mut self.links[id], &mut self.queue_groups[queue_group_id]);
-        link.scratch = link
-            .scratch
-            .or_else(|| self.pool.allocate(0, Quota::Connection).map(|part| part.block));
+        link.scratch =
+            link.scratch.or_else(|| self.pool.allocate(0, Purpose::Connect).map(|part| part.block));
         let reserved =
-            queue_group.reserve(INITIAL_RECEIVES, Quota::Connection, &mut self.pool, guard)?;
+            queue_group.reserve(INITIAL_RECEIVES, Purpose::Connect, &mut self.pool, guard)?;
         if reserved == INITIAL_RECEIVES && link.scratch.is_some() {
             link.queue_group = queue_group_id;
             return Ok(true);
         }
         queue_group.reserved -= reserved;
-        self.pool.check_grow_error(0)?;
-        match self.pool.class_to_grow {
-            Some(_) => Ok(false),
-            None => Err(fail!(
-                LIMIT,
-                "Cannot connect with {}: the pool's budget of {} has no room for another connection's buffers. \
-                 Close endpoints or received messages, or raise EndpointOptions.memoryBudget.",
-                self.remote_of(id),
-                Bytes(self.pool.budget)
-            )),
-        }
+        Ok(false)
+    }
+
+    fn no_room_to_connect(&self, id: Id) -> Error {
+        fail!(
+            LIMIT,
+            "Cannot connect with {}: the pool's budget of {} has no room for another connection's buffers. \
+             Close endpoints or received messages, or raise EndpointOptions.memoryBudget.",
+            self.remote_of(id),
+            Bytes(self.pool.budget)
+        )
     }
 
     /// Handles at least every completion that the queue group had when this was called.

@@ -119,7 +119,7 @@ impl State {
             .endpoints
             .iter()
             .fold(self.closed_counters, |all, (_, endpoint)| sum(all, counters_of(endpoint)));
-        let (registered_bytes, leased_bytes) = (self.pool.registered, self.pool.program_bytes);
+        let (registered_bytes, leased_bytes) = (self.pool.registered, self.pool.leased_bytes());
         Some(Counters { registered_bytes, leased_bytes, leases: self.leases.count() as u64, ..all })
     }
 }

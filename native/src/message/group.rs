@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 use rustix::event::epoll;
 
 use super::connector::Connector;
+use super::pool::Purpose;
 use super::registration::Registrations;
-use super::state::State;
+use super::state::{State, Token};
+use super::table::Id;
 use crate::abi::records::{GroupInfo, GroupSettings};
 use crate::cm::EventChannel;
 use crate::error::{Attempt, Error, Result, fail};
@@ -69,7 +71,8 @@ pub fn closed() -> Error {
 #[derive(Clone, Copy)]
 struct DeferredWork {
     wake_progress_loop: bool,
-    resize_pool: bool,
+    free_slabs: bool,
+    grow_pool: bool,
 }
 
 impl Group {
@@ -115,30 +118,54 @@ impl Group {
         })
     }
 
-    /// Runs a data-path call under the state's lock. With `retries_after_growth`, a call that
-    /// returned 0 because the pool needed another slab is repeated once the pool has grown.
+    /// Runs a data-path call under the state's lock.
     #[inline(always)]
     pub fn data_path_call(
         handle: Handle,
-        mut call: impl FnMut(&mut State, &Guard) -> Result<u64>,
-        retries_after_growth: bool,
+        call: impl FnOnce(&mut State, &Guard) -> Result<u64>,
     ) -> Result<u64> {
-        loop {
-            let guard = gate::enter();
-            let group: &Self = handle::peek(handle, &guard).ok_or_else(closed)?;
-            let (outcome, deferred) = group.run_locked(&guard, &mut call);
-            if deferred.wake_progress_loop {
-                group.wake_progress_loop();
-            }
-            if !deferred.resize_pool {
-                return outcome;
-            }
-            drop(guard);
-            let resized = handle::get::<Self>(handle, "").and_then(|group| group.resize_pool());
-            if !(retries_after_growth && resized.is_ok() && matches!(outcome, Ok(0))) {
-                return outcome;
-            }
+        let guard = gate::enter();
+        let group: &Self = handle::peek(handle, &guard).ok_or_else(closed)?;
+        let (outcome, deferred) = group.run_locked(&guard, call);
+        if deferred.wake_progress_loop {
+            group.wake_progress_loop();
         }
+        if deferred.free_slabs || deferred.grow_pool {
+            drop(guard);
+            // It fails only if the group has been closed, which the next call will find.
+            let _ = handle::get::<Self>(handle, "")
+                .and_then(|group| group.resize_pool(deferred.free_slabs));
+        }
+        outcome
+    }
+
+    /// Releases `closed_lease` and leases a new buffer, as [`State::acquire`] does. A caller with no
+    /// token makes the slab that it needs itself.
+    #[inline(always)]
+    pub fn acquire(
+        handle: Handle,
+        (length, purpose): (u64, Purpose),
+        closed_lease: Id,
+        token: Token,
+    ) -> Result<Id> {
+        let mut needs_slab = false;
+        let lease = Self::data_path_call(
+            handle,
+            #[inline(always)]
+            |state, _| {
+                state.release(closed_lease);
+                let lease = state.acquire(length, purpose, token)?;
+                needs_slab = lease == 0 && token == 0 && state.pool.fits(length, purpose);
+                Ok(lease)
+            },
+        )?;
+        if !needs_slab {
+            return Ok(lease);
+        }
+        let group = handle::get::<Self>(handle, "use an endpoint or a buffer")?;
+        group.allocate_or_grow(length, purpose, |state, part, _| {
+            part.map_or(Ok(0), |part| state.lease_acquired(part))
+        })
     }
 
     #[inline(always)]
@@ -149,19 +176,20 @@ impl Group {
     ) -> (Result<T>, DeferredWork) {
         let state = &mut *self.state.lock(guard);
         let outcome = if state.is_closed { Err(closed()) } else { call(state, guard) };
+        if state.pool.should_serve && !state.is_closed {
+            state.finish_serving(guard);
+        }
         self.polls.store(state.polls, Relaxed);
-        let resize_pool = state.pool.class_to_grow.is_some() || !state.pool.retired.is_empty();
-        (
-            outcome,
-            DeferredWork {
-                wake_progress_loop: std::mem::take(&mut state.needs_wakeup),
-                resize_pool,
-            },
-        )
+        let deferred = DeferredWork {
+            wake_progress_loop: std::mem::take(&mut state.needs_wakeup),
+            free_slabs: !state.pool.slabs.retired.is_empty(),
+            grow_pool: state.pool.should_grow,
+        };
+        (outcome, deferred)
     }
 
     #[cold]
-    fn wake_progress_loop(&self) {
+    pub(super) fn wake_progress_loop(&self) {
         self.is_wakeup_pending.store(true, SeqCst);
         self.signal().inspect(|signal| signal.raise());
     }
@@ -172,9 +200,9 @@ impl Group {
         if deferred.wake_progress_loop {
             self.wake_progress_loop();
         }
-        if deferred.resize_pool {
+        if deferred.free_slabs || deferred.grow_pool {
             // It fails only if the group has been closed, which the next call will find.
-            let _ = self.resize_pool();
+            let _ = self.resize_pool(true);
         }
         outcome
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::pool::{Part, Quota};
+use super::pool::{Owner, Part, Purpose, Share};
 use super::state::{State, Token};
 use super::table::{Id, Table, index_of};
 use crate::abi::codes::access;
@@ -91,37 +91,52 @@ pub fn lease_closed() -> Error {
 }
 
 impl State {
-    /// Leases a new buffer. Returns 0 if there is no room now, and a token then gets a result when
-    /// it is worth trying again.
+    /// Leases a new buffer from the slabs that the pool has. Returns 0 if it cannot, and a token
+    /// then gets the lease as its result.
     #[inline(always)]
-    pub fn acquire(&mut self, length: u64, token: Token) -> Result<Id> {
+    pub fn acquire(&mut self, length: u64, purpose: Purpose, token: Token) -> Result<Id> {
         self.leases.check_room()?;
-        if !self.pool.could_lease(length) {
+        if !self.pool.could_lease(length, 0) {
             return Err(self.over_budget(length));
         }
-        if let Some(part) = self.pool.allocate(length, Quota::Program) {
+        if let Some(part) = self.pool.allocate(length, purpose) {
             return Ok(self.leases.open(part, 0, 0));
         }
-        self.pool.check_grow_error(length)?;
-        if token != 0 && self.pool.class_to_grow.is_none() {
-            // Blocks that were freed so far did not help this caller, so use them to wake the
-            // earlier waiters before it joins them.
-            self.retry_memory_waiters();
-            self.needs_wakeup |= !self.runnable.is_empty();
-            self.tokens_awaiting_memory.push(token);
+        if token != 0 {
+            self.pool.wait(Owner::Caller(token), length, purpose);
             self.expect_result();
         }
         Ok(0)
     }
 
+    /// Leases a block that was allocated for the program, or gives it back if it cannot.
+    pub fn lease_acquired(&mut self, part: Part) -> Result<Id> {
+        self.leases.check_room().inspect_err(|_| self.pool.release(part.block))?;
+        Ok(self.leases.open(part, 0, 0))
+    }
+
     #[cold]
     pub fn over_budget(&self, length: u64) -> Error {
+        let held = self.pool.used(Share::Program);
+        if self.pool.could_lease(length, held) {
+            return fail!(
+                LIMIT,
+                "Cannot lease {}: the pool's budget of {} has no room, with {} in received messages, {} in \
+                 receive buffers and {} in the program's buffers. Close received messages, or raise \
+                 EndpointOptions.memoryBudget.",
+                Bytes(length),
+                Bytes(self.pool.budget),
+                Bytes(self.pool.used(Share::Messages)),
+                Bytes(self.pool.used(Share::Connections)),
+                Bytes(held)
+            );
+        }
         fail!(
             LIMIT,
             "Cannot lease {}: the program holds {} and may hold {}, which is half of the pool's budget. \
              Close buffers, wait for sends to finish, or raise EndpointOptions.memoryBudget.",
             Bytes(length),
-            Bytes(self.pool.program_bytes),
+            Bytes(held),
             Bytes(self.pool.budget / 2)
         )
     }

@@ -13,7 +13,7 @@
 mod credits; // Flow control for one link.
 mod matching; // Which receive gets which message.
 mod peers; // An endpoint's peers, by id, identity and address.
-mod pool; // The allocator of registered memory.
+mod pool; // The budget, the allocator and the waiters for registered memory.
 mod table; // Tables with ids that go stale safely.
 mod wire_format; // Frames and the handshake's private data.
 
@@ -40,4 +40,5 @@ mod registration; // Allocating and registering the pool's slabs.
 
 pub use self::group::Group;
 pub use self::matching::Filter;
+pub use self::pool::Purpose;
 pub use self::transfers::RemoteOperation;

@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 use super::connector::Connector;
 use super::group::Group;
 use super::state::{FULL_POLL_INTERVAL, Token};
+use crate::abi::records::GroupSettings;
 use crate::error::Result;
 
 /// How long the progress loop sleeps at a time while the program polls.
 const BACKOFF: Duration = Duration::from_millis(2);
 
-impl Group {
-    fn tick_length(&self) -> Duration {
-        let periods = [self.settings.keepalive, self.settings.idle_release];
-        let shortest = periods.into_iter().filter(|period| *period > 0).min().unwrap_or(u64::MAX);
-        Duration::from_nanos(shortest / 8)
-            .clamp(Duration::from_millis(10), Duration::from_millis(250))
-    }
+pub fn tick_length(settings: &GroupSettings) -> Duration {
+    let periods = [settings.keepalive, settings.idle_release];
+    let shortest = periods.into_iter().filter(|period| *period > 0).min().unwrap_or(u64::MAX);
+    Duration::from_nanos(shortest / 8).clamp(Duration::from_millis(10), Duration::from_millis(250))
+}
 
+impl Group {
     /// Handles connection events, timers and completions once. Returns whether there was any work.
     pub fn progress(&self) -> Result<bool> {
         let connector = &mut *self.connector.lock();
@@ -28,7 +28,7 @@ impl Group {
             self.on_cm_event(connector, event)?;
             has_worked = true;
         }
-        let (now, length) = (Instant::now(), self.tick_length());
+        let (now, length) = (Instant::now(), tick_length(&self.settings));
         if connector.next_tick.is_none_or(|due| due <= now) {
             connector.next_tick = Some(now + length);
             self.with_state(|state, guard| {
@@ -110,10 +110,7 @@ impl Group {
     /// Frees all unused memory now, without waiting for it to be idle.
     pub fn trim(&self) -> Result<()> {
         self.drop_empty_queue_groups(&mut self.connector.lock())?;
-        self.with_state(|state, _| {
-            state.pool.retire_idle(0);
-            Ok(())
-        })
+        self.free_empty_slabs()
     }
 }
 

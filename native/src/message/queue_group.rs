@@ -7,7 +7,7 @@
 
 use super::credits::{BASE_CREDITS, CONTROL_CREDITS};
 use super::link::SEND_DEPTH;
-use super::pool::{Block, Pool, Quota};
+use super::pool::{Block, Pool, Purpose};
 use super::table::Id;
 use super::wire_format::HEADER_SIZE;
 use crate::abi::layout::Segment;
@@ -79,12 +79,17 @@ impl QueueGroup {
         (self.links.len() as u32 * INITIAL_RECEIVES + SPARE_RECEIVES).saturating_sub(self.reserved)
     }
 
+    /// Whether a posted receive backs no credit yet.
+    pub fn has_unreserved_receive(&self) -> bool {
+        self.blocks.len() > self.reserved as usize
+    }
+
     /// Reserves up to `count` more receives, posting new ones as needed. Returns how many the pool
     /// allowed.
     pub fn reserve(
         &mut self,
         count: u32,
-        quota: Quota,
+        purpose: Purpose,
         pool: &mut Pool,
         guard: &Guard,
     ) -> Result<u32> {
@@ -92,7 +97,7 @@ impl QueueGroup {
             let missing = ((self.reserved + count) as usize).saturating_sub(self.blocks.len());
             let (mut batch, mut taken) = ([(0, Segment::default()); BATCH], 0);
             while taken < missing.min(BATCH) {
-                let Some(part) = pool.allocate(0, quota) else { break };
+                let Some(part) = pool.allocate(0, purpose) else { break };
                 batch[taken] = self.track_receive(part.block, pool);
                 taken += 1;
             }

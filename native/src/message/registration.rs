@@ -2,16 +2,19 @@
 //! again on every other device that the group uses, so that any buffer serves any endpoint.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow::{Break, Continue};
 
 use super::group::Group;
-use super::pool::{FRAME_CLASS, Keys, Quota, Slab};
+use super::pool::{Keys, Part, Purpose, Slab, SlabPlan, holds_frames};
+use super::state::State;
 use super::table::Id;
 use crate::abi::codes::endpoint::SLAB_RETIRED;
-use crate::abi::codes::{access, capability};
+use crate::abi::codes::{access, capability, failure};
 use crate::abi::records::RegionInfo;
 use crate::error::{Result, fail};
 use crate::handle::{self, Owned};
 use crate::provider::same_device;
+use crate::sync::gate::Guard;
 use crate::verbs::{Device, Domain, Region};
 
 /// A *device index* is a position in `domains`. Index 0 is the local device.
@@ -58,46 +61,113 @@ impl Registrations {
             slabs: HashMap::new(),
         })
     }
+
+    /// Creates a slab's memory, and registers it on every device.
+    fn create(
+        &self,
+        plan: SlabPlan,
+        rights: u32,
+        create_region: impl Fn(&Domain, u64) -> Result<RegionInfo>,
+    ) -> Result<(Slab, SlabRegions)> {
+        let local = self.domains.first().and_then(Option::as_ref);
+        let info = create_region(local.ok_or_else(super::group::closed)?, plan.length)?;
+        let (backing, keys) = adopt(info)?;
+        let mut slab_regions = SlabRegions { rights, regions: vec![Some(backing)] };
+        let mut slab = Slab::new(info.address, plan.length, rights, plan.class);
+        (slab.keys, slab.may_fault) = (vec![keys], rights & access::LOCAL_WRITE == 0);
+        for entry in &self.domains[1..] {
+            let (region, keys) =
+                entry.as_ref().map(|domain| slab_regions.register_on(domain)).transpose()?.unzip();
+            slab_regions.regions.push(region);
+            slab.keys.push(keys.unwrap_or_default());
+        }
+        Ok((slab, slab_regions))
+    }
 }
 
 impl Group {
-    /// Creates the slabs that the pool has asked for, and frees those that it has retired.
+    /// Frees the retired slabs, and makes one slab for a waiter. The progress loop makes any others,
+    /// so that no call is held up for long by the needs of the rest. It also makes the first, if
+    /// another thread is at work here and the caller need not wait.
     #[cold]
-    pub(super) fn resize_pool(&self) -> Result<()> {
-        let registrations = &mut *self.registrations.lock();
-        loop {
-            self.free_retired(registrations)?;
-            let wanted = self.with_state_no_resize(|state, _| {
-                let class = state
-                    .pool
-                    .class_to_grow
-                    .take()
-                    .filter(|class| !state.pool.has_block_of(*class));
-                Ok(class.map(|class| (class, state.pool.slab_length(class))))
-            })?;
-            let Some((class, length)) = wanted else { return Ok(()) };
-            // Peers read large messages in place, but must not be able to read frames.
-            let rights =
-                access::LOCAL_WRITE | if class == FRAME_CLASS { 0 } else { access::REMOTE_READ };
-            let allocate = |domain: &Domain| Region::allocate(domain, length as i64, rights, false);
-            let outcome = self.create_slab(registrations, length, rights, Some(class), allocate);
-            self.with_state_no_resize(|state, guard| {
-                (state.pool.grow_error, state.pool.should_retry) = (outcome.err(), true);
+    pub(super) fn resize_pool(&self, waits: bool) -> Result<()> {
+        let registrations =
+            if waits { Some(self.registrations.lock()) } else { self.registrations.try_lock() };
+        let Some(mut registrations) = registrations else {
+            self.wake_progress_loop();
+            return Ok(());
+        };
+        let next = self.with_state_no_resize(|state, _| Ok(state.pool.plan_for_waiter()))?;
+        if let Some((ticket, plan)) = next {
+            let outcome = self.add_pooled_slab(&mut registrations, plan, |state, _, guard| {
                 state.run_scheduled(guard);
                 Ok(())
-            })?;
+            });
+            if let Err(error) = outcome {
+                self.with_state_no_resize(|state, guard| {
+                    state.refuse_memory_waiter(ticket, error);
+                    state.run_scheduled(guard);
+                    Ok(())
+                })?;
+            }
         }
+        self.finish_resizing(&mut registrations)
+    }
+
+    fn finish_resizing(&self, registrations: &mut Registrations) -> Result<()> {
+        self.free_retired(registrations)?;
+        self.with_state_no_resize(|state, _| {
+            state.needs_wakeup |= state.pool.should_grow || !state.runnable.is_empty();
+            Ok(())
+        })
+    }
+
+    /// Allocates a block, from a new slab if need be, and passes it to `consume` without letting go
+    /// of the state's lock. It passes `None` if the pool has no room.
+    #[cold]
+    pub(super) fn allocate_or_grow<T>(
+        &self,
+        length: u64,
+        purpose: Purpose,
+        consume: impl Fn(&mut State, Option<Part>, &Guard) -> Result<T>,
+    ) -> Result<T> {
+        let registrations = &mut *self.registrations.lock();
+        let allocate = |state: &mut State, guard: &Guard| {
+            let part = state.pool.allocate(length, purpose);
+            consume(state, part, guard)
+        };
+        let step = self.with_state_no_resize(|state, guard| {
+            Ok(match state.pool.plan(length, purpose) {
+                Some(plan) => Continue(plan),
+                None => Break(allocate(state, guard)),
+            })
+        })?;
+        let outcome = match step {
+            Continue(plan) => {
+                self.add_pooled_slab(registrations, plan, |state, _, guard| allocate(state, guard))
+            }
+            Break(outcome) => outcome,
+        };
+        self.finish_resizing(registrations)?;
+        outcome
+    }
+
+    pub(super) fn free_empty_slabs(&self) -> Result<()> {
+        let registrations = &mut *self.registrations.lock();
+        self.with_state_no_resize(|state, _| {
+            state.pool.slabs.retire_idle(0);
+            Ok(())
+        })?;
+        self.free_retired(registrations)
     }
 
     fn free_retired(&self, registrations: &mut Registrations) -> Result<()> {
-        while let Some((id, length)) =
-            self.with_state_no_resize(|state, _| Ok(state.pool.retired.last().copied()))?
-        {
+        let retired = self
+            .with_state_no_resize(|state, _| Ok(std::mem::take(&mut state.pool.slabs.retired)))?;
+        for (id, length) in retired {
             registrations.slabs.remove(&id);
             self.with_state_no_resize(|state, _| {
-                state.pool.retired.retain(|(other, _)| *other != id);
-                (state.pool.registered, state.pool.should_retry) =
-                    (state.pool.registered - length, true);
+                state.pool.registered -= length;
                 state.push_result(SLAB_RETIRED as u64, Ok(id));
                 Ok(())
             })?;
@@ -105,54 +175,44 @@ impl Group {
         Ok(())
     }
 
-    /// Adds a slab to the pool. Returns a lease on a dedicated slab (one with no class), and
-    /// otherwise 0. If the budget has no room, it creates nothing and returns 0.
-    fn create_slab(
+    fn add_pooled_slab<T>(
         &self,
         registrations: &mut Registrations,
-        length: u64,
+        plan: SlabPlan,
+        on_added: impl FnOnce(&mut State, Id, &Guard) -> Result<T>,
+    ) -> Result<T> {
+        // Peers read large messages in place, but must not be able to read frames.
+        let is_private = plan.class.is_some_and(holds_frames);
+        let rights = access::LOCAL_WRITE | if is_private { 0 } else { access::REMOTE_READ };
+        let allocate =
+            |domain: &Domain, length: u64| Region::allocate(domain, length as i64, rights, false);
+        self.add_slab(registrations, plan, rights, allocate, on_added)
+    }
+
+    /// Creates a slab and adds it to the pool. `on_added` runs before anyone else can use it.
+    fn add_slab<T>(
+        &self,
+        registrations: &mut Registrations,
+        plan: SlabPlan,
         rights: u32,
-        class: Option<usize>,
-        create_region: impl FnOnce(&Domain) -> Result<RegionInfo>,
-    ) -> Result<Id> {
-        let is_allowed =
-            |pool: &super::pool::Pool| class.is_some() || pool.allows(length, Quota::Program);
-        if !self.with_state_no_resize(|state, _| {
-            Ok(is_allowed(&state.pool) && state.pool.make_room(length))
-        })? {
-            return Ok(0);
-        }
+        create_region: impl Fn(&Domain, u64) -> Result<RegionInfo>,
+        on_added: impl FnOnce(&mut State, Id, &Guard) -> Result<T>,
+    ) -> Result<T> {
         self.free_retired(registrations)?;
-        let info = create_region(
-            registrations
-                .domains
-                .first()
-                .and_then(Option::as_ref)
-                .ok_or_else(super::group::closed)?,
-        )?;
-        let (backing, keys) = adopt(info)?;
-        let (mut slab_regions, mut slab) = (
-            SlabRegions { rights, regions: vec![Some(backing)] },
-            Slab::new(info.address, length, rights, class),
-        );
-        (slab.keys, slab.may_fault) = (vec![keys], rights & access::LOCAL_WRITE == 0);
-        for entry in &registrations.domains[1..] {
-            let (region, keys) =
-                entry.as_ref().map(|domain| slab_regions.register_on(domain)).transpose()?.unzip();
-            slab_regions.regions.push(region);
-            slab.keys.push(keys.unwrap_or_default());
-        }
-        let (id, lease) = self.with_state_no_resize(|state, _| {
-            class.map_or_else(|| state.leases.check_room(), |_| Ok(()))?;
+        let (slab, slab_regions) = match registrations.create(plan, rights, &create_region) {
+            Err(error) if error.kind() == failure::LIMIT => {
+                let plan = self.with_state_no_resize(|state, _| Ok(state.pool.plan_again(plan)))?;
+                self.free_retired(registrations)?;
+                registrations.create(plan.ok_or(error)?, rights, &create_region)?
+            }
+            outcome => outcome?,
+        };
+        let (id, outcome) = self.with_state_no_resize(|state, guard| {
             let id = state.pool.add(slab);
-            let part = class
-                .is_none()
-                .then(|| state.pool.allocate_from(id, length, Quota::Program))
-                .flatten();
-            Ok((id, part.map_or(0, |part| state.leases.open(part, 0, 0))))
+            Ok((id, on_added(state, id, guard)))
         })?;
         registrations.slabs.insert(id, slab_regions);
-        Ok(lease)
+        outcome
     }
 
     /// Leases a dedicated slab: new memory, or a range of a file, with a registration of its own.
@@ -164,20 +224,20 @@ impl Group {
     ) -> Result<Id> {
         let rights =
             if file.is_some() { access::REMOTE_READ } else { rights | access::LOCAL_WRITE };
-        let create_region = |domain: &Domain| match file {
+        let create_region = |domain: &Domain, _| match file {
             Some((path, offset)) => Region::map(domain, path, offset, Some(length), rights),
             None => Region::allocate(domain, length, rights, false),
         };
-        let lease = self.create_slab(
-            &mut self.registrations.lock(),
-            length.max(0) as u64,
-            rights,
-            None,
-            create_region,
-        )?;
-        self.with_state(
-            |state, _| if lease == 0 { Err(state.over_budget(length as u64)) } else { Ok(lease) },
-        )
+        let registrations = &mut *self.registrations.lock();
+        let plan = self.with_state_no_resize(|state, _| {
+            let length = length.max(0) as u64;
+            state.pool.plan_dedicated(length).ok_or_else(|| state.over_budget(length))
+        })?;
+        let lease = self.add_slab(registrations, plan, rights, create_region, |state, slab, _| {
+            state.pool.take_dedicated(slab).map_or(Ok(0), |part| state.lease_acquired(part))
+        });
+        self.finish_resizing(registrations)?;
+        lease
     }
 
     /// A slab's memory, and whether it is read-only.
@@ -217,11 +277,7 @@ impl Group {
                 set_at(&mut slab_regions.regions, device_index, Some(region));
             }
             self.with_state_no_resize(|state, _| {
-                Ok(state
-                    .pool
-                    .slabs
-                    .get_mut(id)
-                    .map(|slab| set_at(&mut slab.keys, device_index, keys)))
+                Ok(state.pool.slabs.keys_mut(id).map(|all| set_at(all, device_index, keys)))
             })?;
         }
         set_at(&mut registrations.domains, device_index, Some(domain.clone()));

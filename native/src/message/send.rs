@@ -3,7 +3,7 @@
 use super::credits::BASE_CREDITS;
 use super::endpoint::removed_peer;
 use super::link::{InFlightRequest, Link, OnComplete, Outgoing, SEND_DEPTH, peer_closed};
-use super::pool::{FRAME_BLOCK_SIZE, PAYLOAD_OFFSET, Part, Pool, Quota};
+use super::pool::{FRAME_BLOCK_SIZE, PAYLOAD_OFFSET, Part, Pool, Purpose};
 use super::state::{State, Token};
 use super::table::Id;
 use super::wire_format::{
@@ -400,12 +400,12 @@ impl State {
             endpoint.throttled_links.push(id);
         }
         let outcome = queue_group
-            .reserve(essential, Quota::Unlimited, &mut self.pool, guard)
+            .reserve(essential, Purpose::Receive, &mut self.pool, guard)
             .and_then(|first| {
                 Ok(first
                     + queue_group.reserve(
                         allowed.saturating_sub(first),
-                        Quota::ReadAhead,
+                        Purpose::SpareReceive,
                         &mut self.pool,
                         guard,
                     )?)
@@ -416,8 +416,10 @@ impl State {
                     link.credits.grant(count);
                 }
                 let needs_update = link.credits.needs_update();
-                if count < essential.max(allowed) && link.credits.granted() < BASE_CREDITS {
-                    self.await_memory(id);
+                if count < essential {
+                    self.await_receive_block(id, Purpose::Receive);
+                } else if count < allowed {
+                    self.await_receive_block(id, Purpose::SpareReceive);
                 }
                 if needs_update {
                     self.post_control(id, guard);

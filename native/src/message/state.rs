@@ -40,9 +40,8 @@ pub struct State {
 
     /// Links that may have something to post.
     pub runnable: VecDeque<Id>,
-    /// Links, and callers of `acquire`, that wait for the pool to have room.
-    pub links_awaiting_memory: Vec<Id>,
-    pub tokens_awaiting_memory: Vec<Token>,
+    /// Links with a claim that the pool has served or refused, which a tick may have to drop.
+    pub settled_links: Vec<Id>,
 
     /// Finished operations, which the progress loop hands to Java.
     pub results: VecDeque<(Token, Result<u64>)>,
@@ -72,8 +71,7 @@ impl State {
             polls: 0,
             is_receiving: false,
             runnable: VecDeque::new(),
-            links_awaiting_memory: Vec::new(),
-            tokens_awaiting_memory: Vec::new(),
+            settled_links: Vec::new(),
             results: VecDeque::new(),
             to_connect: Vec::new(),
             to_tear_down: Vec::new(),
@@ -136,16 +134,14 @@ impl State {
 
     #[inline(always)]
     pub fn has_pending_work(&self) -> bool {
-        !(self.runnable.is_empty()
-            && self.links_awaiting_memory.is_empty()
-            && self.tokens_awaiting_memory.is_empty())
+        !self.runnable.is_empty() || self.pool.should_serve
     }
 
     /// Gives each link that has work one turn.
     #[inline(always)]
     pub fn run_scheduled(&mut self, guard: &Guard) {
-        if !(self.links_awaiting_memory.is_empty() && self.tokens_awaiting_memory.is_empty()) {
-            self.retry_memory_waiters();
+        if self.pool.should_serve {
+            self.serve_memory_waiters(guard);
         }
         for _ in 0..self.runnable.len() {
             let Some(id) = self.runnable.pop_front() else { break };
@@ -156,40 +152,14 @@ impl State {
         }
     }
 
-    #[cold]
-    pub fn retry_memory_waiters(&mut self) {
-        if !std::mem::take(&mut self.pool.should_retry) {
-            return;
-        }
-        while let Some(token) = self.tokens_awaiting_memory.pop() {
-            self.push_result(token, Ok(0));
-        }
-        for _ in 0..self.links_awaiting_memory.len() {
-            let id = self.links_awaiting_memory.remove(0);
-            if let Some(link) = self.links.get_mut(id) {
-                link.awaits_memory = false;
-                let endpoint = link.endpoint;
-                self.schedule(id);
-                self.match_pending_receives(endpoint);
-            }
-        }
-    }
-
-    /// Schedules the link again once the pool may have room.
-    pub fn await_memory(&mut self, id: Id) {
-        if !std::mem::replace(&mut self.links[id].awaits_memory, true) {
-            self.links_awaiting_memory.push(id);
-        }
-    }
-
     /// Cancels the operation that a token waits for. `owner` is its endpoint or acceptor. Returns
     /// false if it is too late.
     pub fn cancel(&mut self, owner: Id, token: Token) -> bool {
         fn remove<T>(queue: &mut VecDeque<T>, predicate: impl Fn(&T) -> bool) -> Option<T> {
             queue.iter().position(predicate).and_then(|at| queue.remove(at))
         }
-        if let Some(at) = self.tokens_awaiting_memory.iter().position(|other| *other == token) {
-            self.tokens_awaiting_memory.swap_remove(at);
+        if let Some(ticket) = self.pool.ticket_of(token) {
+            self.pool.cancel(ticket);
             return true;
         }
         if self

@@ -7,7 +7,6 @@ import io.verbena.internal.jni.Abi;
 import io.verbena.internal.jni.Native;
 import io.verbena.internal.util.Warnings;
 import io.verbena.internal.wait.Deadlines;
-import io.verbena.internal.wait.Waits;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
@@ -45,28 +44,39 @@ public final class BufferPool {
      * @throws ResourceLimitException if the budget, or the process's locked-memory limit, has no room for it now
      */
     public LeasedBuffer acquire(long length) throws RdmaException {
-        long lease = tryLease(length, Native.NONE, 0);
+        return acquireNow(length, false);
+    }
+
+    /** {@code isCopy} says that the buffer is for a send's own copy, which may use the reserve if it is small. */
+    LeasedBuffer acquireNow(long length, boolean isCopy) throws RdmaException {
+        checkLength(length);
+        long lease = Native.checked(Native.acquire(group, length, isCopy, false, Native.NONE, 0));
         if (lease == Native.NONE) {
             Native.throwOverBudget(group, length);
         }
         return wrap(lease);
     }
 
-    /** As {@link #acquire(long)}, but waits for the budget to have room. */
+    /** As {@link #acquire(long)}, but waits its turn for the budget to have room. */
     public LeasedBuffer acquire(long length, Duration timeout) throws RdmaException, InterruptedException {
-        long lease = tryLease(length, Native.NONE, 0);
-        return wrap(lease != Native.NONE ? lease : awaitLease(length, timeout));
+        return acquireInTurn(length, false, timeout);
+    }
+
+    LeasedBuffer acquireInTurn(long length, boolean isCopy, Duration timeout)
+            throws RdmaException, InterruptedException {
+        long lease = tryLease(length, isCopy, Native.NONE, 0);
+        return wrap(lease != Native.NONE ? lease : awaitLease(length, isCopy, timeout));
     }
 
     /**
      * Leases a buffer into a {@linkplain LeasedBuffer#holder() holder}, without waiting or allocating. What the holder
      * had is given back first.
      *
-     * @return false if the budget has no room now
+     * @return false if the budget has no room now, or a call that waits for room comes first
      */
     public boolean tryAcquire(long length, LeasedBuffer holder) throws RdmaException {
         checkLength(length);
-        return holder.fill(this, tryLease(length, holder.detachForRefill(this), 0), null);
+        return holder.fill(this, tryLease(length, false, holder.detachForRefill(this), 0), null);
     }
 
     /**
@@ -138,34 +148,25 @@ public final class BufferPool {
         }
     }
 
-    long tryLease(long length, long toRelease, long token) throws RdmaException {
+    long tryLease(long length, boolean isCopy, long toRelease, long token) throws RdmaException {
         checkLength(length);
-        return Native.checked(Native.acquire(group, length, toRelease, token));
+        return Native.checked(Native.acquire(group, length, isCopy, true, toRelease, token));
     }
 
-    private long awaitLease(long length, Duration timeout) throws RdmaException, InterruptedException {
+    private long awaitLease(long length, boolean isCopy, Duration timeout) throws RdmaException, InterruptedException {
         loop.checkNotLoopThread();
-        long deadline = Deadlines.after(timeout);
+        long nanos = Deadlines.nanos(timeout);
         Supplier<String> timeoutMessage =
                 () -> "Cannot lease " + length + " bytes: the pool had no room in " + Deadlines.describe(timeout)
                         + ". Close buffers, check that peers receive what is sent, or raise"
                         + " EndpointOptions.memoryBudget.";
-        // The lease is not the future's value: a notice of free room may complete the future while the same native
-        // call goes on to get a lease.
-        long[] lease = {Native.NONE};
-        do {
-            loop.<Void>start(Operation.Kind.BLOCKED, group, null, operation -> {
-                        lease[0] = tryLease(length, Native.NONE, operation.token);
-                        if (lease[0] != Native.NONE) {
-                            operation.completeImmediately(0);
-                        }
-                    })
-                    .await(Deadlines.nanosLeft(deadline), timeoutMessage);
-            if (lease[0] != Native.NONE) {
-                return lease[0];
-            }
-        } while (Waits.remaining(deadline) > 0);
-        throw new RdmaTimeoutException(timeoutMessage.get());
+        return loop.<Long>start(Operation.Kind.BLOCKED, group, lease -> lease, operation -> {
+                    long lease = tryLease(length, isCopy, Native.NONE, operation.token);
+                    if (lease != Native.NONE) {
+                        operation.completeImmediately(lease);
+                    }
+                })
+                .await(nanos, timeoutMessage);
     }
 
     void close(long stillOpen) {

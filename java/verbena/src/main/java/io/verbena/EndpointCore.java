@@ -82,7 +82,7 @@ final class EndpointCore {
 
     boolean trySend(long peer, long tag, ByteBuffer message) throws RdmaException {
         int size = message.remaining();
-        long lease = pool.tryLease(size, Native.NONE, 0);
+        long lease = pool.tryLease(size, true, Native.NONE, 0);
         boolean isSent = false;
         try {
             if (lease != Native.NONE) {
@@ -135,7 +135,7 @@ final class EndpointCore {
             return;
         }
         long start = System.nanoTime();
-        try (LeasedBuffer copy = pool.acquire(message.remaining(), timeout)) {
+        try (LeasedBuffer copy = pool.acquireInTurn(message.remaining(), true, timeout)) {
             send(
                     peer,
                     tag,
@@ -158,7 +158,7 @@ final class EndpointCore {
     }
 
     CompletableFuture<Void> sendAsync(long peer, long tag, ByteBuffer message) {
-        try (LeasedBuffer copy = pool.acquire(message.remaining())) {
+        try (LeasedBuffer copy = pool.acquireNow(message.remaining(), true)) {
             return sendAsync(peer, tag, copy.put(0, message));
         } catch (RdmaException e) {
             return CompletableFuture.failedFuture(e);

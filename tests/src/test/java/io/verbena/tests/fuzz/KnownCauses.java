@@ -167,6 +167,7 @@ final class KnownCauses {
                 """),
             causes(ResourceLimitException.class, """
                 Cannot lease *: the program holds * and may hold
+                Cannot lease *: the pool's budget of * has no room
                 Cannot connect with *: the pool's budget of * has no room
                 Cannot *: a region stays in memory, and this machine has
                 Cannot *: * allows *. Ask for less.

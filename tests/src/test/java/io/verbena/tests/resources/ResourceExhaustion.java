@@ -3,6 +3,7 @@ package io.verbena.tests.resources;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.verbena.Access;
+import io.verbena.BufferPool;
 import io.verbena.Connection;
 import io.verbena.ConnectionLostException;
 import io.verbena.ConnectionOptions;
@@ -57,6 +58,7 @@ final class ResourceExhaustion {
                 program.exhaustDescriptors(ResourceExhaustion::useVerbs);
                 program.exhaustDescriptors(program::useEndpoints);
                 program.exhaustDescriptors(ResourceExhaustion::useSockets);
+                program.reuseIdleSlabsDescriptors();
             }
             case "memory" -> program.exhaustMemory();
             default -> program.exhaustLockedMemory();
@@ -141,6 +143,20 @@ final class ResourceExhaustion {
                 .isNotEmpty()
                 .allSatisfy(failure -> assertThat(failure).hasMessageContainingAll("file descriptors", "ulimit -n"));
         before.awaitRelease();
+    }
+
+    /** The pool can make a slab only with a descriptor that one of its empty slabs holds. */
+    private void reuseIdleSlabsDescriptors() throws Exception {
+        BufferPool pool = EndpointPair.group(testbed, EndpointPair.options().releaseIdleAfter(Duration.ofHours(1)))
+                .pool();
+        for (int size = 4096; size <= 64 << 10; size *= 2) {
+            pool.acquire(size).close();
+        }
+        Deque<FileInputStream> openFiles = openAllDescriptors();
+        pool.acquire(1 << 20).close();
+        for (FileInputStream file : openFiles) {
+            file.close();
+        }
     }
 
     private static Exception attempt(Task task, Duration timeout) throws Exception {

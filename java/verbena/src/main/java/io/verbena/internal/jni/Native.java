@@ -310,7 +310,8 @@ public final class Native {
 
     // Their data path, which returns a negative number on failure. Some first release the lease toRelease.
 
-    public static native long acquire(long group, long length, long toRelease, long token);
+    public static native long acquire(
+            long group, long length, boolean isCopy, boolean isInTurn, long toRelease, long token);
 
     public static native long slice(long group, long lease, long offset, long length);
 
