@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use parking_lot::Mutex;
 
+use self::keep_alive::KeepAlive;
 pub use self::keep_alive::{insert_with_memory, keep_alive};
 pub use self::owned::Owned;
 use crate::error::{Error, Result, fail};
@@ -110,6 +111,8 @@ struct Slot {
 struct Table {
     slots: Vec<Slot>,
     free: VecDeque<usize>,
+    /// How many of the open handles only keep memory mapped.
+    keep_alives: usize,
 }
 
 static ENTRIES: [Entry; CAPACITY] =
@@ -121,7 +124,8 @@ static ENTRIES: [Entry; CAPACITY] =
 /// It is never 0.
 pub static CLOSE_EPOCH: AtomicU64 = AtomicU64::new(1);
 
-static TABLE: Mutex<Table> = Mutex::new(Table { slots: Vec::new(), free: VecDeque::new() });
+static TABLE: Mutex<Table> =
+    Mutex::new(Table { slots: Vec::new(), free: VecDeque::new(), keep_alives: 0 });
 
 #[inline(always)]
 fn index_of(handle: Handle) -> usize {
@@ -188,6 +192,7 @@ pub fn insert<T: HasKind>(object: Arc<T>) -> Result<Handle> {
     ENTRIES[index].object.store(Arc::as_ptr(&object).cast_mut().cast(), Relaxed);
     ENTRIES[index].handle.store(handle, Release);
     slot.object = Some(object);
+    table.keep_alives += usize::from(is_for::<KeepAlive>(handle));
     Ok(handle)
 }
 
@@ -230,6 +235,7 @@ pub fn close(handle: Handle) {
         CLOSE_EPOCH.fetch_add(1, Release);
     }
     let object = table.slots[index].object.take();
+    table.keep_alives -= usize::from(is_for::<KeepAlive>(handle));
     let reusable = table.slots[index].generation < u32::MAX;
     drop(table);
 
@@ -243,6 +249,14 @@ pub fn close(handle: Handle) {
     }
 }
 
+/// The least share of the table that keeps the memory of closed objects. Each open object accounts
+/// for at most one keep-alive handle.
+pub fn closed_share() -> f64 {
+    let table = TABLE.lock();
+    let objects = table.slots.len() - table.free.len() - table.keep_alives;
+    table.keep_alives.saturating_sub(objects) as f64 / CAPACITY as f64
+}
+
 /// The error for using a closed object.
 #[cold]
 #[inline(never)]
@@ -252,7 +266,6 @@ pub fn closed(attempt: &str, noun: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::keep_alive::KeepAlive;
     use super::*;
 
     #[test]

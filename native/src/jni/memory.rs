@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::buffer::{PinnedBuffer, View};
 use super::natives;
-use crate::handle::{Handle, get};
+use crate::handle::{self, Handle, get};
+use crate::memory;
 use crate::provider::Backing;
 use crate::verbs::{Region, Window};
 
@@ -44,6 +45,10 @@ natives! {
 
     fn view(address: u64, length: i32) -> View {
         Ok(View { address, length: length as usize })
+    }
+
+    fn uncollectedMillionths() -> u64 {
+        Ok((memory::closed_share().max(handle::closed_share()) * 1e6) as u64)
     }
 
     fn createWindow(domain: Handle, is_type_2: bool) -> Vec<i64> {

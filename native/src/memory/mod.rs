@@ -1,17 +1,21 @@
 //! Mappings, and the sealed memory files through which processes share them.
 
+mod closed_ranges;
 pub mod kernel_copy;
 pub mod prefetch;
 
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use once_cell::sync::Lazy;
+use parking_lot::Mutex;
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
-
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
+use self::closed_ranges::ClosedRanges;
 use crate::error::{Attempt, Bytes, Error, Result, fail};
 
 const HUGETLBFS_MAGIC: u32 = 0x9584_58f6;
@@ -23,7 +27,8 @@ pub struct Mapping {
     start: *mut u8,
     length: usize,
     release: Release,
-    _permit: MappingPermit,
+    /// Given up with the pages, after which [`CLOSED`] counts the range.
+    permit: Mutex<Option<MappingPermit>>,
 }
 
 /// How a mapping's pages are given back while its range stays mapped.
@@ -55,9 +60,19 @@ static MAX_MAPPINGS: Lazy<usize> = Lazy::new(|| {
     setting.trim().parse().unwrap_or(65_530_usize) / 4 * 3
 });
 
+/// It stays locked while its ranges are covered or unmapped, so that it agrees with the kernel.
+static CLOSED: Lazy<Mutex<ClosedRanges>> = Lazy::new(Mutex::default);
+
+/// Under strict accounting, anonymous pages are charged even if they are never touched. An older
+/// kernel that refuses the charge has already unmapped the range.
+static IS_OVERCOMMIT_STRICT: Lazy<bool> = Lazy::new(|| {
+    std::fs::read_to_string("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.trim() == "2")
+});
+
 impl MappingPermit {
     fn acquire() -> Result<Self> {
         let (others, permit) = (MAPPINGS.fetch_add(1, Relaxed), Self);
+        let others = others + CLOSED.lock().mappings();
         if others >= *MAX_MAPPINGS {
             return Err(fail!(
                 LIMIT,
@@ -87,7 +102,7 @@ impl Mapping {
     }
 
     pub fn private_of(pages: Pages, length: usize) -> Result<Self> {
-        let (_permit, length) = (MappingPermit::acquire()?, pages.round_up(length)?);
+        let (permit, length) = (MappingPermit::acquire()?, pages.round_up(length)?);
         let (flags, release) = match pages {
             Pages::Ordinary => (MapFlags::PRIVATE, Release::Discard),
             Pages::OnDemand => (MapFlags::PRIVATE | MapFlags::NORESERVE, Release::Discard),
@@ -97,7 +112,7 @@ impl Mapping {
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, READ_WRITE, flags) };
         let start = start.attempting(format_args!("map {}", Bytes(length as u64)));
         let start = start.map_err(|error| pages.explain_shortage(length, error))?;
-        Ok(Self { start: start.cast(), length, release, _permit })
+        Ok(Self { start: start.cast(), length, release, permit: Some(permit).into() })
     }
 
     /// Makes a memory file whose size can never change, and maps it. Pages appear when touched.
@@ -156,7 +171,7 @@ impl Mapping {
             Ok(system) if system.f_type as u32 == HUGETLBFS_MAGIC => system.f_bsize as usize,
             _ => rustix::param::page_size(),
         };
-        let (_permit, page_offset) = (MappingPermit::acquire()?, offset as usize % page);
+        let (permit, page_offset) = (MappingPermit::acquire()?, offset as usize % page);
         let length = (page_offset + length).next_multiple_of(page);
         let protection = if writable { READ_WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
@@ -172,7 +187,7 @@ impl Mapping {
         };
         let start = start.attempting(attempt)?.cast::<u8>();
         Ok((
-            Self { start, length, release: Release::MapOver, _permit },
+            Self { start, length, release: Release::MapOver, permit: Some(permit).into() },
             start.wrapping_add(page_offset),
         ))
     }
@@ -198,31 +213,74 @@ impl Mapping {
         self.length
     }
 
-    /// Gives the pages back to the system. The range stays mapped and reads as zeros, so a buffer
-    /// that outlives its region does no harm.
+    fn range(&self) -> Range<usize> {
+        let start = self.start as usize;
+        start..start + self.length.next_multiple_of(rustix::param::page_size())
+    }
+
+    /// Gives the pages back to the system. The range stays mapped at every moment and then reads as
+    /// zeros, so a buffer that outlives its region, or races with its closing, does no harm.
     pub fn release_pages(&self) {
-        let (start, map_over) =
-            (self.start.cast(), MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
+        let Some(_permit) = self.permit.lock().take() else { return };
+        let start = self.start.cast();
         // SAFETY: the range is ours and stays mapped, and only raw pointers see its contents change.
         // A refusal (locked pages) costs memory only until the unmap.
         let _ = unsafe {
             match self.release {
                 Release::Discard => mm::madvise(start, self.length, Advice::LinuxDontNeed),
                 Release::PunchHole => mm::madvise(start, self.length, Advice::LinuxRemove),
-                Release::MapOver => {
-                    mm::mmap_anonymous(start, self.length, READ_WRITE, map_over).map(drop)
-                }
+                Release::MapOver => cover(self.range()),
             }
         };
+
+        let (mut closed, page) = (CLOSED.lock(), rustix::param::page_size());
+        let span = closed.cover_for(&self.range(), page * page / size_of::<usize>());
+        // SAFETY: the span has only this range and closed ones, which the lock keeps mapped.
+        let is_covered = !*IS_OVERCOMMIT_STRICT && unsafe { cover(span) }.is_ok();
+        closed.add(self.range(), is_covered);
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the range is ours, and whoever uses `start` keeps `self` alive.
-        let outcome = unsafe { mm::munmap(self.start.cast(), self.length) };
-        debug_assert!(outcome.is_ok());
+        let mut closed = self.permit.get_mut().is_none().then(|| CLOSED.lock());
+        let unused = match &mut closed {
+            Some(closed) => closed.remove(self.range(), *MAX_MAPPINGS / 16),
+            None => Some(self.range()),
+        };
+        if let Some(range) = unused {
+            // SAFETY: the range is ours or was left by dropped mappings, and whoever uses `start`
+            // keeps its mapping alive.
+            let outcome = unsafe { mm::munmap(range.start as *mut _, range.len()) };
+            debug_assert!(outcome.is_ok());
+        }
     }
+}
+
+/// Replaces a range's pages with zeros in one step, so that another thread never finds it unmapped.
+///
+/// # Safety
+/// The range must be ours, and only raw pointers may see it.
+unsafe fn cover(range: Range<usize>) -> rustix::io::Result<()> {
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+    // SAFETY: as our caller promises.
+    unsafe { mm::mmap_anonymous(range.start as *mut _, range.len(), READ_WRITE, flags) }.map(drop)
+}
+
+/// The share that closed regions hold of the mappings or of the addresses that they may have,
+/// whichever is greater.
+pub fn closed_share() -> f64 {
+    let (mappings, bytes) = {
+        let closed = CLOSED.lock();
+        (closed.mappings(), closed.bytes())
+    };
+    let spare_mappings = MAX_MAPPINGS.saturating_sub(MAPPINGS.load(Relaxed)).max(1);
+    // Libraries are loaded near the top of the address space, whose size depends on the kernel.
+    let space = (&raw const MAPPINGS as u64).next_power_of_two();
+    let space = getrlimit(Resource::As).current.map_or(space, |limit| limit.min(space));
+    // The JVM aborts when it runs out of addresses, so it is left most of them.
+    let room = if *IS_OVERCOMMIT_STRICT { space.min(installed()) } else { space } / 4;
+    (mappings as f64 / spare_mappings as f64).max(bytes as f64 / room as f64)
 }
 
 impl Pages {

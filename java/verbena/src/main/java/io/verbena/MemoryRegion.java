@@ -23,10 +23,9 @@ import org.jspecify.annotations.Nullable;
  * outside the region, and {@link IllegalStateException} once the region is closed or if it is foreign memory.
  */
 public final class MemoryRegion implements AutoCloseable {
-    /** Whose memory it is. */
+    /** Whether Java may touch the memory. */
     enum Kind {
-        MAPPED,
-        BUFFER,
+        ACCESSIBLE,
         FOREIGN
     }
 
@@ -36,7 +35,6 @@ public final class MemoryRegion implements AutoCloseable {
     private final int localKey;
     private final int remoteKey;
     private final long readableLength;
-    private final Kind kind;
     final boolean readOnly;
     final NativeMemory memory;
 
@@ -49,7 +47,6 @@ public final class MemoryRegion implements AutoCloseable {
     private boolean closed;
 
     MemoryRegion(long[] info, Kind kind, boolean readOnly, @Nullable ProtectionDomain domain, int rights) {
-        this.kind = kind;
         this.handle = info[Abi.REGION_HANDLE];
         this.address = info[Abi.REGION_ADDRESS];
         this.length = info[Abi.REGION_LENGTH];
@@ -217,9 +214,6 @@ public final class MemoryRegion implements AutoCloseable {
                 closed = true;
                 if (reclaimer != null) {
                     reclaimer.close();
-                }
-                if (kind == Kind.MAPPED) {
-                    memory.markAwaitingGc();
                 }
             }
         }

@@ -55,7 +55,7 @@ public final class ProtectionDomain implements AutoCloseable {
 
     private MemoryRegion allocate(long length, int flags, boolean huge) throws RdmaException {
         return new MemoryRegion(
-                Native.allocate(handle, length, flags, huge), MemoryRegion.Kind.MAPPED, false, this, flags);
+                Native.allocate(handle, length, flags, huge), MemoryRegion.Kind.ACCESSIBLE, false, this, flags);
     }
 
     /** As {@link #map(Path, long, long, Access...)}, for the whole file. */
@@ -79,7 +79,7 @@ public final class ProtectionDomain implements AutoCloseable {
 
     private MemoryRegion map(Path file, boolean whole, long offset, long length, int flags) throws RdmaException {
         long[] info = Native.map(handle, nameOf(file), whole, offset, length, flags);
-        return new MemoryRegion(info, MemoryRegion.Kind.MAPPED, (flags & Abi.ACCESS_LOCAL_WRITE) == 0, this, flags);
+        return new MemoryRegion(info, MemoryRegion.Kind.ACCESSIBLE, (flags & Abi.ACCESS_LOCAL_WRITE) == 0, this, flags);
     }
 
     static String nameOf(Path file) {
@@ -106,7 +106,7 @@ public final class ProtectionDomain implements AutoCloseable {
         DirectBuffers.requireSelfOwned(range);
         long[] info =
                 Native.register(handle, range, flagsFor(range.isReadOnly(), rights), DirectBuffers.mapsFile(range));
-        return new MemoryRegion(info, MemoryRegion.Kind.BUFFER, range.isReadOnly(), this, Access.flags(rights));
+        return new MemoryRegion(info, MemoryRegion.Kind.ACCESSIBLE, range.isReadOnly(), this, Access.flags(rights));
     }
 
     /**

@@ -89,7 +89,8 @@ final class Slabs {
             if (slab == null) {
                 long[] info = Native.viewSlab(group, id);
                 slab = new Slab(
-                        id, new MemoryRegion(info, MemoryRegion.Kind.MAPPED, info[Abi.REGION_FIELDS] != 0, null, 0));
+                        id,
+                        new MemoryRegion(info, MemoryRegion.Kind.ACCESSIBLE, info[Abi.REGION_FIELDS] != 0, null, 0));
                 slabs = Arrays.copyOf(slabs, Math.max(slabs.length, (int) id + 1));
                 replace((int) id, slab);
                 if (isClosed) {

@@ -165,7 +165,7 @@ class EmbeddedDeviceTest {
 
         region.close();
 
-        Testbed.eventually(() -> copies.call() == 1);
+        Testbed.eventually(() -> copies.call() == 0);
     }
 
     private static Stream<String> mappings() throws IOException {

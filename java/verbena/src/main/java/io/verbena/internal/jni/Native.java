@@ -158,6 +158,9 @@ public final class Native {
 
     public static native ByteBuffer view(long address, int length);
 
+    /** How much closed objects hold, until they are collected, of the limit that they are nearest to. */
+    static native long uncollectedMillionths();
+
     static native @Nullable Object readField(Object object, Field field);
 
     public static native long createChannel(long device) throws RdmaException;
