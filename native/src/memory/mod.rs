@@ -1,5 +1,6 @@
 //! Mappings, and the sealed memory files through which processes share them.
 
+mod cgroup;
 mod closed_ranges;
 pub mod kernel_copy;
 pub mod prefetch;
@@ -360,6 +361,11 @@ pub fn trim_heap() {
 pub fn installed() -> u64 {
     let system = rustix::system::sysinfo();
     system.totalram * u64::from(system.mem_unit)
+}
+
+/// The memory that this process may use: the machine's, or its container's limit if that is lower.
+pub fn usable() -> u64 {
+    installed().min(cgroup::memory_limit().unwrap_or(u64::MAX))
 }
 
 #[cfg(test)]

@@ -78,7 +78,8 @@ struct DeferredWork {
 impl Group {
     pub fn open(mut settings: GroupSettings, device: Option<Device>) -> Result<GroupInfo> {
         if settings.budget == 0 {
-            settings.budget = crate::memory::installed() >> 21 << 20;
+            // Half, in whole MiB, and no less than `EndpointOptions.memoryBudget` accepts.
+            settings.budget = (crate::memory::usable() >> 21).max(4) << 20;
         }
         let limit = settings.budget / 8;
         if settings.longest_message == 0 {

@@ -34,9 +34,9 @@ public final class EndpointOptions {
     }
 
     /**
-     * Sets the most memory that the group registers, from 4 MiB; the default is half of the machine's. It is taken only
-     * as needed. The program's buffers, with the messages that it has sent and are still on their way, may take half of
-     * it. The rest is kept for receiving.
+     * Sets the most memory that the group registers, from 4 MiB. The default is half of the machine's, or of the
+     * container's memory limit if that is lower. It is taken only as needed. The program's buffers, with the messages
+     * that it has sent and are still on their way, may take half of it. The rest is kept for receiving.
      */
     public EndpointOptions memoryBudget(long bytes) {
         return with(Abi.GROUP_BUDGET, atLeast(bytes, LEAST_BUDGET, "memory budget"));
