@@ -28,10 +28,6 @@ pub struct Claim {
     is_stale: bool,
 }
 
-fn is_needed(purpose: Purpose) -> bool {
-    matches!(purpose, Purpose::Fetch | Purpose::Receive)
-}
-
 impl State {
     /// A buffer to fetch one of a link's large messages into. If a needed fetch gets none now, the
     /// link is scheduled and its endpoint's receives are matched again once it can.
@@ -68,7 +64,7 @@ impl State {
     /// Whether the link has a claim that covers this request. One that is less urgent is dropped.
     fn keep_claim(&mut self, link: Id, length: u64, purpose: Purpose) -> bool {
         let Some(at) = self.find_claim(link, length) else { return false };
-        if is_needed(self.links[link].claims[at].ticket.purpose) || !is_needed(purpose) {
+        if !self.links[link].claims[at].ticket.purpose.is_optional() || purpose.is_optional() {
             return true;
         }
         let claim = self.links[link].claims.swap_remove(at);
@@ -78,7 +74,7 @@ impl State {
 
     fn add_claim(&mut self, link: Id, length: u64, purpose: Purpose) {
         // What nobody needs yet waits for a new slab, but not for others to give memory back.
-        if is_needed(purpose) || self.pool.fits(length, purpose) {
+        if !purpose.is_optional() || self.pool.fits(length, purpose) {
             let ticket = self.pool.wait(Owner::Link(link), length, purpose);
             let claim = Claim { class: class_of(length), ticket, outcome: None, is_stale: false };
             self.links[link].claims.push(claim);
@@ -177,6 +173,11 @@ impl State {
     /// The pool's timer. A slab that has been empty for more than `idle_ticks` is given back.
     pub fn tick_pool(&mut self, idle_ticks: u32) {
         self.expire_claims();
+        for waiter in self.pool.dismiss_optional_waiters() {
+            if let Owner::Link(link) = waiter.owner {
+                self.links[link].claims.retain(|claim| claim.ticket != waiter.ticket);
+            }
+        }
         self.pool.tick(tick_length(&self.settings));
         self.pool.slabs.retire_idle(idle_ticks);
     }

@@ -294,6 +294,20 @@ impl Pool {
         self.slabs.take(slab, length, Share::Program)
     }
 
+    /// Cancels the waiters that nobody needs and that no longer fit. They could stay for long, and
+    /// every allocation and release is slower while anyone waits.
+    pub fn dismiss_optional_waiters(&mut self) -> Vec<Waiter> {
+        let Self { queues, shares, slabs, .. } = self;
+        let dismissed =
+            Vec::from_iter(queues.iter().flat_map(WaitQueue::iter).copied().filter(|waiter| {
+                let purpose = waiter.ticket.purpose;
+                purpose.is_optional()
+                    && Source::find(shares, slabs, waiter.length, purpose).is_none()
+            }));
+        dismissed.iter().for_each(|waiter| _ = self.cancel(waiter.ticket));
+        dismissed
+    }
+
     /// Lets time pass for the queues and the loan.
     pub fn tick(&mut self, length: Duration) {
         self.shares.tick(length);

@@ -67,6 +67,11 @@ impl Purpose {
         }
     }
 
+    /// Whether it only makes things faster, so that nothing waits for it.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::SpareReceive | Self::FetchAhead)
+    }
+
     /// The purpose whose waiters this one competes with.
     #[inline(always)]
     pub fn in_turn(self) -> Self {

@@ -137,6 +137,10 @@ impl Simulation {
 
     fn tick(&mut self) {
         self.now += TICK;
+        for waiter in self.pool.dismiss_optional_waiters() {
+            assert!(waiter.ticket.purpose.is_optional());
+            self.waiters.remove(&waiter.ticket.number).unwrap();
+        }
         self.pool.tick(TICK);
         self.pool.slabs.retire_idle(8);
         self.settle();
@@ -269,12 +273,11 @@ proptest! {
                 _ => simulation.tick(),
             }
         }
+        simulation.tick();
         while !simulation.held.is_empty() {
             simulation.release(0);
         }
-        // Only a read-ahead can be too large for its limit.
-        let is_ahead = |(waiter, _): &(Waiter, _)| waiter.ticket.purpose == Purpose::FetchAhead;
-        prop_assert!(simulation.waiters.values().all(is_ahead));
+        prop_assert!(simulation.waiters.is_empty());
         simulation.pool.slabs.retire_idle(0);
         simulation.free_retired();
         prop_assert_eq!(simulation.pool.registered, 0);
