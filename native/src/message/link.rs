@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use super::credits::Credits;
-use super::memory::Claim;
+use super::memory::BlockRequest;
 use super::pool::{Block, FRAME_BLOCK_SIZE, Part};
 use super::state::Token;
 use super::table::Id;
@@ -82,7 +82,7 @@ pub struct Link {
     pub peer_is_closing: bool,
 
     pub is_runnable: bool,
-    pub claims: Vec<Claim>,
+    pub block_requests: Vec<BlockRequest>,
 }
 
 /// A posted request that holds a block, or whose result is awaited.

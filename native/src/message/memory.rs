@@ -18,7 +18,7 @@ pub enum Fetch {
 }
 
 /// A link's request for a block. A link has at most one for each size class.
-pub struct Claim {
+pub struct BlockRequest {
     class: usize,
     ticket: Ticket,
     /// `None` while it waits. Then the block, or why the system refused a slab for it.
@@ -33,18 +33,18 @@ impl State {
     /// link is scheduled and its endpoint's receives are matched again once it can.
     pub fn allocate_for_fetch(&mut self, link: Id, length: u64, fetch: Fetch) -> Option<Part> {
         let purpose = if fetch == Fetch::Needed { Purpose::Fetch } else { Purpose::FetchAhead };
-        if let Some(at) = self.find_claim(link, length) {
-            if let Some(Ok(part)) = self.links[link].claims[at].outcome {
-                self.links[link].claims.swap_remove(at);
+        if let Some(at) = self.find_request(link, length) {
+            if let Some(Ok(part)) = self.links[link].block_requests[at].outcome {
+                self.links[link].block_requests.swap_remove(at);
                 return Some(Part { length, ..part });
             }
         }
-        if self.keep_claim(link, length, purpose) {
+        if self.keep_request(link, length, purpose) {
             return None;
         }
         let part = self.pool.allocate(length, purpose);
         if part.is_none() {
-            self.add_claim(link, length, purpose);
+            self.add_request(link, length, purpose);
         }
         part
     }
@@ -52,38 +52,41 @@ impl State {
     /// Asks for the block of one more receive, which the pool has just declined to allocate.
     #[cold]
     pub fn await_receive_block(&mut self, link: Id, purpose: Purpose) {
-        if !self.keep_claim(link, 0, purpose) {
-            self.add_claim(link, 0, purpose);
+        if !self.keep_request(link, 0, purpose) {
+            self.add_request(link, 0, purpose);
         }
     }
 
-    fn find_claim(&self, link: Id, length: u64) -> Option<usize> {
-        self.links[link].claims.iter().position(|claim| claim.class == class_of(length))
+    fn find_request(&self, link: Id, length: u64) -> Option<usize> {
+        self.links[link].block_requests.iter().position(|request| request.class == class_of(length))
     }
 
-    /// Whether the link has a claim that covers this request. One that is less urgent is dropped.
-    fn keep_claim(&mut self, link: Id, length: u64, purpose: Purpose) -> bool {
-        let Some(at) = self.find_claim(link, length) else { return false };
-        if !self.links[link].claims[at].ticket.purpose.is_optional() || purpose.is_optional() {
+    /// Whether the link has a request that covers this one. One that is less urgent is dropped.
+    fn keep_request(&mut self, link: Id, length: u64, purpose: Purpose) -> bool {
+        let Some(at) = self.find_request(link, length) else { return false };
+        if !self.links[link].block_requests[at].ticket.purpose.is_optional()
+            || purpose.is_optional()
+        {
             return true;
         }
-        let claim = self.links[link].claims.swap_remove(at);
-        self.drop_claim(claim);
+        let request = self.links[link].block_requests.swap_remove(at);
+        self.drop_request(request);
         false
     }
 
-    fn add_claim(&mut self, link: Id, length: u64, purpose: Purpose) {
+    fn add_request(&mut self, link: Id, length: u64, purpose: Purpose) {
         // What nobody needs yet waits for a new slab, but not for others to give memory back.
         if !purpose.is_optional() || self.pool.fits(length, purpose) {
             let ticket = self.pool.wait(Owner::Link(link), length, purpose);
-            let claim = Claim { class: class_of(length), ticket, outcome: None, is_stale: false };
-            self.links[link].claims.push(claim);
+            let request =
+                BlockRequest { class: class_of(length), ticket, outcome: None, is_stale: false };
+            self.links[link].block_requests.push(request);
         }
     }
 
-    fn drop_claim(&mut self, claim: Claim) {
-        match claim.outcome {
-            None => _ = self.pool.cancel(claim.ticket),
+    fn drop_request(&mut self, request: BlockRequest) {
+        match request.outcome {
+            None => _ = self.pool.cancel(request.ticket),
             Some(Ok(part)) => self.pool.release(part.block),
             Some(Err(_)) => {}
         }
@@ -91,10 +94,10 @@ impl State {
 
     /// Fails if a needed fetch got no buffer because the system refused the memory.
     pub fn check_fetch_refused(&mut self, link: Id, length: u64) -> Result<()> {
-        let Some(at) = self.find_claim(link, length) else { return Ok(()) };
-        let claims = &mut self.links[link].claims;
-        let Some(Err(error)) = claims[at].outcome.clone() else { return Ok(()) };
-        claims.swap_remove(at);
+        let Some(at) = self.find_request(link, length) else { return Ok(()) };
+        let requests = &mut self.links[link].block_requests;
+        let Some(Err(error)) = requests[at].outcome.clone() else { return Ok(()) };
+        requests.swap_remove(at);
         Err(error)
     }
 
@@ -107,8 +110,8 @@ impl State {
 
     /// Ends the waits of a link that is being freed.
     pub fn stop_awaiting_memory(&mut self, link: Id) {
-        for claim in std::mem::take(&mut self.links[link].claims) {
-            self.drop_claim(claim);
+        for request in std::mem::take(&mut self.links[link].block_requests) {
+            self.drop_request(request);
         }
     }
 
@@ -122,10 +125,12 @@ impl State {
                     self.push_result(token, lease);
                 }
                 (Owner::Link(link), Purpose::Receive | Purpose::SpareReceive) => {
-                    self.links[link].claims.retain(|claim| claim.ticket != waiter.ticket);
+                    self.links[link]
+                        .block_requests
+                        .retain(|request| request.ticket != waiter.ticket);
                     self.post_awaited_receive(link, part, guard);
                 }
-                (Owner::Link(link), _) => self.settle_claim(link, waiter, Ok(part)),
+                (Owner::Link(link), _) => self.settle_request(link, waiter, Ok(part)),
             }
         }
     }
@@ -153,14 +158,16 @@ impl State {
         let Some(waiter) = self.pool.cancel(ticket) else { return };
         match waiter.owner {
             Owner::Caller(token) => self.push_result(token, Err(error)),
-            Owner::Link(link) => self.settle_claim(link, waiter, Err(error)),
+            Owner::Link(link) => self.settle_request(link, waiter, Err(error)),
         }
     }
 
-    fn settle_claim(&mut self, id: Id, waiter: Waiter, outcome: Result<Part>) {
+    fn settle_request(&mut self, id: Id, waiter: Waiter, outcome: Result<Part>) {
         let link = &mut self.links[id];
-        if let Some(claim) = link.claims.iter_mut().find(|claim| claim.ticket == waiter.ticket) {
-            claim.outcome = Some(outcome);
+        if let Some(request) =
+            link.block_requests.iter_mut().find(|request| request.ticket == waiter.ticket)
+        {
+            request.outcome = Some(outcome);
         }
         let endpoint = link.endpoint;
         self.settled_links.push(id);
@@ -172,10 +179,10 @@ impl State {
 
     /// The pool's timer. A slab that has been empty for more than `idle_ticks` is given back.
     pub fn tick_pool(&mut self, idle_ticks: u32) {
-        self.expire_claims();
+        self.expire_requests();
         for waiter in self.pool.dismiss_optional_waiters() {
             if let Owner::Link(link) = waiter.owner {
-                self.links[link].claims.retain(|claim| claim.ticket != waiter.ticket);
+                self.links[link].block_requests.retain(|request| request.ticket != waiter.ticket);
             }
         }
         self.pool.tick(tick_length(&self.settings));
@@ -183,23 +190,23 @@ impl State {
     }
 
     /// Gives back the blocks that no receive came for, and lets refused links ask again.
-    fn expire_claims(&mut self) {
+    fn expire_requests(&mut self) {
         let mut ids = std::mem::take(&mut self.settled_links);
         ids.sort_unstable();
         ids.dedup();
         for id in ids {
             let Some(link) = self.links.get_mut(id) else { continue };
-            for mut claim in std::mem::take(&mut link.claims) {
-                if claim.is_stale || matches!(claim.outcome, Some(Err(_))) {
-                    self.drop_claim(claim);
+            for mut request in std::mem::take(&mut link.block_requests) {
+                if request.is_stale || matches!(request.outcome, Some(Err(_))) {
+                    self.drop_request(request);
                     self.schedule(id);
                     continue;
                 }
-                if claim.outcome.is_some() {
-                    claim.is_stale = true;
+                if request.outcome.is_some() {
+                    request.is_stale = true;
                     self.settled_links.push(id);
                 }
-                self.links[id].claims.push(claim);
+                self.links[id].block_requests.push(request);
             }
         }
     }

@@ -40,7 +40,7 @@ pub struct State {
 
     /// Links that may have something to post.
     pub runnable: VecDeque<Id>,
-    /// Links with a claim that the pool has served or refused, which a tick may have to drop.
+    /// Links with a request that the pool has served or refused, which a tick may have to drop.
     pub settled_links: Vec<Id>,
 
     /// Finished operations, which the progress loop hands to Java.
