@@ -49,7 +49,7 @@ class RedeployProgramTest {
                 + " --add-opens=java.rmi/sun.rmi.transport=ALL-UNNAMED";
 
         assertThat(Program.run(0, "%s", Program.java(opens, InTomcat.class, folder)))
-                .doesNotContain("memory leak", "WARNING")
+                .doesNotContain("memory leak", "The web application")
                 .contains("nothing is left\n");
     }
 

@@ -151,6 +151,7 @@ class LoadingProgramTest {
         Path both = Files.writeString(folder.resolve("Both.java"), """
             public class Both {
                 public static void main(String[] args) throws Exception {
+                    java.util.logging.LogManager.getLogManager().reset(); // Each copy warns of its fallback to TCP.
                     System.out.println(io.verbena.Verbena.dataPath() + " " + app.rdma.Verbena.dataPath());
                     for (int round = 0; round < 2; round++) {
                         new app.rdma.tests.operating.Application().call();

@@ -101,6 +101,17 @@ class PackageLayersProgramTest {
         }
     }
 
+    /** JDK 17 caches the record's class when one runs, which keeps an application's class loader alive. */
+    @Test
+    void nothingCallsTheGeneratedMethodsOfARecord() {
+        assertThat(allClasses()
+                        .flatMap(type -> type.getMethodCallsFromSelf().stream())
+                        .filter(call -> call.getTargetOwner().isRecord())
+                        .filter(call ->
+                                List.of("equals", "hashCode", "toString").contains(call.getName())))
+                .isEmpty();
+    }
+
     @Test
     void fewNonPublicClassesStandBesideTheApi() {
         assertThat(allClasses()

@@ -43,7 +43,7 @@ record TcpReason(int code, String detail) {
      * failure that has been logged. Call it with no lock held.
      */
     void logIfFirst(Supplier<String> connection) {
-        boolean isFailure = !equals(NO_RULE) && !equals(CLIENT) && !equals(HOST_AVOIDED);
+        boolean isFailure = code != NO_RULE.code && code != CLIENT.code && code != HOST_AVOIDED.code;
         if (isFailure && LOGGED.add(code)) {
             String remedy = code == Abi.TCP_REASON_NOBODY_LISTENING
                     ? " Give the server Verbena's sockets too, or leave it out of the rules."
