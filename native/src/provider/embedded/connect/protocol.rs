@@ -12,7 +12,7 @@ use crate::provider::stream_socket::BufferSizes;
 
 /// The first byte of every control message. Raise it with any change to these messages or to the
 /// layouts in `shm` and `stream::shared`, unless an end that lacks the change can ignore it.
-pub const PROTOCOL_VERSION: u8 = 2;
+pub const PROTOCOL_VERSION: u8 = 3;
 
 /// What a queue pair tells its peer about itself. Files go with it: its process's key table, its
 /// receive ring, the eventfd of its completion channel, and its SRQ ring if it has one.
@@ -23,7 +23,7 @@ pub struct QueuePairInfo {
     pub heavy_barriers: bool,
     pub domain: u64,
     pub shape: Shape,
-    /// The index of its completion queue's doorbell, below a generation that may be 0.
+    /// The index of its completion queue's doorbell, below its generation.
     pub doorbell: u32,
     /// The number under which to ring that doorbell.
     pub member: u32,

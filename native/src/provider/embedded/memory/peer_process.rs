@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::payload::Span;
 use crate::error::Result;
 use crate::memory::Mapping;
-use crate::provider::embedded::shm::key_table::{KeyTable, MAX_DOORBELLS, MAX_REGIONS, index_of};
+use crate::provider::embedded::shm::key_table::{KeyTable, MAX_REGIONS, index_of};
 use crate::provider::embedded::shm::receive_ring::Shape;
 use crate::provider::embedded::shm::srq_ring::SrqRing;
 use crate::sync::gate::Guard;
@@ -64,10 +64,6 @@ impl PeerProcess {
     /// Our one descriptor of a completion queue's channel, however many of its queue pairs we are
     /// connected to.
     pub fn channel(&self, doorbell: u32, file: OwnedFd) -> Arc<OwnedFd> {
-        // Release 0.1.0 sends no generation, so the doorbell may have had another channel before.
-        if (doorbell as usize) < MAX_DOORBELLS {
-            return Arc::new(file);
-        }
         let mut channels = self.channels.lock();
         channels.get(&doorbell).and_then(Weak::upgrade).unwrap_or_else(|| {
             let channel = Arc::new(file);
