@@ -41,13 +41,14 @@ public class TwoThreadsBenchmark {
     /** A stream of writes. */
     @State(Scope.Group)
     public static class Writes {
+        private LoopbackConnections connections;
         private PostSend write;
         private PollCompletions poll;
         private long count;
 
         @Setup
         public void connect() throws IOException, InterruptedException {
-            var connections = new LoopbackConnections();
+            connections = new LoopbackConnections();
             MemoryRegion region = connections.region;
             write = connections
                     .connect(DEPTH)

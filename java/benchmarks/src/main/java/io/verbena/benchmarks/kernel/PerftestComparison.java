@@ -68,6 +68,7 @@ public final class PerftestComparison {
             double[] inJava = new double[ROUNDS];
             double[] inC = new double[ROUNDS];
             for (int round = 0; round < ROUNDS; round++) {
+                System.err.println("bench: " + operation + ", round " + (round + 1) + " of " + ROUNDS);
                 inJava[round] = verbena(operation);
                 inC[round] = perftest(operation);
             }
