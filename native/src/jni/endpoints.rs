@@ -189,9 +189,9 @@ pub mod data_path {
 
         fn startTransfer(
             group: Handle, endpoint: u64, opcode: i32, lease: u64, offset: u64, length: u64, address: u64, key: i32,
-            operand: u64, swap: u64, token: u64, is_first: bool, is_last: bool,
+            is_readable: bool, operand: u64, swap: u64, token: u64, is_first: bool, is_last: bool,
         ) {
-            let operation = RemoteOperation { opcode: opcode as u32, address, key: key as u32, operand, swap };
+            let operation = RemoteOperation { opcode: opcode as u32, address, key: key as u32, is_readable, operand, swap };
             Group::data_path_call(group, |state, guard| state.start_transfer(endpoint, operation, state.cx.leases.range(lease, offset, length)?, token, (is_first, is_last), guard))
         }
 

@@ -30,7 +30,8 @@ pub struct RemoteOperation {
     pub opcode: u32,
     pub address: u64,
     pub key: u32,
-    /// For a write, 1 if the key allows reading too.
+    /// Whether a write may be confirmed by reading its target.
+    pub is_readable: bool,
     pub operand: u64,
     pub swap: u64,
 }
@@ -180,7 +181,7 @@ impl Transfers {
             } else {
                 if needs_confirming {
                     let reads_back =
-                        device.mishandles_empty_reads && operation.operand != 0 && chunk.length > 0;
+                        device.mishandles_empty_reads && operation.is_readable && chunk.length > 0;
                     let byte = send_queue.scratch_part(1).filter(|_| reads_back);
                     requests[count].write(match byte {
                         Some(byte) => {

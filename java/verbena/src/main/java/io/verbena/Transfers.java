@@ -53,7 +53,7 @@ final class Transfers {
                 target.addressOf(offset, source.length(), Access.REMOTE_WRITE),
                 source,
                 source.length(),
-                target.allows(Access.REMOTE_READ) ? 1 : 0,
+                0,
                 0,
                 token);
     }
@@ -80,6 +80,7 @@ final class Transfers {
                     read.length,
                     read.address,
                     read.key,
+                    true,
                     0,
                     0,
                     isLast ? token : 0,
@@ -134,6 +135,7 @@ final class Transfers {
                 length,
                 address,
                 remote.key,
+                remote.allows(Access.REMOTE_READ),
                 operand,
                 swap,
                 token,

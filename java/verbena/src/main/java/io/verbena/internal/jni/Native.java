@@ -364,6 +364,7 @@ public final class Native {
             long length,
             long address,
             int key,
+            boolean isReadable,
             long operand,
             long swap,
             long token,
