@@ -5,6 +5,9 @@ val cargoVersion = Regex("""(?m)^version = "(.+)"$""").find(file("Cargo.toml").r
 
 allprojects { version = cargoVersion }
 
+// The classifier of Netty's native libraries for this machine.
+extra["nettyPlatform"] = if (System.getProperty("os.arch") == "aarch64") "linux-aarch_64" else "linux-x86_64"
+
 subprojects {
     apply(from = rootProject.file("gradle/java-conventions.gradle.kts"))
 }

@@ -12,6 +12,7 @@ import org.gradle.api.tasks.testing.logging.TestExceptionFormat
 
 plugins { `java-library` }
 
+val nettyPlatform: String by rootProject.extra
 val japicmp: Configuration by configurations.creating
 val jmxExporter: Configuration by configurations.creating { isTransitive = false }
 val nettySuite: Configuration by configurations.creating {
@@ -22,7 +23,7 @@ dependencies {
     japicmp(libs.japicmp)
     jmxExporter(libs.jmx.exporter)
     nettySuite(libs.netty.testsuite) { exclude(module = "netty-tcnative") }
-    nettySuite(variantOf(libs.netty.tcnative) { classifier("linux-" + if (System.getProperty("os.arch") == "aarch64") "aarch_64" else "x86_64") })
+    nettySuite(variantOf(libs.netty.tcnative) { classifier(nettyPlatform) })
     nettySuite(platform(libs.junit.bom))
     nettySuite(libs.junit.console)
     testImplementation(project(":verbena"))

@@ -10,13 +10,13 @@ val spark: Configuration by configurations.creating
 // The linters compile this module too, and should not have to download all of Kafka and Spark.
 val provided: Configuration by configurations.creating { isTransitive = false }
 
-val architecture = if (System.getProperty("os.arch") == "aarch64") "aarch_64" else "x86_64"
+val nettyPlatform: String by rootProject.extra
 
 dependencies {
     web(libs.grpc.netty)
     web(libs.grpc.stub)
     web(libs.netty)
-    web(variantOf(libs.netty.epoll) { classifier("linux-$architecture") })
+    web(variantOf(libs.netty.epoll) { classifier(nettyPlatform) })
     kafka(libs.kafka.broker)
     kafka(libs.slf4j.simple)
     // -Pspark=SCALA:VERSION chooses another.

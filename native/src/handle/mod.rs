@@ -272,21 +272,22 @@ pub fn close(handle: Handle) {
     }
 }
 
-fn open_handles() -> Vec<Handle> {
+/// The handle of each row in use, which is 0 if it is closed.
+fn handles() -> impl Iterator<Item = Handle> {
     let count = TABLE.lock().slots.len();
-    ENTRIES[..count].iter().map(|entry| entry.handle.load(Acquire)).collect()
+    ENTRIES[..count].iter().map(|entry| entry.handle.load(Acquire))
 }
 
 /// Every open object of one type.
 pub fn all<T: HasKind>() -> Vec<Arc<T>> {
-    let handles = open_handles().into_iter().filter(|handle| is_for::<T>(*handle));
-    handles.filter_map(|handle| get(handle, "").ok()).collect()
+    let of_type = handles().filter(|handle| is_for::<T>(*handle));
+    of_type.filter_map(|handle| get(handle, "").ok()).collect()
 }
 
 /// Closes what a class loader has left behind. Memory stays mapped, since a `ByteBuffer` over it may
 /// outlive the loader.
 pub fn close_all() {
-    open_handles().into_iter().filter(|handle| !is_for::<KeepAlive>(*handle)).for_each(close);
+    handles().filter(|handle| !is_for::<KeepAlive>(*handle)).for_each(close);
 }
 
 /// The least share of the table that keeps the memory of closed objects. Each open object accounts

@@ -113,7 +113,12 @@ impl Protocol {
 
     /// Whether neither side has closed.
     pub fn is_open(&self) -> bool {
-        !(self.peer_has_disconnected || (self.is_input_shut_down && self.is_output_shut_down))
+        !(self.peer_has_disconnected || self.is_closing())
+    }
+
+    #[inline(always)]
+    fn is_closing(&self) -> bool {
+        self.is_input_shut_down && self.is_output_shut_down
     }
 
     #[inline(always)]
@@ -121,10 +126,9 @@ impl Protocol {
         // Our close still answers a peer that has disconnected. rsockets waits for its disconnect
         // to be acknowledged, and on Soft-RoCE it waits for ever if our queue pair is destroyed
         // first. It accepts our own disconnect instead.
-        let is_closing = self.is_input_shut_down && self.is_output_shut_down;
         self.has_sent_disconnect
             || if self.peer_has_disconnected {
-                !is_closing
+                !self.is_closing()
             } else {
                 self.has_sent_shutdown && self.peer_has_shut_down
             }

@@ -272,11 +272,11 @@ impl Rings {
         }
     }
 
-    /// The bytes sent and received.
     pub fn charged_bytes(&self) -> u64 {
         self.writer.charged_bytes()
     }
 
+    /// The bytes sent and received.
     pub fn byte_counts(&self) -> [u64; 2] {
         [self.writer.written(), self.reader.consumed() + self.reader.unread().unwrap_or(0)]
     }

@@ -2,6 +2,7 @@ package io.verbena.cli;
 
 import io.verbena.Connection;
 import io.verbena.Listener;
+import io.verbena.cli.support.HelpOption;
 import io.verbena.cli.support.Ranges;
 import java.io.IOException;
 import java.net.InetSocketAddress;
@@ -9,6 +10,7 @@ import java.time.temporal.ChronoUnit;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
@@ -60,11 +62,8 @@ final class PingCommand implements Callable<Integer> {
     @Option(names = "-v", description = "Print each message.")
     private boolean verbose;
 
-    @Option(
-            names = {"-h", "--help"},
-            usageHelp = true,
-            description = "Show this help.")
-    boolean help;
+    @Mixin
+    HelpOption help;
 
     @Override
     public Integer call() throws IOException, InterruptedException {

@@ -2,12 +2,14 @@ package io.verbena.cli.doctor;
 
 import io.verbena.Device;
 import io.verbena.cli.inspect.DevicesCommand;
+import io.verbena.cli.support.HelpOption;
 import io.verbena.cli.support.Ranges;
 import java.io.IOException;
 import java.util.Objects;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
@@ -55,11 +57,8 @@ public final class DoctorCommand implements Callable<Integer> {
     @Option(names = "--json", description = "Print one JSON object, to attach to a bug report.")
     private boolean json;
 
-    @Option(
-            names = {"-h", "--help"},
-            usageHelp = true,
-            description = "Show this help.")
-    boolean help;
+    @Mixin
+    HelpOption help;
 
     @Spec
     private CommandSpec spec;

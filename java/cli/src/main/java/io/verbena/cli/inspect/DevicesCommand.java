@@ -5,6 +5,7 @@ import io.verbena.Gid;
 import io.verbena.GidEntry;
 import io.verbena.Port;
 import io.verbena.RdmaException;
+import io.verbena.cli.support.HelpOption;
 import io.verbena.cli.support.Json;
 import java.io.IOException;
 import java.net.Inet4Address;
@@ -16,6 +17,7 @@ import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.stream.Collectors;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** {@code verbena devices}. The text and the JSON are two views of the same fields. */
@@ -26,11 +28,8 @@ public final class DevicesCommand implements Callable<Integer> {
     @Option(names = "--json", description = "Print a JSON array of devices.")
     private boolean json;
 
-    @Option(
-            names = {"-h", "--help"},
-            usageHelp = true,
-            description = "Show this help.")
-    boolean help;
+    @Mixin
+    HelpOption help;
 
     @Override
     public Integer call() throws IOException {

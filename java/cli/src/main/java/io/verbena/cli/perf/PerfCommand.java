@@ -8,6 +8,7 @@ import io.verbena.Port;
 import io.verbena.Provider;
 import io.verbena.RouteOptions;
 import io.verbena.Transport;
+import io.verbena.cli.support.HelpOption;
 import io.verbena.cli.support.PeerJvm;
 import io.verbena.cli.support.Ranges;
 import java.io.IOException;
@@ -25,6 +26,7 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
@@ -104,11 +106,8 @@ public final class PerfCommand implements Callable<Integer> {
     @Option(names = "--json", description = "Print one JSON object a line.")
     private boolean json;
 
-    @Option(
-            names = {"-h", "--help"},
-            usageHelp = true,
-            description = "Show this help.")
-    boolean help;
+    @Mixin
+    HelpOption help;
 
     @Override
     public Integer call() throws IOException, InterruptedException {

@@ -1,5 +1,6 @@
 package io.verbena.cli.stat;
 
+import io.verbena.cli.support.HelpOption;
 import io.verbena.cli.support.Json;
 import io.verbena.cli.support.Ranges;
 import java.io.IOException;
@@ -8,6 +9,7 @@ import java.util.Map;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
@@ -30,11 +32,8 @@ public final class StatCommand implements Callable<Integer> {
     @Option(names = "--watch", description = "Print again every second, until interrupted.")
     private boolean watches;
 
-    @Option(
-            names = {"-h", "--help"},
-            usageHelp = true,
-            description = "Show this help.")
-    boolean help;
+    @Mixin
+    HelpOption help;
 
     @Spec
     private CommandSpec spec;

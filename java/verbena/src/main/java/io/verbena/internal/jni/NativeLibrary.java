@@ -19,19 +19,31 @@ public final class NativeLibrary {
     /** Tells the library which class to bind to. The JVM interns it, so it also locks across class loaders. */
     private static final String LOADING_PROPERTY = "verbena.loading";
 
-    @SuppressWarnings("StaticAssignmentOfThrowable") // It is only ever the cause of a new exception.
-    private static final @Nullable Throwable FAILURE = load();
+    private record Failure(String attempt, Throwable cause) {}
+
+    private static final @Nullable Failure FAILURE = start();
 
     private NativeLibrary() {}
 
     public static void require() throws RdmaUnavailableException {
         if (FAILURE != null) {
-            String attempt =
-                    FAILURE instanceof IllegalArgumentException ? "start Verbena" : "load Verbena's native library";
             var failure = Exceptions.create(
-                    RdmaUnavailableException.class, "Cannot " + attempt + ": " + FAILURE.getMessage());
-            failure.initCause(FAILURE);
+                    RdmaUnavailableException.class, "Cannot " + FAILURE.attempt + ": " + FAILURE.cause.getMessage());
+            failure.initCause(FAILURE.cause);
             throw failure;
+        }
+    }
+
+    private static @Nullable Failure start() {
+        Throwable notLoaded = load();
+        if (notLoaded != null) {
+            return new Failure("load Verbena's native library", notLoaded);
+        }
+        try {
+            Native.trustUsers(System.getProperty("verbena.embedded.trustedUsers", ""));
+            return null;
+        } catch (RuntimeException e) {
+            return new Failure("start Verbena", e);
         }
     }
 
@@ -52,7 +64,6 @@ public final class NativeLibrary {
                                         + " comes from another build. Extract it again from this jar, or unset"
                                         + " verbena.library.");
             }
-            Native.trustUsers(System.getProperty("verbena.embedded.trustedUsers", ""));
             return null;
         } catch (IllegalCallerException denied) {
             String module = Objects.requireNonNullElse(Native.class.getModule().getName(), "ALL-UNNAMED");
