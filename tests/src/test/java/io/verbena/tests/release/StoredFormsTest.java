@@ -52,6 +52,7 @@ class StoredFormsTest {
                 Files.write(folder.resolve("rules"), rules.replace(" /", "\r\n").getBytes(charset));
 
         assertThat(runOn(Release.DIST, "route " + file)).isEqualTo(device + "\n");
-        assertThat(runOn(Program.DIST, "route " + file)).isEqualTo(device + "\n");
+        // A warning of the fallback may come first.
+        assertThat(runOn(Program.DIST, "route " + file).lines()).endsWith(device);
     }
 }
