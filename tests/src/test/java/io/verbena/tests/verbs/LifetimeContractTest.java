@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.verbena.Completion;
 import io.verbena.CompletionStatus;
 import io.verbena.Connection;
+import io.verbena.ConnectionLostException;
 import io.verbena.MemoryRegion;
 import io.verbena.PollCompletions;
 import io.verbena.PostReceive;
@@ -237,19 +238,39 @@ class LifetimeContractTest {
         ByteBuffer buffer = ByteBuffer.allocateDirect(8);
         MemoryRegion target = pair.server().register(buffer, Testbed.allRights());
         client.region.putLong(0, 1);
-        Future<CompletionStatus> writer = Testbed.inBackground(() -> {
-            Completion last;
-            do {
-                last = client.attempt(client.write(target, 0, 8));
-            } while (last.succeeded());
-            return last.status();
+        Future<?> writer = Testbed.inBackground(() -> {
+            if (Testbed.IS_IWARP) {
+                writeUntilTheConnectionEnds(client, target);
+            } else {
+                writeUntilRefused(client, target);
+            }
+            return null;
         });
         Testbed.eventually(() -> target.getLongAcquire(0) == 1);
 
         target.close();
         buffer.putLong(0, 0);
 
-        assertThat(Testbed.resultOf(writer)).isEqualTo(Testbed.REFUSED_ACCESS);
+        Testbed.resultOf(writer);
         assertThat(buffer.getLong(0)).isZero();
+    }
+
+    private static void writeUntilRefused(Side client, MemoryRegion target) throws Exception {
+        Completion last;
+        do {
+            last = client.attempt(client.write(target, 0, 8));
+        } while (last.succeeded());
+        assertThat(last.status()).isEqualTo(CompletionStatus.REMOTE_ACCESS_ERROR);
+    }
+
+    /** It waits for no completion, since Soft-iWARP loses a request that is posted just as its connection fails. */
+    private static void writeUntilTheConnectionEnds(Side client, MemoryRegion target) {
+        assertThatThrownBy(() -> {
+                    while (true) {
+                        client.queuePair.postSend(client.write(target, 0, 8).signaled());
+                        client.sends.poll(16);
+                    }
+                })
+                .isInstanceOf(ConnectionLostException.class);
     }
 }
