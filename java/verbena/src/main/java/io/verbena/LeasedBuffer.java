@@ -107,7 +107,7 @@ public final class LeasedBuffer implements AutoCloseable {
 
     /**
      * Returns a new little-endian view of some of it, with no copy. Using the view after the loan has ended cannot
-     * crash the JVM, but reads or spoils whichever message has the memory then.
+     * crash the JVM, but reads or spoils whichever message has the memory then, which may end a connection.
      */
     public ByteBuffer buffer(long offset, int size) {
         MemoryRegion region = slab(offset, size).region;

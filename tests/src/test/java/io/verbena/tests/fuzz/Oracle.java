@@ -1,9 +1,11 @@
 package io.verbena.tests.fuzz;
 
+import io.verbena.ConnectionLostException;
 import io.verbena.RdmaException;
 import java.io.UncheckedIOException;
 import java.nio.channels.ClosedByInterruptException;
 import java.util.List;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.Queue;
 import java.util.concurrent.CancellationException;
@@ -31,8 +33,19 @@ final class Oracle {
 
     final Queue<Throwable> bugs = new ConcurrentLinkedQueue<>();
 
+    /** Whether calls may write to a pooled buffer whose loan has ended. Its memory may then hold a frame. */
+    volatile boolean allowsStaleWrites;
+
     void judge(Throwable thrown, Contract contract) {
-        objection(thrown, contract).ifPresent(why -> bugs.add(new AssertionError(why, thrown)));
+        if (!(allowsStaleWrites && reportsBadFrame(thrown))) {
+            objection(thrown, contract).ifPresent(why -> bugs.add(new AssertionError(why, thrown)));
+        }
+    }
+
+    private static boolean reportsBadFrame(Throwable thrown) {
+        return Stream.iterate(thrown, Objects::nonNull, Throwable::getCause)
+                .anyMatch(cause -> cause instanceof ConnectionLostException
+                        && cause.getMessage().contains("ended because the peer sent"));
     }
 
     /** Judges how a future failed. Unlike a call, it may have been cancelled. */

@@ -44,7 +44,7 @@ final class RandomCalls {
 
     private RandomCalls(long wanted, Path file) {
         this.wanted = wanted;
-        reflectiveCaller = new ReflectiveCaller(file);
+        reflectiveCaller = new ReflectiveCaller(file, oracle);
     }
 
     /** Takes a seed and a number of calls. */
@@ -142,7 +142,10 @@ final class RandomCalls {
         } catch (Exception thrown) {
             fixture.judge(thrown);
         }
-        made.incrementAndGet();
+        // In the first half, nothing excuses a frame that breaks the protocol.
+        if (made.incrementAndGet() == wanted / 2) {
+            oracle.allowsStaleWrites = true;
+        }
     }
 
     /** Closes the old fixture before it is replaced, so that the other threads are still using it. */

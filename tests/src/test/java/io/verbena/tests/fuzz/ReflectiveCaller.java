@@ -1,6 +1,7 @@
 package io.verbena.tests.fuzz;
 
 import io.verbena.Access;
+import io.verbena.LeasedBuffer;
 import io.verbena.ReadBatch;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -46,13 +47,15 @@ final class ReflectiveCaller {
 
     private final Map<Class<?>, List<Method>> methods = new ConcurrentHashMap<>();
     private final Path file;
+    private final Oracle oracle;
 
     /** An interrupt closes a channel, so each thread has its own. */
     private final ThreadLocal<FileChannel> channels = new ThreadLocal<>();
 
     /** {@code file} is for the methods that map or read one. */
-    ReflectiveCaller(Path file) {
+    ReflectiveCaller(Path file, Oracle oracle) {
         this.file = file;
+        this.oracle = oracle;
     }
 
     /** Most arguments come from {@code fixture}, and a few from another one. */
@@ -64,6 +67,10 @@ final class ReflectiveCaller {
         }
         Method method = all.get(random.nextInt(all.size()));
         if (CLOSING_METHODS.contains(method.getName()) && random.nextInt(8) != 0) {
+            throw new Fixture.NothingToCall(Method.class);
+        }
+        // Another thread may end the loan at any moment, and a view outlives it.
+        if (target instanceof LeasedBuffer && method.getName().matches("put.*|buffer") && !oracle.allowsStaleWrites) {
             throw new Fixture.NothingToCall(Method.class);
         }
         Object[] arguments = Stream.of(method.getGenericParameterTypes())
