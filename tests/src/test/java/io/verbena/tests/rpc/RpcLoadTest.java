@@ -25,7 +25,9 @@ import io.verbena.tests.support.Soak;
 import io.verbena.tests.support.Testbed;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -72,9 +74,7 @@ class RpcLoadTest {
         var rpc = new RpcTestbed(testbed, LEAST);
         RpcClient client = rpc.clientOf(handler);
         int count = (int) Soak.sizeOr(5000);
-        List<RpcCall> calls = flood(client, count, 4);
-        List<CompletableFuture<Integer>> numbers =
-                calls.stream().map(RpcLoadTest::numberIn).toList();
+        List<RpcCall> calls = new ArrayList<>(flood(client, count, 4));
         assertSettlesAt(MOST_EACH, MOST_EACH);
         assertFails(
                 client.callAsync(new byte[1], Duration.ofMillis(1)),
@@ -83,10 +83,15 @@ class RpcLoadTest {
 
         // The newest first, which would be the worst order for a search from the front of a queue.
         int expected = count;
+        Map<Integer, CompletableFuture<Integer>> numbers = new HashMap<>();
         for (int at = count - 1; at >= 0; at--) {
+            // The stack traces of so many cancelled calls would fill the heap if they were kept.
+            RpcCall call = calls.remove(at);
             if (at < 1000 || at % 4 != 0) {
-                calls.get(at).cancel(false);
-                expected -= calls.get(at).isSent() ? 0 : 1;
+                call.cancel(false);
+                expected -= call.isSent() ? 0 : 1;
+            } else {
+                numbers.put(at, numberIn(call));
             }
         }
         for (int answered = 0; answered < expected; answered++) {
