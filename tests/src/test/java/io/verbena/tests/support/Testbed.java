@@ -20,11 +20,13 @@ import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Queue;
 import java.util.Random;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
@@ -70,6 +72,9 @@ public final class Testbed implements AfterEachCallback {
 
     private static final Queue<Object> REACHABLE = new ConcurrentLinkedQueue<>();
 
+    /** Opening a device takes a descriptor, which some tests leave none of. */
+    private static final Map<Capability, Boolean> SUPPORTED = new ConcurrentHashMap<>();
+
     private final Deque<AutoCloseable> opened = new ArrayDeque<>();
 
     /** Both sides of a connection. */
@@ -82,6 +87,10 @@ public final class Testbed implements AfterEachCallback {
 
     /** Returns whether the device under test reports a capability. */
     public static boolean supports(Capability capability) {
+        return SUPPORTED.computeIfAbsent(capability, Testbed::askDevice);
+    }
+
+    private static boolean askDevice(Capability capability) {
         try (Device device = Device.open(DEVICE)) {
             return device.supports(capability);
         } catch (IOException e) {
