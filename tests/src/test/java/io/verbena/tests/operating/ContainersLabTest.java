@@ -78,9 +78,10 @@ class ContainersLabTest {
                 .isEqualTo("endpoints: 7\nsockets: 7\n");
 
         // This asks as verbena stat does, for a process that trusts us with everything else.
+        // The request's bytes are PROTOCOL_VERSION, ControlMessage::Status, and with_connections.
         String ask =
                 "$SIG{PIPE} = \"IGNORE\";for (@ARGV) { socket(S, 1, 5, 0) && connect(S, pack(\"S\", 1) . \"\\0$_\") or"
-                    + " die;send(S, \"\\x02\\x0d\\x01\", 0);recv(S, $answer, 512, 0);print length($answer // \"\") }";
+                    + " die;send(S, \"\\x03\\x0d\\x01\", 0);recv(S, $answer, 512, 0);print length($answer // \"\") }";
         String names = "$(grep -o 'verbena/65534/status/.*' /proc/net/unix | sort -u)";
         assertThat(Program.run(0, "%sperl -e '%s' %s", AS_NOBODY, ask, names)).isEqualTo("22");
         assertThat(Program.run(0, "perl -e '%s' %s", ask, names)).isEqualTo("00");
