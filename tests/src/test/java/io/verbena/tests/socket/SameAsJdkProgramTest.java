@@ -56,6 +56,7 @@ class SameAsJdkProgramTest {
     @Test
     void theSecurityManagerIsObeyed() throws Exception {
         assertThat(assertSameAnswers("java -Djava.security.manager=allow", Sandboxed.class))
-                .contains("accept, a channel accepts: forbidden", "nothing, a channel accepts: true");
+                .contains("accept, a channel accepts: forbidden", "nothing, a channel accepts: true")
+                .contains("a port that is in use: refused");
     }
 }

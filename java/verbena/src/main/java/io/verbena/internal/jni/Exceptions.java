@@ -4,6 +4,8 @@ import io.verbena.RdmaException;
 import java.lang.invoke.MethodHandle;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.MethodType;
+import java.security.AccessController;
+import java.security.PrivilegedAction;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
@@ -17,7 +19,7 @@ public final class Exceptions {
     private Exceptions() {}
 
     public static <E extends RdmaException> E create(Class<E> type, String message) {
-        MethodHandle constructor = CONSTRUCTORS.computeIfAbsent(type, Exceptions::constructorOf);
+        MethodHandle constructor = CONSTRUCTORS.computeIfAbsent(type, Exceptions::findPrivileged);
         try {
             return type.cast((RdmaException) constructor.invokeExact(message));
         } catch (RuntimeException | Error e) {
@@ -25,6 +27,12 @@ public final class Exceptions {
         } catch (Throwable undeclared) {
             throw new IllegalStateException(undeclared);
         }
+    }
+
+    /** The program that meets a failure need not have the permission for a private lookup. */
+    @SuppressWarnings("removal") // From JDK 24 on there is never a security manager.
+    private static MethodHandle findPrivileged(Class<?> type) {
+        return AccessController.doPrivileged((PrivilegedAction<MethodHandle>) () -> constructorOf(type));
     }
 
     private static MethodHandle constructorOf(Class<?> type) {

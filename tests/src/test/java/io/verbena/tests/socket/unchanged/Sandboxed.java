@@ -1,11 +1,13 @@
 package io.verbena.tests.socket.unchanged;
 
 import java.io.IOException;
+import java.net.BindException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.net.SocketPermission;
+import java.nio.ByteBuffer;
 import java.nio.channels.Pipe;
 import java.nio.channels.SelectionKey;
 import java.nio.channels.Selector;
@@ -36,6 +38,7 @@ public final class Sandboxed {
             }
         });
         System.setSecurityManager(new SecurityManager());
+        useAPortTwiceAndTransfer();
         for (String action : new String[] {"nothing", "connect", "listen", "accept", "resolve"}) {
             for (String name : calls(null).keySet()) {
                 forbidden = "nothing";
@@ -53,6 +56,20 @@ public final class Sandboxed {
                     System.out.printf("%s, %s: forbidden%n", action, name);
                 }
             }
+        }
+    }
+
+    /** What the library sets up on its first transfer and its first failure must need no further permission. */
+    private static void useAPortTwiceAndTransfer() throws IOException {
+        try (var server = ServerSocketChannel.open().bind(new InetSocketAddress(0));
+                var client = SocketChannel.open(addressOf(server));
+                var accepted = server.accept();
+                var second = ServerSocketChannel.open()) {
+            client.write(ByteBuffer.allocateDirect(1));
+            System.out.println("a channel reads: " + accepted.read(ByteBuffer.allocateDirect(1)));
+            second.bind(server.getLocalAddress());
+        } catch (BindException e) {
+            System.out.println("a port that is in use: refused");
         }
     }
 
